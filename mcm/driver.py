@@ -1,0 +1,188 @@
+"""All that a driver author imports."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Protocol, runtime_checkable
+
+import pluggy
+
+__all__ = [
+    "KEEP_TAG",
+    "VM",
+    "ConfigurationError",
+    "Driver",
+    "DriverError",
+    "InfraCluster",
+    "MachineClass",
+    "PermissionDeniedError",
+    "References",
+    "RefusedError",
+    "ThrottledError",
+    "UnavailableError",
+    "hookimpl",
+    "only_tag",
+    "require_extra",
+    "secret_text",
+]
+
+hookimpl = pluggy.HookimplMarker("mcm")
+_hookspec = pluggy.HookspecMarker("mcm")
+
+KEEP_TAG = "mcm-safety-keep"
+"""A VM with this tag or label, whatever its value, is `protected`."""
+
+
+class DriverError(Exception):
+    """A failure whose message gives the cause and the fix. mcm adds the name of the class."""
+
+
+class ConfigurationError(DriverError):
+    """The class, its Secret or the installation is wrong."""
+
+
+class PermissionDeniedError(DriverError):
+    """The cloud rejected the credentials, or they lack a permission."""
+
+
+class ThrottledError(DriverError):
+    """The cloud asked for fewer calls."""
+
+
+class RefusedError(DriverError):
+    """This VM may not be deleted now: it is protected or locked, or changed since it was listed."""
+
+
+class UnavailableError(DriverError):
+    """The cloud gave no answer, or one that cannot be trusted."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VM:
+    provider_id: str
+    """As a Machine would spell it."""
+    machine_name: str
+    """The Machine it was made for; empty if unknown."""
+    uid: str = ""
+    """Tells a re-created VM from the earlier one of its name."""
+    node_names: tuple[str, ...] = ()
+    """The names its Node may have."""
+    created: datetime | None = None
+    size: str = ""
+    """The machine type, for reports."""
+    owner: str = ""
+    """Another manager, such as an Auto Scaling group."""
+    protected: bool = False
+    """It has the keep tag or deletion protection, or is not a worker."""
+    deleting: bool = False
+
+
+@runtime_checkable
+class Driver(Protocol):
+    """One place in a cloud, one tag selector and one set of credentials. Used from several threads."""
+
+    @property
+    def scope(self) -> str:
+        """Readable, free of secrets, and equal only where listings are equal.
+
+        The text before the first space names the cloud account: scopes that share it share a rate limit.
+        """
+
+    def list_vms(self) -> Iterable[VM]:
+        """Every VM of the scope, or an exception. Never a part."""
+
+    def delete_vm(self, vm: VM) -> None:
+        """Delete this very VM. One that is already gone is a success. Does not sleep to retry."""
+
+    def vm_id(self, provider_id: str) -> str | None:
+        """One ID for all spellings of a provider ID; None if it is not this driver's. Does no I/O."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MachineClass:
+    name: str
+    namespace: str
+    provider: str
+    provider_spec: Mapping[str, Any]
+    """Read-only all the way down: objects are Mappings and arrays are tuples."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InfraCluster:
+    """A Cluster API infrastructure cluster, such as an AWSCluster."""
+
+    kind: str
+    name: str
+    namespace: str
+    cluster_name: str
+    """The name of the Cluster that refers to it."""
+    spec: Mapping[str, Any]
+    """Read-only, like `MachineClass.provider_spec`."""
+
+
+class References(Protocol):
+    """Reads what an infrastructure cluster refers to. What is missing or forbidden is a DriverError."""
+
+    def identity(self, kind: str, name: str, namespace: str = "") -> Mapping[str, Any]:
+        """The `spec` of an identity, if its `allowedNamespaces` admit the cluster.
+
+        `namespace` is empty for a cluster-scoped kind.
+        """
+
+    def secret(self, name: str, namespace: str) -> Mapping[str, bytes]: ...
+
+
+@_hookspec
+def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:
+    """Build the driver of a Gardener MachineClass; None for another provider's class.
+
+    Does no I/O and imports no SDK. The SDK's default credential chain may be used only if `ambient`.
+    """
+
+
+@_hookspec
+def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambient: bool) -> Driver | None:
+    """Optional: build the driver of a Cluster API cluster; None for another kind.
+
+    Does no I/O but through `references`.
+    """
+
+
+def secret_text(secret: Mapping[str, bytes], *keys: str) -> str:
+    """The first of these keys that has a value, without its trailing newline; empty if none has."""
+    for key in keys:
+        try:
+            value = secret.get(key, b"").decode("utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise ConfigurationError(f"the Secret's key {key} is not UTF-8 text; store it again") from None
+        if value:
+            return value
+    return ""
+
+
+def only_tag(tags: Iterable[str], prefix: str) -> str:
+    """The one tag of a class that starts with `prefix`. With none or several, its scope is unclear."""
+    found = sorted({tag for tag in tags if isinstance(tag, str) and tag.startswith(prefix)} - {prefix})
+    if not found:
+        raise ConfigurationError(
+            f"providerSpec.tags has no {prefix}<name> key; add one so its VMs can be told from others"
+        )
+    if len(found) > 1:
+        raise ConfigurationError(
+            f"providerSpec.tags has several {prefix}<name> keys ({', '.join(found)}); keep exactly one"
+        )
+    return found[0]
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Check that an SDK is installed, without importing it."""
+    for module in modules:
+        try:
+            found = importlib.util.find_spec(module) is not None
+        except ImportError:
+            found = False
+        if not found:
+            raise ConfigurationError(f"{module} is not installed; install mcm with the extra {extra}")

@@ -1,0 +1,1 @@
+"""The API-server freeze, the overshooting freeze and the mark on unmanaged Nodes."""

@@ -1,0 +1,1 @@
+"""Cloud health checks and their firewall rules for LoadBalancer Services."""

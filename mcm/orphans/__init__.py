@@ -1,0 +1,1 @@
+"""Finds the VMs that nothing owns, records them, and deletes those that are due."""

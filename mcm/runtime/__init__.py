@@ -1,0 +1,1 @@
+"""What every controller runs on: threads, time, metrics, HTTP endpoints and logs."""

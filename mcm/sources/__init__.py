@@ -1,0 +1,1 @@
+"""Machine APIs: their objects in, clusters of model records out."""
