@@ -1,0 +1,55 @@
+"""The AWS driver. botocore is imported at the first call to the cloud, and not before."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from mcm.driver import (
+    ConfigurationError,
+    Driver,
+    InfraCluster,
+    MachineClass,
+    References,
+    hookimpl,
+    only_tag,
+    require_extra,
+)
+from mcm_aws import identities
+from mcm_aws.driver import AWSDriver
+from mcm_aws.selectors import CLUSTER_PREFIX, ROLE_PREFIX, ClusterAPISelector, GardenerSelector
+
+__all__ = ["mcm_cluster_api_driver", "mcm_driver"]
+
+
+@hookimpl
+def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:
+    if machine_class.provider != "AWS":
+        return None
+    require_extra("mcm-safety[aws]", "boto3")
+    spec = machine_class.provider_spec
+    region = _region(spec.get("region"), "providerSpec.region")
+    tags = spec.get("tags") or {}
+    if not isinstance(tags, Mapping):
+        raise ConfigurationError("providerSpec.tags is not a map; write each tag as key: value")
+    selector = GardenerSelector(only_tag(tags, CLUSTER_PREFIX), only_tag(tags, ROLE_PREFIX))
+    return AWSDriver(region, selector, identities.from_secret(secret, ambient))
+
+
+@hookimpl
+def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambient: bool) -> Driver | None:
+    if cluster.kind != "AWSCluster":
+        return None
+    require_extra("mcm-safety[aws]", "boto3")
+    region = _region(cluster.spec.get("region"), "spec.region")
+    selector = ClusterAPISelector(cluster.namespace, cluster.cluster_name)
+    identity = identities.from_reference(cluster.spec.get("identityRef"), references, ambient)
+    return AWSDriver(region, selector, identity)
+
+
+def _region(value: object, field: str) -> str:
+    # The region becomes part of the host name that signed requests go to.
+    if isinstance(value, str) and re.fullmatch(r"[a-z]{2,8}(-[a-z]{1,16}){1,3}-[0-9]{1,2}", value):
+        return value
+    problem = f"{value!r:.60} is not an AWS region" if value else "is missing"
+    raise ConfigurationError(f"{field} {problem}; set it to one such as eu-west-1")
