@@ -1,0 +1,29 @@
+"""Where calls go. Only the operator's environment has a say, never a class or a Secret."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from mcm.driver import ConfigurationError
+
+_ORIGIN = re.compile(r"https?://(?:[-.\w]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?", re.ASCII)
+
+
+def compute() -> str:
+    return _endpoint("MCM_GCP_ENDPOINT", "https://compute.googleapis.com")
+
+
+def sts() -> str:
+    return _endpoint("MCM_GCP_STS_ENDPOINT", "https://sts.googleapis.com")
+
+
+def iam() -> str:
+    return _endpoint("MCM_GCP_IAM_ENDPOINT", "https://iamcredentials.googleapis.com")
+
+
+def _endpoint(variable: str, default: str) -> str:
+    value = os.environ.get(variable, "").strip().rstrip("/") or default
+    if not _ORIGIN.fullmatch(value):
+        raise ConfigurationError(f"{variable} is not valid; give a scheme and a host, such as {default}")
+    return value
