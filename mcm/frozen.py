@@ -1,0 +1,30 @@
+"""Deeply read-only copies, so that what one thread is handed no other can change."""
+
+import hashlib
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+
+
+def freeze(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, msgspec.Struct):
+        fields = {name: freeze(getattr(value, name)) for name in value.__struct_fields__}
+        return msgspec.structs.replace(value, **fields)
+    if isinstance(value, Mapping):
+        return MappingProxyType({key: freeze(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return tuple(freeze(item) for item in value)
+    return value
+
+
+def to_json(value: Any) -> bytes:
+    """Encodes frozen values too. Equal values give equal bytes."""
+    return msgspec.json.encode(value, enc_hook=dict, order="deterministic")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()

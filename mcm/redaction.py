@@ -1,0 +1,48 @@
+"""Keeps Secret values out of messages that drivers and their SDKs write."""
+
+import base64
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from mcm.driver import DriverError
+from mcm.text import printable
+
+_SHORTEST = 4
+_LONGEST_MESSAGE = 700
+_SENSITIVE_FIELD = re.compile("secret|key|token$|password", re.IGNORECASE)
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[bytes] = ()) -> None:
+        self._secrets = tuple(secrets)
+
+    def describe(self, error: BaseException) -> str:
+        """One line for any exception that came out of a driver."""
+        text = str(error)
+        spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
+        for spelling in sorted(spellings, key=len, reverse=True):
+            if len(spelling) >= _SHORTEST:
+                text = text.replace(spelling, "[redacted]")
+        text = printable(" ".join(text.split()))[:_LONGEST_MESSAGE]
+        if isinstance(error, DriverError) and text:
+            return text
+        return f"the driver raised {type(error).__name__}: {text}; report this to the driver's authors"
+
+
+def _spellings(secret: bytes) -> Iterator[str]:
+    text = secret.decode(errors="replace").strip()
+    yield repr(secret.strip())[2:-1]
+    yield base64.b64encode(secret).decode()
+    for value in (text, *_sensitive_fields(text)):
+        yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe=""))
+        yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= 16)
+
+
+def _sensitive_fields(text: str) -> Iterator[str]:
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        for key, value in json.loads(text).items():
+            if isinstance(value, str) and _SENSITIVE_FIELD.search(key):
+                yield value

@@ -1,0 +1,61 @@
+"""/healthz, /readyz and /metrics."""
+
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+
+from mcm.errors import Failure
+from mcm.runtime.metrics import Metrics
+
+Check = Callable[[], str]
+"""What is wrong; empty if nothing is."""
+
+
+@contextmanager
+def serve_endpoints(address: str, port: int, metrics: Metrics, healthy: Check, ready: Check) -> Iterator[int]:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(200, metrics.render(), "text/plain; version=0.0.4; charset=utf-8")
+            elif check := {"/healthz": healthy, "/readyz": ready}.get(path):
+                wrong = check()
+                self._reply(503 if wrong else 200, f"{wrong or 'ok'}\n".encode())
+            else:
+                self._reply(404, b"try /healthz, /readyz or /metrics\n")
+
+        def _reply(self, code: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+            self.send_response(code)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    class Server(socketserver.ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, request: object, client_address: object) -> None:
+            """A scraper that hangs up is no fault of ours."""
+
+    try:
+        server = Server((address, port), Handler)
+    except OSError as error:
+        raise Failure(
+            f"address {address}:{port}",
+            f"cannot be served ({error.strerror}); choose another --address or --port",
+        ) from None
+    threading.Thread(target=server.serve_forever, name="endpoints", daemon=True).start()
+    try:
+        yield server.server_address[1]
+    finally:
+        server.shutdown()
+        server.server_close()

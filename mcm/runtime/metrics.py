@@ -1,0 +1,88 @@
+"""Prometheus metrics, kept in one set a cluster so that its series all go when it does."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from prometheus_client import Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector, CollectorRegistry
+
+M = TypeVar("M", bound=MetricWrapperBase)
+PREFIX = "mcm_safety_"
+
+
+class MetricSet:
+    """Names get the prefix, and series the set's labels. Asking twice for a name gives the same metric."""
+
+    def __init__(self, **labels: str) -> None:
+        self._labels = labels
+        self._metrics: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def gauge(self, name: str, help: str, labels: Sequence[str] = ()) -> Gauge:
+        return self._metric(Gauge, name, help, labels)
+
+    def counter(self, name: str, help: str, labels: Sequence[str] = ()) -> Counter:
+        return self._metric(Counter, name, help, labels)
+
+    def histogram(self, name: str, help: str, labels: Sequence[str] = ()) -> Histogram:
+        return self._metric(Histogram, name, help, labels, buckets=(0.01, 0.1, 0.5, 1, 5, 15, 60, 300))
+
+    def _metric(self, kind: type[M], name: str, help: str, labels: Sequence[str], **options: Any) -> M:
+        with self._lock:
+            if name not in self._metrics:
+                self._metrics[name] = kind(PREFIX + name, help, labels, registry=None, **options)
+            metric: M = self._metrics[name]
+            return metric
+
+    def forget(self, label: str, value: str) -> None:
+        """Removes every series that has this label value."""
+        with self._lock:
+            metrics = list(self._metrics.values())
+        for metric in metrics:
+            if label in metric._labelnames:
+                metric.remove_by_labels({label: value})
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            metrics = list(self._metrics.values())
+        for family in (family for metric in metrics for family in metric.collect()):
+            family.samples = [
+                sample._replace(labels=self._labels | sample.labels)
+                for sample in family.samples
+                if sample.name != family.name + "_created"
+            ]
+            yield family
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self._sets: list[MetricSet] = []
+        self._lock = threading.Lock()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(namespace=PREFIX.rstrip("_"), registry=self._registry)
+
+    def add(self, **labels: str) -> MetricSet:
+        added = MetricSet(**labels)
+        with self._lock:
+            self._sets.append(added)
+        return added
+
+    def remove(self, metrics: MetricSet) -> None:
+        with self._lock:
+            self._sets.remove(metrics)
+
+    def collect(self) -> Iterable[Metric]:
+        with self._lock:
+            sets = list(self._sets)
+        merged: dict[str, Metric] = {}
+        for family in (family for each in sets for family in each.collect()):
+            if (first := merged.setdefault(family.name, family)) is not family:
+                first.samples += family.samples
+        return merged.values()
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)

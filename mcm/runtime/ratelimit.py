@@ -1,0 +1,41 @@
+"""Token buckets, and the doubling wait after a failure."""
+
+import threading
+from collections.abc import MutableMapping
+from weakref import WeakValueDictionary
+
+from mcm.runtime.clock import Clock
+
+
+class RateLimit:
+    def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
+        self._clock, self._rate, self._burst = clock, per_second, burst
+        self._tokens = float(burst)
+        self._counted = clock.monotonic()
+        self._lock = threading.Lock()
+
+    def wait(self) -> None:
+        with self._lock:
+            now = self._clock.monotonic()
+            self._tokens = min(self._burst, self._tokens + (now - self._counted) * self._rate) - 1
+            self._counted = now
+            debt = -self._tokens
+        if debt > 0:
+            self._clock.sleep(debt / self._rate)
+
+
+class RateLimits:
+    """One bucket a key. A bucket lasts as long as somebody holds it."""
+
+    def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
+        self._clock, self._rate, self._burst = clock, per_second, burst
+        self._buckets: MutableMapping[str, RateLimit] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def of(self, key: str) -> RateLimit:
+        with self._lock:
+            return self._buckets.setdefault(key, RateLimit(self._clock, self._rate, self._burst))
+
+
+def backoff(failures: int, first: float, longest: float) -> float:
+    return min(longest, first * 2.0 ** min(failures - 1, 40))
