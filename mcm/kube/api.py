@@ -1,0 +1,182 @@
+"""The cluster as the rest of mcm sees it. A real API server, manifest files and the fake all fit."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+
+from mcm.errors import Failure
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+    status_subresource: bool = False
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def describe(self, name: str = "", namespace: str = "") -> str:
+        namespace = namespace if self.namespaced else ""
+        if name:
+            return f"{self.kind} {namespace}/{name}" if namespace else f"{self.kind} {name}"
+        return f"{self.qualified} in namespace {namespace}" if namespace else self.qualified
+
+
+class Wire(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """Base of the types that objects are decoded into. Declare only the fields that you use."""
+
+
+class OwnerReference(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Identity(Wire, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class Meta(Identity, frozen=True):
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Named(Wire, frozen=True):
+    """Any object, when only its identity matters."""
+
+    metadata: Identity
+
+
+class Object(Wire, frozen=True):
+    """Any object, when only its metadata matters."""
+
+    metadata: Meta
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[T]):
+    items: tuple[T, ...]
+    resource_version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    type: str
+    """ADDED, MODIFIED, DELETED or BOOKMARK."""
+    resource_version: str
+    body: bytes
+
+
+class ApiError(Failure):
+    """The API server refused a request, or gave no usable answer."""
+
+
+class NotFound(ApiError):
+    """No such object."""
+
+
+class NotInstalled(ApiError):
+    """No such kind. Never mistaken for "no objects"."""
+
+
+class Forbidden(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """The object exists already, or changed since it was read."""
+
+
+class Expired(ApiError):
+    """The resource version is too old: list again."""
+
+
+class Unreachable(ApiError):
+    pass
+
+
+class Undecodable(ApiError):
+    pass
+
+
+class Reader(Protocol):
+    """Every read is consistent: none is served from a cache that may lag."""
+
+    def find(self, group: str, kind: str) -> Resource | None:
+        """The served version of a kind; None if it is not installed."""
+
+    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+        """All pages or an error. No namespace means all of them."""
+
+    def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T: ...
+
+
+class Client(Reader, Protocol):
+    def ping(self) -> None:
+        """Raises ApiError unless the server answers and can reach its storage."""
+
+    def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]: ...
+
+    def patch(
+        self,
+        resource: Resource,
+        name: str,
+        patch: Mapping[str, Any],
+        namespace: str = "",
+        *,
+        version: str = "",
+        status: bool = False,
+    ) -> dict[str, Any]:
+        """A JSON merge patch, of the status subresource if `status`.
+
+        With `version` it raises Conflict unless the object still has that resource version. A merge
+        patch replaces lists whole, so one that touches a list needs `version`.
+        """
+
+    def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None: ...
+
+    def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
+        """Changes after the resource version `since`, for about `seconds`. Raises Expired."""
+
+
+def decode(body: bytes | msgspec.Raw, into: type[T], resource: Resource) -> T:
+    try:
+        return msgspec.json.decode(body, type=into)
+    except msgspec.DecodeError as error:
+        try:
+            meta = msgspec.json.decode(body, type=Named).metadata
+            name = resource.describe(meta.name, meta.namespace)
+        except msgspec.DecodeError:
+            name = f"a {resource.kind}"
+        raise Undecodable(name, f"cannot be decoded ({error}); correct the object") from None
+
+
+def guess_resource(group: str, version: str, kind: str) -> Resource:
+    """For stores that have no discovery and tell kinds apart by group and kind alone."""
+    lower = kind.lower()
+    plural = (
+        lower + "es" if lower.endswith("s") else lower[:-1] + "ies" if lower.endswith("y") else lower + "s"
+    )
+    return Resource(group, version, plural, kind)

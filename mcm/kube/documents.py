@@ -1,0 +1,190 @@
+"""YAML and JSON as people save them, within limits that keep hostile input cheap."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from mcm.errors import Failure
+
+MAX_BYTES = 256 * 2**20
+MAX_DEPTH = 100
+MAX_ALIASED = 1_000_000
+"""Values and characters that aliases may add to one input."""
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SPACE = re.compile(r"\s*")
+_PLAIN = (("", None), ("~", None), *((word, None) for word in ("null", "Null", "NULL")))
+_WORDS = (
+    *_PLAIN,
+    *((w, True) for w in ("true", "True", "TRUE")),
+    *((w, False) for w in ("false", "False", "FALSE")),
+)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class _Refused(Exception):
+    pass
+
+
+def parse_documents(data: bytes, name: str) -> list[Any]:
+    """The documents that are not empty. An error gives a position and never quotes: it may be a Secret."""
+    if len(data) > MAX_BYTES:
+        raise Failure(name, f"is larger than {MAX_BYTES >> 20} MiB; export only the kinds that mcm reads")
+    text = _text(data, name)
+    try:
+        documents = _json(text)
+        if documents is None:
+            documents = list(_Yaml(text).documents())
+    except _Refused as refusal:
+        raise Failure(name, str(refusal)) from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise Failure(name, f"is not valid YAML or JSON{place}; correct it or export it again") from None
+    except yaml.YAMLError:
+        raise Failure(name, "holds control characters; is it a YAML or JSON file?") from None
+    return [document for document in documents if document is not None]
+
+
+def _text(data: bytes, name: str) -> str:
+    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and data[:2].count(0) == 1:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise Failure(name, f"is not {encoding} text at byte {error.start}; save it as UTF-8") from None
+    # Files joined with `cat` have a mark at the start of each.
+    return text.replace("\ufeff", "").rstrip("\x1a")
+
+
+def _too_deep() -> _Refused:
+    return _Refused(f"is nested more than {MAX_DEPTH} deep; no manifest needs that")
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        raise _Refused("repeats a key within one JSON object; remove one of them")
+    return mapping
+
+
+def _json(text: str) -> list[Any] | None:
+    """One or more JSON values in a row, as `kubectl ... >> file` and jq leave them."""
+    documents: list[Any] = []
+    decoder = json.JSONDecoder(object_pairs_hook=_no_repeats)
+    position = 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        if text[position] not in "{[":
+            return None
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except RecursionError:
+            raise _too_deep() from None
+        except ValueError:
+            return None
+        documents.append(document)
+    level = documents
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise _too_deep()
+    return documents
+
+
+class _Yaml:
+    """Builds values from parser events, because PyYAML's loaders bound neither depth nor aliases.
+
+    They also let a repeated key win silently, which would drop a List that was appended without `---`,
+    and they read `no`, `0123` and `1.10` as other values than were typed.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._events = yaml.parse(text, Loader=_Loader)
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._words = dict(_WORDS)
+        self._size = self._aliased = self._deepest = 0
+
+    def documents(self) -> Iterator[Any]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors.clear()
+                yield self._value(next(self._events), 0)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        size_before, outer_deepest, self._deepest = self._size, self._deepest, depth
+        self._size += 1
+        if isinstance(event, yaml.ScalarEvent):
+            self._size += len(event.value)
+            value = self._scalar(event)
+        elif depth >= MAX_DEPTH:
+            raise _too_deep()
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._size - size_before, self._deepest - depth)
+        self._deepest = max(self._deepest, outer_deepest)
+        return value
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+    def _scalar(self, event: yaml.ScalarEvent) -> Any:
+        text: str = event.value
+        if event.style or event.tag == "tag:yaml.org,2002:str":
+            return text
+        return int(text) if _INTEGER.fullmatch(text) else self._words.get(text, text)
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise _Refused(
+                f"line {event.start_mark.line + 1} has an alias to no finished anchor; quote the value"
+            )
+        value, size, height = self._anchors[event.anchor]
+        self._size += size
+        self._aliased += size
+        self._deepest = max(self._deepest, depth + height)
+        if self._aliased > MAX_ALIASED:
+            raise _Refused(
+                f"its aliases expand to more than {MAX_ALIASED:,} characters; write it without them"
+            )
+        if self._deepest > MAX_DEPTH:
+            raise _too_deep()
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._until(yaml.MappingEndEvent):
+            line = event.start_mark.line + 1
+            key = self._value(event, depth)
+            key = event.value if isinstance(event, yaml.ScalarEvent) else key
+            if not isinstance(key, str):
+                raise _Refused(f"line {line} has a key that is not text; is it an unrendered template?")
+            value = self._value(next(self._events), depth)
+            if key == "<<":
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _Refused(f"line {line} merges something that is not a mapping; correct it")
+                    merged = source | merged
+            elif key in own:
+                raise _Refused(f"line {line} repeats a key; if documents were joined, put `---` between them")
+            else:
+                own[key] = value
+        return merged | own

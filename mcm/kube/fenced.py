@@ -1,0 +1,63 @@
+"""The client that controllers get: it writes only while we lead, and never in a dry run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import structlog
+
+from mcm.kube.api import ApiError, Change, Client, Listing, Resource, T
+from mcm.kube.resources import EVENTS
+
+
+class FencedClient:
+    def __init__(self, client: Client, refusal: Callable[[], str], *, dry_run: bool) -> None:
+        self._client, self._refusal, self._dry_run = client, refusal, dry_run
+
+    def ping(self) -> None:
+        self._client.ping()
+
+    def find(self, group: str, kind: str) -> Resource | None:
+        return self._client.find(group, kind)
+
+    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+        return self._client.list(resource, into, namespace, labels=labels)
+
+    def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
+        return self._client.get(resource, into, name, namespace)
+
+    def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
+        return self._client.watch(resource, namespace, since, seconds)
+
+    def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
+        if self._allows("create", resource, body["metadata"].get("name", ""), namespace):
+            return self._client.create(resource, body, namespace)
+        return dict(body)
+
+    def patch(
+        self,
+        resource: Resource,
+        name: str,
+        patch: Mapping[str, Any],
+        namespace: str = "",
+        *,
+        version: str = "",
+        status: bool = False,
+    ) -> dict[str, Any]:
+        if self._allows("patch", resource, name, namespace):
+            return self._client.patch(resource, name, patch, namespace, version=version, status=status)
+        return self._client.get(resource, dict[str, Any], name, namespace)
+
+    def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None:
+        if self._allows("delete", resource, name, namespace):
+            self._client.delete(resource, name, namespace, version=version)
+
+    def _allows(self, verb: str, resource: Resource, name: str, namespace: str) -> bool:
+        if self._dry_run:
+            if resource != EVENTS:
+                structlog.get_logger().info(
+                    f"dry run: would {verb}", object=resource.describe(name, namespace)
+                )
+            return False
+        if refusal := self._refusal():
+            raise ApiError(resource.describe(name, namespace), f"was not written: {refusal}")
+        return True

@@ -1,0 +1,34 @@
+"""The kinds whose version is fixed. Cluster API's are discovered."""
+
+from mcm.kube.api import Resource
+
+EVENTS = Resource("", "v1", "events", "Event")
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False, status_subresource=True)
+NODES = Resource("", "v1", "nodes", "Node", namespaced=False, status_subresource=True)
+SECRETS = Resource("", "v1", "secrets", "Secret")
+SERVICES = Resource("", "v1", "services", "Service", status_subresource=True)
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
+)
+
+GARDENER = "machine.sapcloud.io"
+MACHINES = Resource(GARDENER, "v1alpha1", "machines", "Machine", status_subresource=True)
+MACHINE_CLASSES = Resource(GARDENER, "v1alpha1", "machineclasses", "MachineClass")
+MACHINE_SETS = Resource(GARDENER, "v1alpha1", "machinesets", "MachineSet", status_subresource=True)
+MACHINE_DEPLOYMENTS = Resource(
+    GARDENER, "v1alpha1", "machinedeployments", "MachineDeployment", status_subresource=True
+)
+
+ORPHAN_VMS = Resource("safety.mcm.internal", "v1alpha1", "orphanvms", "OrphanVM")
+NODE_READINESS_RULES = Resource(
+    "readiness.node.x-k8s.io",
+    "v1alpha1",
+    "nodereadinessrules",
+    "NodeReadinessRule",
+    namespaced=False,
+    status_subresource=True,
+)
+
+OURS = (ORPHAN_VMS, NODE_READINESS_RULES)
+"""The kinds whose CRDs `mcm crds` prints."""

@@ -1,0 +1,132 @@
+"""Reading Secrets, and connecting with a kubeconfig that is stored in one."""
+
+import base64
+import ssl
+import tempfile
+import threading
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+from urllib.parse import urlsplit
+
+import urllib3
+
+from mcm.errors import Failure
+from mcm.kube.api import ApiError, NotFound, Reader, Unreachable, Wire
+from mcm.kube.documents import parse_documents
+from mcm.kube.resources import SECRETS
+from mcm.kube.server import Connection
+from mcm.runtime.clock import Clock
+
+_REREAD_AFTER = 60.0
+_KEYS = ("value", "kubeconfig")
+_INLINE_CLUSTER = frozenset(
+    (
+        "server",
+        "certificate-authority-data",
+        "tls-server-name",
+        "insecure-skip-tls-verify",
+        "disable-compression",
+    )
+)
+_INLINE_USER = frozenset(("token", "client-certificate-data", "client-key-data"))
+
+
+class _Secret(Wire, frozen=True):
+    data: dict[str, bytes | None] | None = None
+
+
+def read_secret(reader: Reader, name: str, namespace: str) -> Mapping[str, bytes]:
+    try:
+        data = reader.get(SECRETS, _Secret, name, namespace).data or {}
+    except NotFound as error:
+        cause = error.problem.message
+        raise NotFound(
+            SECRETS.describe(name, namespace), f"{cause}; provide it or correct the reference"
+        ) from None
+    return MappingProxyType({key: value or b"" for key, value in data.items()})
+
+
+class SecretKubeconfig:
+    """Whoever can write the Secret must not get to run a command here or have us send one of our files."""
+
+    def __init__(self, control: Reader, clock: Clock, name: str, namespace: str) -> None:
+        self._control, self._clock, self._secret, self._namespace = control, clock, name, namespace
+        self._name = SECRETS.describe(name, namespace)
+        self._lock = threading.Lock()
+        self._current: tuple[bytes, Connection] | None = None
+        self._expires = 0.0
+
+    def connect(self, *, renew: bool) -> Connection:
+        with self._lock:
+            if renew or not self._current or self._clock.monotonic() >= self._expires:
+                known, self._current = self._current, None
+                secret = read_secret(self._control, self._secret, self._namespace)
+                text = next((secret[key] for key in _KEYS if secret.get(key)), b"")
+                self._current = known if known and known[0] == text else (text, self._parse(text))
+                self._expires = self._clock.monotonic() + _REREAD_AFTER
+            return self._current[1]
+
+    def _parse(self, text: bytes) -> Connection:
+        if not text:
+            raise Unreachable(
+                self._name, "has no key `value` or `kubeconfig`; store the kubeconfig under one"
+            )
+        try:
+            (config,) = parse_documents(text, self._name)
+            current = config.get("current-context") or _only(config["contexts"])["name"]
+            context = _named(config, "context", current)
+            cluster, user = (
+                _named(config, "cluster", context["cluster"]),
+                _named(config, "user", context["user"]),
+            )
+            others = {key for key in cluster.keys() - _INLINE_CLUSTER if cluster[key]}
+            others |= {key for key in user.keys() - _INLINE_USER if user[key]}
+            if others := others - {"extensions"}:
+                raise Unreachable(
+                    self._name,
+                    f"the kubeconfig uses {', '.join(sorted(others))}, which is refused; "
+                    "use only an inline token or inline certificates",
+                )
+            return _connection(cluster, user)
+        except ApiError:
+            raise
+        except (Failure, LookupError, TypeError, ValueError, AttributeError, OSError):
+            raise Unreachable(self._name, "does not hold a valid kubeconfig for https; replace it") from None
+
+
+def _only(items: list[Any]) -> Any:
+    (item,) = items
+    return item
+
+
+def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
+    return dict(_only([each for each in config[kind + "s"] if each["name"] == name])[kind])
+
+
+def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
+    server = urlsplit(cluster["server"])
+    if server.scheme != "https" or not server.hostname or "@" in server.netloc:
+        raise ValueError("server")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if cluster.get("insecure-skip-tls-verify") is True:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    elif authority := cluster.get("certificate-authority-data"):
+        tls.load_verify_locations(cadata=base64.b64decode(authority).decode())
+    else:
+        tls.load_default_certs()
+    if user.get("client-certificate-data"):
+        with tempfile.NamedTemporaryFile() as pem:  # ssl takes a key from a file only
+            pem.write(
+                b"\n".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
+            )
+            pem.flush()
+            tls.load_cert_chain(pem.name, password="")
+    pool = urllib3.PoolManager(
+        maxsize=4,
+        ssl_context=tls,
+        cert_reqs=tls.verify_mode,
+        server_hostname=cluster.get("tls-server-name") or None,
+    )
+    authorization = f"Bearer {user['token'].strip()}" if user.get("token") else ""
+    return Connection(cluster["server"].rstrip("/"), pool, lambda: authorization)

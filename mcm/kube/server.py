@@ -1,0 +1,324 @@
+"""The client of a real API server.
+
+The kubernetes package's generated clients take over a second to import and decode 60 times slower
+than msgspec, so only its authentication and connection pool are used.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+
+from mcm.frozen import to_json
+from mcm.kube import api
+from mcm.kube.api import Change, Listing, Resource, T, Wire, decode
+from mcm.kube.resources import OURS
+from mcm.runtime.clock import Clock
+from mcm.runtime.ratelimit import RateLimit
+
+_PAGE = 1000
+_DISCOVERY_LIFE = 60.0
+_TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    host: str
+    pool: urllib3.PoolManager
+    authorization: Callable[[], str]
+
+
+class Connector(Protocol):
+    def connect(self, *, renew: bool) -> Connection:
+        """With `renew`, the credentials were rejected: read them again."""
+
+
+class _ListMeta(Wire, frozen=True):
+    resource_version: str = ""
+    next: str = msgspec.field(name="continue", default="")
+
+
+class _Page(Wire, Generic[T], frozen=True):
+    metadata: _ListMeta
+    items: list[T]
+
+
+class _Status(Wire, frozen=True):
+    code: int = 0
+    message: str = ""
+    details: dict[str, Any] = {}  # noqa: RUF012
+
+
+class _Event(Wire, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Versioned(Wire, frozen=True):
+    metadata: _ListMeta
+
+
+class ApiServer:
+    def __init__(
+        self, connector: Connector, clock: Clock, limit: RateLimit | None = None, timeout: float = 30
+    ) -> None:
+        self._connector, self._clock, self._limit, self._timeout = connector, clock, limit, timeout
+        self._found: dict[tuple[str, str], tuple[float, Resource]] = {}
+        self._lock = threading.Lock()
+
+    def ping(self) -> None:
+        # /version answers while etcd is down; and /readyz as a whole fails for reasons that harm no read.
+        call = _Call("get", "/readyz/etcd", "API server")
+        try:
+            self._send(call, "GET", timeout=min(self._timeout, 10), limited=False)
+        except (api.Forbidden, api.NotInstalled) as refusal:
+            if isinstance(refusal, _Unauthorized):
+                raise
+            self._send(_Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
+
+    def find(self, group: str, kind: str) -> Resource | None:
+        with self._lock:
+            expires, resource = self._found.get((group, kind), (0.0, None))
+        if resource and self._clock.monotonic() < expires:
+            return resource
+        try:
+            resource = self._discover(group, kind)
+        except api.NotInstalled:
+            return None
+        except (KeyError, TypeError):
+            raise api.Undecodable(f"API group {group}", "discovery is garbled; check the server") from None
+        if resource:
+            with self._lock:
+                self._found[group, kind] = (self._clock.monotonic() + _DISCOVERY_LIFE, resource)
+        return resource
+
+    def _discover(self, group: str, kind: str) -> Resource | None:
+        def read(path: str) -> dict[str, Any]:
+            return self._json(_Call("get", path, f"API group {group}"), "GET")
+
+        # The server lists the preferred version first.
+        versions = [v["version"] for v in read(f"/apis/{quote(group)}")["versions"]] if group else ["v1"]
+        for version in versions:
+            served = read(f"/apis/{quote(group)}/{version}" if group else "/api/v1")["resources"]
+            for each in served:
+                if each["kind"] == kind and "/" not in each["name"]:
+                    status = any(other["name"] == each["name"] + "/status" for other in served)
+                    return Resource(group, version, each["name"], kind, each["namespaced"], status)
+        return None
+
+    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+        call = _Call.on("list", resource, namespace)
+        items: list[T] = []
+        query: dict[str, object] = {"limit": _PAGE} | ({"labelSelector": labels} if labels else {})
+        while True:
+            page = _decode_page(self._send(call, "GET", query).data, into, resource, call)
+            items += page.items
+            if not page.metadata.next:
+                return Listing(tuple(items), page.metadata.resource_version)
+            query["continue"] = page.metadata.next
+
+    def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
+        return decode(self._send(_Call.one("get", resource, namespace, name), "GET").data, into, resource)
+
+    def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
+        typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        return self._json(_Call.on("create", resource, namespace), "POST", typed)
+
+    def patch(
+        self,
+        resource: Resource,
+        name: str,
+        patch: Mapping[str, Any],
+        namespace: str = "",
+        *,
+        version: str = "",
+        status: bool = False,
+    ) -> dict[str, Any]:
+        if version:
+            patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+        call = _Call.one("patch", resource, namespace, name, "/status" if status else "")
+        return self._json(call, "PATCH", patch)
+
+    def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None:
+        options = {"preconditions": {"resourceVersion": version}} if version else None
+        self._json(_Call.one("delete", resource, namespace, name), "DELETE", options)
+
+    def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
+        call = _Call.on("watch", resource, namespace)
+        query = {
+            "watch": 1,
+            "resourceVersion": since,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        # The server ends the watch in time, so silence beyond that is a dead connection.
+        response = self._send(call, "GET", query, timeout=seconds + 10, stream=True)
+        try:
+            for line in response:
+                event = msgspec.json.decode(line, type=_Event)
+                if event.type == "ERROR":
+                    raise call.refused(msgspec.json.decode(event.object, type=_Status))
+                version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
+                yield Change(event.type, version, bytes(event.object))
+        except (*_TRANSPORT_ERRORS, msgspec.DecodeError) as error:
+            raise api.Unreachable(call.object, f"the watch broke ({_cause(error)}); it is retried") from None
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _json(self, call: "_Call", method: str, body: object = None) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(self._send(call, method, body=body).data, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise call.garbled() from None
+
+    def _send(
+        self,
+        call: "_Call",
+        method: str,
+        query: Mapping[str, object] | None = None,
+        *,
+        body: object = None,
+        timeout: float | None = None,
+        stream: bool = False,
+        limited: bool = True,
+    ) -> urllib3.BaseHTTPResponse:
+        if limited and self._limit:
+            self._limit.wait()
+        headers = {"Accept": "application/json", "User-Agent": "mcm-safety"}
+        if body is not None:
+            headers["Content-Type"] = (
+                "application/merge-patch+json" if method == "PATCH" else "application/json"
+            )
+        timeout = timeout or self._timeout
+        for renew in (False, True):
+            connection = self._connector.connect(renew=renew)
+            try:
+                authorization = connection.authorization()
+                response = connection.pool.request(
+                    method,
+                    connection.host + call.path + (f"?{urlencode(query)}" if query else ""),
+                    body=None if body is None else to_json(body),
+                    headers=headers | ({"Authorization": authorization} if authorization else {}),
+                    timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
+                    retries=_retries(),
+                    redirect=False,
+                    preload_content=not stream,
+                )
+                if 200 <= response.status < 300:
+                    return response
+                status = _status(response)
+            except (*_TRANSPORT_ERRORS, ValueError) as error:
+                raise api.Unreachable(
+                    f"API server {connection.host}",
+                    f"no answer ({_cause(error)}); check that it is up and that the kubeconfig is right",
+                ) from None
+            if status.code != 401:
+                break
+        raise call.refused(status)
+
+
+class _Unauthorized(api.Forbidden):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    verb: str
+    path: str
+    object: str
+    resource: Resource | None = None
+    subresource: str = ""
+
+    @classmethod
+    def on(
+        cls, verb: str, resource: Resource, namespace: str, name: str = "", subresource: str = ""
+    ) -> "_Call":
+        path = f"/apis/{resource.api_version}" if resource.group else "/api/v1"
+        if namespace and resource.namespaced:
+            path += f"/namespaces/{quote(namespace, safe='')}"
+        path += f"/{resource.plural}" + (f"/{quote(name, safe='')}{subresource}" if name else "")
+        return cls(verb, path, resource.describe(name, namespace), resource, subresource)
+
+    @classmethod
+    def one(cls, verb: str, resource: Resource, namespace: str, name: str, subresource: str = "") -> "_Call":
+        # Without a name the request would act on the whole collection.
+        if name in ("", ".", ".."):
+            raise api.NotFound(f"{resource.kind} {name!r}", "is not a name; correct the reference to it")
+        return cls.on(verb, resource, namespace, name, subresource)
+
+    def garbled(self) -> api.ApiError:
+        return api.Undecodable(
+            self.object, "the reply is not Kubernetes' JSON; check the kubeconfig's server"
+        )
+
+    def refused(self, status: _Status) -> api.ApiError:
+        what = self.resource.qualified + self.subresource if self.resource else self.path
+        match status.code:
+            case 401:
+                return _Unauthorized(self.object, "the API server rejected the credentials; renew them")
+            case 403 if "cannot " in status.message or not status.message:
+                return api.Forbidden(self.object, f"access is denied; grant `{self.verb}` on {what} in RBAC")
+            case 404 if status.details.get("name"):
+                missing = f"{status.message}; create it" if self.verb == "create" else "does not exist"
+                return api.NotFound(self.object, missing)
+            case 404:
+                ours = self.resource in OURS
+                fix = "run `mcm crds | kubectl apply -f -`" if ours else "check the kubeconfig, or install it"
+                return api.NotInstalled(what, f"the CRD is not installed in this cluster; {fix}")
+            case 409:
+                return api.Conflict(self.object, "was written by someone else meanwhile; it is read again")
+            case 410:
+                return api.Expired(self.object, "changed too much while it was read; it is read again")
+            case code if code == 429 or code >= 500:
+                return api.Unreachable(self.object, f"the API server answered {code}; check its health")
+        return api.ApiError(self.object, f"{self.verb} was refused ({status.code}): {status.message[:500]}")
+
+
+def _retries() -> urllib3.Retry:
+    # A pooled connection may have died while idle, and a busy server says when to come back.
+    return urllib3.Retry(
+        total=2,
+        connect=0,
+        read=1,
+        other=0,
+        allowed_methods=("GET",),
+        status_forcelist=(429,),
+        raise_on_status=False,
+        respect_retry_after_header=False,
+        backoff_factor=0.5,
+    )
+
+
+def _status(response: urllib3.BaseHTTPResponse) -> _Status:
+    try:
+        status = msgspec.json.decode(response.data, type=_Status)
+    except msgspec.DecodeError:
+        status = _Status()
+    return msgspec.structs.replace(status, code=response.status)
+
+
+def _cause(error: BaseException) -> str:
+    if type(error) is ValueError:  # a bad header: its text would hold the token
+        return "the credentials are not a valid header"
+    cause = getattr(error, "reason", None) or error
+    if isinstance(cause, BaseException):
+        cause = cause.__cause__ or cause
+    return str(getattr(cause, "strerror", None) or cause)[:200] or type(cause).__name__
+
+
+def _decode_page(body: bytes, into: type[T], resource: Resource, call: _Call) -> _Page[T]:
+    try:
+        return msgspec.json.decode(body, type=_Page[into])  # type: ignore[valid-type]
+    except msgspec.DecodeError:
+        pass
+    try:
+        page = msgspec.json.decode(body, type=_Page[msgspec.Raw])
+    except msgspec.DecodeError:
+        raise call.garbled() from None
+    # Slower, but names the object that is wrong.
+    return _Page(page.metadata, [decode(item, into, resource) for item in page.items])
