@@ -1,0 +1,55 @@
+"""Small stand-ins for the machine APIs' CRDs: the right names and versions, and any content."""
+
+from typing import Any
+
+from mcm.kube.api import guess_resource
+from mcm.kube.resources import GARDENER
+
+_CORE = "cluster.x-k8s.io"
+_INFRA = "infrastructure.cluster.x-k8s.io"
+
+
+def machine_crds() -> list[dict[str, Any]]:
+    phase = {"name": "Status", "type": "string", "jsonPath": ".status.currentStatus.phase"}
+    identities = ("AWSClusterControllerIdentity", "AWSClusterStaticIdentity", "AWSClusterRoleIdentity")
+    return [
+        _crd(GARDENER, "MachineClass", "v1alpha1", status=False),
+        _crd(GARDENER, "Machine", "v1alpha1", columns=[phase]),
+        *(_crd(GARDENER, kind, "v1alpha1") for kind in ("MachineSet", "MachineDeployment")),
+        *(_crd(_CORE, kind, "v1beta2", "v1beta1") for kind in ("Cluster", "Machine")),
+        *(_crd(_INFRA, kind, "v1beta2") for kind in ("AWSCluster", "AWSMachine")),
+        *(_crd(_INFRA, kind, "v1beta2", scope="Cluster", status=False) for kind in identities),
+        *(
+            _crd(_INFRA, kind, "v1beta1")
+            for kind in ("GCPCluster", "GCPMachine", "AzureCluster", "AzureMachine")
+        ),
+        _crd(_INFRA, "AzureClusterIdentity", "v1beta1"),
+    ]
+
+
+def _crd(
+    group: str,
+    kind: str,
+    *versions: str,
+    scope: str = "Namespaced",
+    status: bool = True,
+    columns: list[dict[str, str]] | None = None,
+) -> dict[str, Any]:
+    plural = guess_resource(group, versions[0], kind).plural
+    each = {
+        "served": True,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        "subresources": {"status": {}} if status else {},
+        "additionalPrinterColumns": columns or [],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": name, "storage": name == versions[0], **each} for name in versions],
+        },
+    }
