@@ -76,6 +76,10 @@ class Identity:
         return cast("Credentials", credentials)
 
 
+class _Flaw(Exception):
+    """Completes "the Secret's key K ..."."""
+
+
 def read_identity(secret: Mapping[str, bytes], *keys: str) -> Identity | None:
     """The credentials under the first of `keys` that has a value; None if none has."""
     key = next((key for key in keys if secret_text(secret, key)), None)
@@ -87,26 +91,26 @@ def read_identity(secret: Mapping[str, bytes], *keys: str) -> Identity | None:
         info = None
     try:
         if not isinstance(info, dict):
-            raise ConfigurationError("is not a JSON object; store the credentials file as Google issued it")
+            raise _Flaw("is not a JSON object; store the credentials file as Google issued it")
         return Identity(_text(info, "project_id"), json.dumps(_checked(info)))
-    except ConfigurationError as error:
+    except _Flaw as error:
         raise ConfigurationError(f"the Secret's key {key} {error}") from None
 
 
 def _checked(info: dict[str, Any]) -> dict[str, Any]:
     if _text(info, "universe_domain") not in ("", "googleapis.com"):
-        raise ConfigurationError("has another universe_domain; use credentials for googleapis.com")
+        raise _Flaw("has another universe_domain; use credentials for googleapis.com")
     match info.get("type"):
         case "service_account":
             return _service_account(info)
         case "external_account":
             return _external_account(info)
-    raise ConfigurationError("has no supported type; use service_account or external_account credentials")
+    raise _Flaw("has no supported type; use service_account or external_account credentials")
 
 
 def _service_account(info: dict[str, Any]) -> dict[str, Any]:
     if _text(info, "token_uri") not in ("", *_TOKEN_URIS):
-        raise ConfigurationError(f"has a token_uri that is not Google's; use {_TOKEN_URIS[0]}")
+        raise _Flaw(f"has a token_uri that is not Google's; use {_TOKEN_URIS[0]}")
     return {
         "type": "service_account",
         "client_email": _required(info, "client_email"),
@@ -118,7 +122,7 @@ def _service_account(info: dict[str, Any]) -> dict[str, Any]:
 
 def _external_account(info: dict[str, Any]) -> dict[str, Any]:
     if _text(info, "token_url") not in ("", _STS_URL):
-        raise ConfigurationError(f"has a token_url that is not Google's; use {_STS_URL}")
+        raise _Flaw(f"has a token_url that is not Google's; use {_STS_URL}")
     checked = {
         "type": "external_account",
         "audience": _required(info, "audience"),
@@ -129,7 +133,7 @@ def _external_account(info: dict[str, Any]) -> dict[str, Any]:
     if url := _text(info, "service_account_impersonation_url"):
         match = _IMPERSONATION_URL.fullmatch(url)
         if match is None:
-            raise ConfigurationError(
+            raise _Flaw(
                 "has a service_account_impersonation_url that is not Google's; "
                 "use the generateAccessToken URL at iamcredentials.googleapis.com"
             )
@@ -139,30 +143,28 @@ def _external_account(info: dict[str, Any]) -> dict[str, Any]:
 
 def _token_source(source: object) -> dict[str, Any]:
     if not isinstance(source, dict) or "file" not in source or source.keys() - {"file", "format"}:
-        raise ConfigurationError(
-            "has a credential_source other than a file; name a token file and no URL or executable"
-        )
+        raise _Flaw("has a credential_source other than a file; name a token file and no URL or executable")
     # Any other file might be the operator's own token, which is for --ambient-credentials to grant.
     directory = os.path.abspath(os.environ.get("MCM_GCP_TOKEN_DIRECTORY") or _TOKEN_DIRECTORY)
     path = os.path.normpath(_required(source, "file"))
     if not PurePath(path).is_relative_to(directory):
-        raise ConfigurationError(
+        raise _Flaw(
             f"names a token file outside {directory}; mount the token there, or set MCM_GCP_TOKEN_DIRECTORY"
         )
     token_format = source.get("format") or {"type": "text"}
     if not isinstance(token_format, dict):
-        raise ConfigurationError("has a credential_source.format that is not an object; remove it")
+        raise _Flaw("has a credential_source.format that is not an object; remove it")
     return {"file": path, "format": token_format}
 
 
 def _text(info: dict[str, Any], name: str) -> str:
     value = info.get(name) or ""
     if not isinstance(value, str):
-        raise ConfigurationError(f"has a {name} that is not text; store the file as Google issued it")
+        raise _Flaw(f"has a {name} that is not text; store the file as Google issued it")
     return value.strip()
 
 
 def _required(info: dict[str, Any], name: str) -> str:
     if value := _text(info, name):
         return value
-    raise ConfigurationError(f"has no {name}; store the whole credentials file")
+    raise _Flaw(f"has no {name}; store the whole credentials file")

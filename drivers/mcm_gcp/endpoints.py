@@ -19,7 +19,10 @@ def sts() -> str:
 
 
 def iam() -> str:
-    return _endpoint("MCM_GCP_IAM_ENDPOINT", "https://iamcredentials.googleapis.com")
+    value = _endpoint("MCM_GCP_IAM_ENDPOINT", "https://iamcredentials.googleapis.com")
+    if not value.startswith("https://"):
+        raise ConfigurationError("MCM_GCP_IAM_ENDPOINT is not https; the SDK impersonates only over https")
+    return value
 
 
 def _endpoint(variable: str, default: str) -> str:

@@ -102,7 +102,7 @@ class Call:
     def untrusted(self, cause: str) -> UnavailableError:
         return UnavailableError(
             f"cannot {self.action}: {_one_line(cause)}; "
-            "if it lasts, check the network, any proxy and MCM_GCP_ENDPOINT"
+            "if it lasts, check the network, any proxy and the MCM_GCP_* endpoints"
         )
 
     def _from_exception(self, error: Exception) -> DriverError:
@@ -130,7 +130,7 @@ class Call:
                 f"cannot {self.action}: Google issued no token ({code[0]}); "
                 "renew the credentials, or check the workload identity's audience and bindings"
             )
-        return self.untrusted("Google's token service gave no token")
+        return self.untrusted(f"Google's token service gave no token ({type(error).__name__})")
 
 
 def _one_line(text: str) -> str:

@@ -1,6 +1,6 @@
 """Lists instances over the SDK's authenticated session, decoding only the fields that are used.
 
-The SDK's own parser costs ten times the CPU, and reads any JSON object as an empty page.
+The SDK's own parser costs over ten times the CPU, and reads any JSON object as an empty page.
 """
 
 from __future__ import annotations

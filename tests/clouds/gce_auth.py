@@ -1,6 +1,5 @@
 """Who may call the GCE emulator: a service account's self-signed JWTs, and Google's token exchange."""
 
-import json
 import secrets
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -9,7 +8,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
-from tests.clouds.gce_wire import error, reply
+from tests.clouds.gce_wire import reply
 
 AUDIENCE = "//iam.googleapis.com/projects/4242/locations/global/workloadIdentityPools/pool/providers/oidc"
 _SCOPES = {"https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/compute"}
@@ -27,6 +26,7 @@ class Accounts:
         self.email = f"mcm@{project}.iam.gserviceaccount.com"
         self.subject_token = secrets.token_urlsafe()
         """What a workload identity's token file must hold."""
+        self.may_impersonate = True
         self.issued = {}
         """Access tokens, and whom each stands for. Clear it to make them expire."""
 
@@ -48,7 +48,7 @@ class Accounts:
         }
 
     def external_account(self, token_file, *, impersonate=False):
-        """A workload identity's credential configuration."""
+        """A workload identity's credential configuration. To impersonate, the emulator needs `tls`."""
         info = {
             "type": "external_account",
             "audience": AUDIENCE,
@@ -88,8 +88,9 @@ class Accounts:
             token = self._issue("federated")
             return reply({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
         if (request.method, request.path) == ("POST", self._impersonation_path):
-            if self.caller(request) != "federated" or not json.loads(request.body).get("scope"):
-                return error(403, "forbidden", "Permission 'iam.serviceAccounts.getAccessToken' denied")
+            if self.caller(request) != "federated" or not self.may_impersonate:
+                message = "Permission 'iam.serviceAccounts.getAccessToken' denied"
+                return reply({"error": {"code": 403, "message": message, "status": "PERMISSION_DENIED"}}, 403)
             expiry = f"{datetime.now(UTC) + timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}"
             return reply({"accessToken": self._issue(self.email), "expireTime": expiry})
         return None
