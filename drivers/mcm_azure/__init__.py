@@ -1,0 +1,30 @@
+"""The Azure driver. Only the two hooks are public."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mcm.driver import Driver, InfraCluster, MachineClass, References, hookimpl, require_extra
+from mcm_azure import cluster_api, gardener
+
+__all__ = ["mcm_cluster_api_driver", "mcm_driver"]
+
+
+@hookimpl
+def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:
+    if machine_class.provider != "Azure":
+        return None
+    _require_sdk()
+    return gardener.build(machine_class.provider_spec, secret, ambient)
+
+
+@hookimpl
+def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambient: bool) -> Driver | None:
+    if cluster.kind != "AzureCluster":
+        return None
+    _require_sdk()
+    return cluster_api.build(cluster, references, ambient)
+
+
+def _require_sdk() -> None:
+    require_extra("mcm-safety[azure]", "azure.identity", "azure.mgmt.compute", "azure.mgmt.network")

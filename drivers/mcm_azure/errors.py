@@ -1,0 +1,130 @@
+"""Maps whatever the SDK raises to the DriverError family, in one line without secrets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from azure.core.exceptions import (
+    ClientAuthenticationError,
+    HttpResponseError,
+    ServiceRequestError,
+    ServiceResponseError,
+)
+from azure.identity import CredentialUnavailableError
+
+from mcm.driver import (
+    ConfigurationError,
+    DriverError,
+    PermissionDeniedError,
+    RefusedError,
+    ThrottledError,
+    UnavailableError,
+)
+
+_IN_USE = r"NicReservedForAnotherVm|NicInUse.*|PublicIPAddress(CannotBeDeleted|InUse)|OperationNotAllowed"
+_BUSY = r"Conflict|PreconditionFailed|AnotherOperationInProgress|OperationPreempted"
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except DriverError:
+        raise
+    except Exception as error:
+        # Not chained: the SDK's messages quote requests and replies.
+        raise _translate(error, f"cannot {doing}") from None
+
+
+def is_gone(error: HttpResponseError) -> bool:
+    """Only Azure's own word counts; a proxy's 404 does not."""
+    codes = ("resourcenotfound", "notfound", "resourcegroupnotfound")
+    return error.status_code == 404 and _details(error)[0].lower() in codes
+
+
+def _translate(error: Exception, failed: str) -> DriverError:
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, DriverError):
+            return cause
+    if any(isinstance(cause, ServiceRequestError | ServiceResponseError) for cause in causes):
+        if any("SSL" in type(cause).__name__ and "CERTIFICATE" in str(cause) for cause in causes):
+            return UnavailableError(
+                f"{failed}: the server's certificate is not trusted; set REQUESTS_CA_BUNDLE"
+            )
+        return UnavailableError(
+            f"{failed}: no answer from Azure ({type(causes[-1]).__name__}); check the network and any proxy"
+        )
+    if isinstance(error, ClientAuthenticationError) and not _details(error)[0]:
+        return _sign_in(error, failed)
+    if isinstance(error, HttpResponseError):
+        return _reply(error, failed)
+    return UnavailableError(
+        f"{failed}: Azure's answer cannot be read ({type(error).__name__}); "
+        "if it lasts, check for a proxy in between"
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _sign_in(error: ClientAuthenticationError, failed: str) -> DriverError:
+    # Entra echoes what it was sent, so only its error number is passed on.
+    number = re.search(r"AADSTS[0-9]+", str(error))
+    status = error.status_code or 0
+    if status == 429:
+        return ThrottledError(f"{failed}: Microsoft Entra is throttling sign-ins; mcm will try again")
+    if status < 500 and (number or status in (400, 401, 403)):
+        return PermissionDeniedError(
+            f"{failed}: the credentials were rejected ({number[0] if number else f'HTTP {status}'}); "
+            "check the tenant, the client ID and its secret or federated credential"
+        )
+    if isinstance(error, CredentialUnavailableError) or "DefaultAzureCredential" in str(error):
+        return ConfigurationError(
+            f"{failed}: no ambient credential works; give mcm a workload or managed identity, or use a Secret"
+        )
+    return UnavailableError(
+        f"{failed}: Microsoft Entra gave no usable answer; if it lasts, check the tenant ID and any proxy"
+    )
+
+
+def _details(error: HttpResponseError) -> tuple[str, str]:
+    """The code and message of an ARM error, in a reply or in a failed operation."""
+    try:
+        response: Any = error.response
+        body = response.json()["error"]
+        return re.sub(r"[^\w.]", "", body["code"])[:80], str(body.get("message", ""))
+    except Exception:
+        return "", ""
+
+
+def _reply(error: HttpResponseError, failed: str) -> DriverError:
+    code, message = _details(error)
+    status = error.status_code or 0
+    cause = f"{failed}: {code or f'HTTP {status}'}"
+    if code == "ScopeLocked":
+        return RefusedError(f"{cause}; remove the lock on it, its group or its subscription to let it go")
+    if status == 429 or code == "TooManyRequests":
+        return ThrottledError(f"{cause}; Azure is throttling the subscription, and mcm will try again")
+    if code in ("RequestDisallowedByPolicy", "DenyAssignmentAuthorizationFailed"):
+        return RefusedError(f"{cause}; exempt it from the policy or deny assignment to let it go")
+    if status == 401:
+        return PermissionDeniedError(f"{cause}; check that the tenant and the cloud are the subscription's")
+    if status == 403:
+        action = re.search(r"action(?:\(s\))? '(Microsoft\.[\w./]+)'", message)
+        return PermissionDeniedError(
+            f"{cause}; grant {action[1] if action else 'the role in docs/azure.md'} on the resource group"
+        )
+    if re.search(r"ResourceGroup(NotFound|$)|Subscription(NotFound|Id$|Registration)", code):
+        return ConfigurationError(f"{cause}; check the subscription, the resource group and the cloud")
+    if re.fullmatch(f"{_IN_USE}|{_BUSY}", code, re.IGNORECASE):
+        return RefusedError(f"{cause}; it is reserved, in use or being changed, and mcm will try again")
+    return UnavailableError(f"{cause}; mcm will try again, and if it lasts, see Azure's activity log")

@@ -1,0 +1,147 @@
+"""Gardener's Azure provider: its MachineClass, its Secret and its names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcm.driver import ConfigurationError, only_tag, secret_text
+from mcm_azure.convention import other_controller
+from mcm_azure.driver import AzureDriver
+from mcm_azure.fields import Fields, checked
+from mcm_azure.login import Login, Method
+from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
+from mcm_azure.resources import Attachment, Kind, Part, Server, Tags
+
+_CLUSTER = "kubernetes.io-cluster-"
+_ROLE = "kubernetes.io-role-"
+
+
+@dataclass(frozen=True, slots=True)
+class Gardener:
+    cluster_tag: str
+    role_tag: str
+    scale_set: str
+    data_disks: tuple[str, ...]
+    """Each is LUN or NAME-LUN."""
+    kinds: tuple[Kind, ...] = (Kind.NIC, Kind.DISK)
+
+    @property
+    def selector(self) -> str:
+        return (
+            f"cluster={self.cluster_tag.removeprefix(_CLUSTER)} role={self.role_tag.removeprefix(_ROLE)}"
+            + (f" dataDisks={','.join(self.data_disks)}" if self.data_disks else "")
+            + (f" scaleSet={self.scale_set}" if self.scale_set else "")
+        )
+
+    def provider_id(self, place: Place, name: str) -> str:
+        return f"azure:///{place.location}/{name}"
+
+    def selects(self, tags: Tags) -> bool:
+        return self.cluster_tag in tags and self.role_tag in tags
+
+    def lists(self, server: Server) -> bool:
+        # Pools may each have a scale set, and a class knows only its own. To report a sibling pool's VM as
+        # another owner's would keep it for ever, so it is left to the class that names its set. The OS disk
+        # tells it from a VM that a scale set made, which Azure names differently.
+        siblings = server.os_disk_name == f"{server.name}-os-disk" and any(
+            manager != self.scale_set and "/virtualmachinescalesets/" in manager
+            for manager in server.managers
+        )
+        return self.selects(server.tags) and not siblings
+
+    def owner(self, resource: Server | Part) -> str:
+        for manager in resource.managers if isinstance(resource, Server) else ():
+            if manager != self.scale_set:
+                return manager
+        return other_controller(resource.tags, "sigs.k8s.io_cluster-api-provider-azure_")
+
+    def is_worker(self, resources: Sequence[Server | Part]) -> bool:
+        return True
+
+    def made_for(self, machine: str, name: str, attachment: Attachment) -> bool:
+        if attachment.kind is Kind.NIC:
+            return name == f"{machine}-nic"
+        if attachment.lun is None:
+            return name == f"{machine}-os-disk"
+        # Any class of the cluster may be asked to delete the VM, so its own dataDisks are not enough.
+        if attachment.born_with_vm:
+            return bool(re.fullmatch(rf"{re.escape(machine)}-(.+-)?{attachment.lun}-data-disk", name))
+        return any(name == f"{machine}-{disk}-data-disk" for disk in self.data_disks)
+
+    def machine_of(self, part: Part, machines: Container[str] = ()) -> str:
+        suffix = "-nic" if part.kind is Kind.NIC else "-os-disk"
+        if part.name.endswith(suffix):
+            return part.name.removesuffix(suffix)
+        suffixes = [f"-{disk}-data-disk" for disk in self.data_disks] if part.kind is Kind.DISK else []
+        readings = [part.name.removesuffix(suffix) for suffix in suffixes if part.name.endswith(suffix)]
+        if len(readings) != 1:
+            return ""
+        # m-etcd-0-data-disk is m's to one class and m-etcd's to another.
+        words = part.name.split("-")[:-3]
+        others = {"-".join(words[:count]) for count in range(1, len(words) + 1)} - {readings[0]}
+        return "" if any(other in machines for other in others) else readings[0]
+
+
+def build(provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient: bool) -> AzureDriver:
+    spec = Fields(provider_spec, "providerSpec")
+    cloud = choose_cloud(
+        spec.child("cloudConfiguration").text("name"),
+        "providerSpec.cloudConfiguration.name",
+        {cloud.name: cloud for cloud in (PUBLIC, CHINA, GOVERNMENT)},
+    )
+    group, location = spec.required("resourceGroup", GROUP), spec.required("location", LOCATION)
+    tags = [str(key).lower() for key in spec.child("tags").values]
+    properties = spec.child("properties")
+    convention = Gardener(
+        only_tag(tags, _CLUSTER),
+        only_tag(tags, _ROLE),
+        _scale_set(properties),
+        tuple(
+            sorted({_data_disk(disk) for disk in properties.child("storageProfile").children("dataDisks")})
+        ),
+    )
+    subscription = secret_text(secret, "subscriptionID", "azureSubscriptionId")
+    if ambient and not subscription:
+        subscription = os.environ.get("AZURE_SUBSCRIPTION_ID", "").strip()
+    checked(subscription, "the Secret's key subscriptionID (or azureSubscriptionId)", ID)
+    return AzureDriver(Place.of(cloud, subscription, group, location), convention, _login(secret, ambient))
+
+
+def _scale_set(properties: Fields) -> str:
+    machine_set = properties.child("machineSet")
+    # Gardener decodes keys in any case, and its sample spells this one Kind.
+    kind = machine_set.text("kind") or machine_set.text("Kind")
+    older = machine_set.text("id") if kind.lower() == "vmo" else ""
+    return (properties.child("virtualMachineScaleSet").text("id") or older).lower()
+
+
+def _data_disk(disk: Fields) -> str:
+    lun = disk.values.get("lun")
+    if lun is not None and (type(lun) is not int or lun < 0):
+        raise ConfigurationError(f"{disk.path}.lun is not a whole number; correct it")
+    name = disk.text("name").lower()
+    return f"{name}-{lun or 0}" if name else f"{lun or 0}"
+
+
+def _login(secret: Mapping[str, bytes], ambient: bool) -> Login:
+    client = secret_text(secret, "clientID", "azureClientId")
+    password = secret_text(secret, "clientSecret", "azureClientSecret")
+    token_file = secret_text(secret, "workloadIdentityTokenFile")
+    if not password and not token_file:
+        # A Secret that names a client is half filled in; it did not ask for mcm's own identity.
+        if ambient and not client:
+            return Login(Method.AMBIENT)
+        raise ConfigurationError(
+            "the Secret has no clientSecret, azureClientSecret or workloadIdentityTokenFile; add one, or "
+            + ("remove its clientID to use ambient credentials" if ambient else "pass --ambient-credentials")
+        )
+    tenant = secret_text(secret, "tenantID", "azureTenantId")
+    checked(client, "the Secret's key clientID (or azureClientId)", ID)
+    checked(tenant, "the Secret's key tenantID (or azureTenantId)", ID)
+    if token_file:
+        return Login(Method.TOKEN_FILE, tenant, client, token_file=token_file)
+    return Login(Method.CLIENT_SECRET, tenant, client, secret=password.encode())

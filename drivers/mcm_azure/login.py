@@ -1,0 +1,81 @@
+"""How to sign in, as plain data, and the SDK credential that it becomes on first use."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from mcm.driver import ConfigurationError
+
+if TYPE_CHECKING:
+    from azure.core.credentials import TokenCredential
+
+
+class Method(Enum):
+    CLIENT_SECRET = auto()
+    CERTIFICATE = auto()
+    TOKEN_FILE = auto()
+    MANAGED_IDENTITY = auto()
+    AMBIENT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    method: Method
+    tenant: str = ""
+    client: str = ""
+    secret: bytes = field(default=b"", repr=False)
+    token_file: str = ""
+
+    def credential(self, authority: str) -> TokenCredential:
+        from azure import identity
+
+        # One immediate retry for a dropped connection. Left alone, the SDK sleeps out any Retry-After.
+        calls: dict[str, Any] = {
+            "connection_timeout": 10,
+            "read_timeout": 20,
+            "retry_total": 1,
+            "retry_status": 0,
+        }
+        entra: dict[str, Any] = calls | {"authority": authority, "disable_instance_discovery": True}
+        match self.method:
+            case Method.CLIENT_SECRET:
+                return identity.ClientSecretCredential(
+                    self.tenant, self.client, self.secret.decode(), **entra
+                )
+            case Method.CERTIFICATE:
+                try:
+                    return identity.CertificateCredential(
+                        self.tenant, self.client, certificate_data=self.secret, **entra
+                    )
+                except (ValueError, TypeError):
+                    raise ConfigurationError(
+                        "the Secret's key clientSecret is not a certificate with its unencrypted RSA key; "
+                        "store one as PEM or PKCS#12"
+                    ) from None
+            case Method.TOKEN_FILE:
+                return identity.ClientAssertionCredential(self.tenant, self.client, self._token, **entra)
+            case Method.MANAGED_IDENTITY:
+                return identity.ManagedIdentityCredential(client_id=self.client, **calls)
+            case Method.AMBIENT:
+                return identity.DefaultAzureCredential(**entra)
+
+    def _token(self) -> str:
+        """A Secret may name any path, so this never blocks on one and sends only what looks like a token."""
+        try:
+            with open(
+                self.token_file, "rb", opener=lambda path, how: os.open(path, how | os.O_NONBLOCK)
+            ) as file:
+                token = file.read(1 << 16).strip() if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+        except (OSError, ValueError):
+            token = b""
+        if not re.fullmatch(rb"[\w.=-]{1,32768}", token):
+            raise ConfigurationError(
+                "the workload identity token file is unreadable or holds no token; mount the token where "
+                "workloadIdentityTokenFile (for Cluster API, AZURE_FEDERATED_TOKEN_FILE) points"
+            )
+        return token.decode()

@@ -1,0 +1,95 @@
+"""Where a driver looks: a cloud, a resource group and a location, and the IDs of the VMs there."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from mcm.driver import ConfigurationError
+
+# Each of these ends up in a URL, so none admits a separator or a dot segment.
+ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}"
+GROUP = r"[\w.()-]{0,89}[\w()-]"
+LOCATION = r"[A-Za-z0-9][A-Za-z0-9 ]*"
+NAME = r"\w[\w.-]*"
+
+_SHORT_ID = re.compile(rf"azure:///([^/]+)/({NAME})")
+_LONG_ID = re.compile(rf"azure:/{{2,3}}(subscriptions/.+)/({NAME})")
+
+
+@dataclass(frozen=True, slots=True)
+class Cloud:
+    name: str
+    endpoint: str
+    authority: str
+
+    def as_configured(self) -> Cloud:
+        """With the operator's overrides, the only source of an address that is not Azure's own."""
+        return Cloud(
+            self.name,
+            _origin("MCM_AZURE_ENDPOINT") or self.endpoint,
+            _origin("MCM_AZURE_AUTHORITY") or self.authority,
+        )
+
+
+PUBLIC = Cloud("AzurePublic", "https://management.azure.com", "https://login.microsoftonline.com")
+CHINA = Cloud("AzureChina", "https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn")
+GOVERNMENT = Cloud(
+    "AzureGovernment", "https://management.usgovcloudapi.net", "https://login.microsoftonline.us"
+)
+
+
+def choose_cloud(name: str, what: str, clouds: dict[str, Cloud]) -> Cloud:
+    for known, cloud in clouds.items():
+        if known.lower() == name.lower():
+            return cloud.as_configured()
+    if name:
+        raise ConfigurationError(f"{what} names no known cloud; use one of {', '.join(clouds)}")
+    return PUBLIC.as_configured()
+
+
+def _origin(variable: str) -> str:
+    value = os.environ.get(variable, "").strip().rstrip("/").lower()
+    if value and not re.fullmatch(r"https://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", value):
+        raise ConfigurationError(f"{variable} is not of the form https://HOST[:PORT]; correct or unset it")
+    return value.removesuffix(":443")
+
+
+def location_name(location: str) -> str:
+    """Azure takes "West Europe" for westeurope."""
+    return location.replace(" ", "").lower()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """All in lower case, since Azure ignores case and does not keep to one."""
+
+    cloud: Cloud
+    subscription: str
+    group: str
+    location: str
+
+    @classmethod
+    def of(cls, cloud: Cloud, subscription: str, group: str, location: str) -> Place:
+        return cls(cloud, subscription.lower(), group.lower(), location_name(location))
+
+    def __str__(self) -> str:
+        cloud = "" if self.cloud.name == PUBLIC.name else f" cloud={self.cloud.name}"
+        return f"azure:{self.subscription} {self.group}/{self.location}{cloud}"
+
+    def path(self, resource_type: str) -> str:
+        return f"/subscriptions/{self.subscription}/resourceGroups/{self.group}/providers/{resource_type}"
+
+    def name_in(self, resource_type: str, resource_id: str) -> str:
+        """The name of a resource of this group and type; empty for any other."""
+        parent, _, name = resource_id.lower().rpartition("/")
+        return name if parent == self.path(resource_type).lower() else ""
+
+    def vm_name(self, provider_id: str) -> str:
+        """Empty for an ID of another place: such an ID then holds a VM of its name, and never orphans it."""
+        provider_id = provider_id.strip().lower()
+        if long := _LONG_ID.fullmatch(provider_id):
+            return self.name_in("Microsoft.Compute/virtualMachines", f"/{long[1]}/{long[2]}")
+        short = _SHORT_ID.fullmatch(provider_id)
+        return short[2] if short and location_name(short[1]) == self.location else ""

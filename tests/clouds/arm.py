@@ -1,0 +1,280 @@
+"""Azure on loopback: Resource Manager and Entra behind one TLS port.
+
+    with Arm() as arm:
+        provider_id = arm.add_machine("worker-1")
+        ...  # run mcm with arm.environment(), on a class made of arm.provider_spec() and arm.secret()
+        assert arm.vm_names() == []
+
+Faults are `Server`'s; `arm_api` has replies (`error`, `throttled`) and filters (`call`) for them.
+"""
+
+import ssl
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import trustme
+
+from tests.clouds import arm_resources as shapes
+from tests.clouds.arm_api import SUBSCRIPTION, ResourceManager
+from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT
+from tests.clouds.arm_resources import CREATED, DISKS, IPS, NICS, VMS
+
+GROUP = "Shoot-Group"
+LOCATION = "westeurope"
+CLUSTER = "shoot"
+CAPZ_CLUSTER = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
+CAPZ_ROLE = "sigs.k8s.io_cluster-api-provider-azure_role"
+
+
+def gardener_tags(cluster=CLUSTER, role="node"):
+    return {
+        "Name": cluster,
+        f"kubernetes.io-cluster-{cluster}": "1",
+        f"kubernetes.io-role-{role}": "1",
+        "node.kubernetes.io_role": role,
+        "worker.gardener.cloud_pool": "pool",
+        "worker.gardener.cloud_system-components": "true",
+    }
+
+
+def resource_id(resource_type, name, group=GROUP):
+    return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/{resource_type}/{name}"
+
+
+def scale_set_id(name, group=GROUP):
+    return resource_id("Microsoft.Compute/virtualMachineScaleSets", name, group)
+
+
+def node_provider_id(name, group=GROUP):
+    return f"azure://{resource_id(VMS, name, group.lower())}"
+
+
+class Arm(ResourceManager):
+    def __init__(self, *, page_size=1000, operation_seconds=0, port=0, ca=None):
+        """To restart an emulator, give the new one the old one's `port` and `ca`."""
+        self.ca = ca or trustme.CA()
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.ca.issue_cert("127.0.0.1").configure_cert(tls)
+        super().__init__(page_size=page_size, operation_seconds=operation_seconds, tls=tls, port=port)
+        self.groups.add(GROUP.lower())
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self.ca_file = str(Path(self._folder.name, "ca.pem"))
+        self.ca.cert_pem.write_to_path(self.ca_file)
+        return super().__enter__()
+
+    def __exit__(self, *exc_info):
+        self._folder.cleanup()
+        super().__exit__(*exc_info)
+
+    # What mcm needs to get here
+
+    def environment(self):
+        return {
+            "MCM_AZURE_ENDPOINT": self.url,
+            "MCM_AZURE_AUTHORITY": self.url,
+            "REQUESTS_CA_BUNDLE": self.ca_file,
+        }
+
+    def secret(self):
+        """The data of a Gardener Secret. Its `clientSecret` also serves an AzureClusterIdentity."""
+        keys = {
+            "subscriptionID": SUBSCRIPTION,
+            "tenantID": TENANT,
+            "clientID": CLIENT,
+            "clientSecret": CLIENT_SECRET,
+        }
+        return {key: f"{value}\n".encode() for key, value in keys.items()}
+
+    def provider_spec(self, cluster=CLUSTER, *, group=GROUP, data_disks=(), scale_set=None):
+        """`data_disks` are (name, LUN) pairs."""
+        properties = {
+            "hardwareProfile": {"vmSize": "Standard_D4s_v5"},
+            "storageProfile": {"dataDisks": [{"name": name, "lun": lun} for name, lun in data_disks]},
+        } | ({"virtualMachineScaleSet": {"id": scale_set_id(scale_set, group)}} if scale_set else {"zone": 1})
+        tags = gardener_tags(cluster)
+        return {"location": LOCATION, "resourceGroup": group, "tags": tags, "properties": properties}
+
+    def cluster_spec(self, *, group=GROUP, identity="azure"):
+        """An AzureCluster's."""
+        return {
+            "subscriptionID": SUBSCRIPTION,
+            "resourceGroup": group,
+            "location": LOCATION,
+            "identityRef": {"kind": "AzureClusterIdentity", "name": identity},
+        }
+
+    def identity_spec(self, *, secret="azure", namespace="default"):
+        """An AzureClusterIdentity's."""
+        return {
+            "type": "ServicePrincipal",
+            "tenantID": TENANT,
+            "clientID": CLIENT,
+            "clientSecret": {"name": secret, "namespace": namespace},
+            "allowedNamespaces": {},
+        }
+
+    # Machines
+
+    def add_machine(self, name, *, cluster=CLUSTER, tags=None, data_disks=(), delete_option="Delete", **vm):
+        """A machine as Gardener makes it; returns the Machine's provider ID. `tags` add to the cluster's."""
+        tags = gardener_tags(cluster) | (tags or {})
+        disks = {lun: "-".join(filter(None, [name, disk, str(lun), "data-disk"])) for disk, lun in data_disks}
+        self.add_vm(
+            name, tags, os_disk=f"{name}-os-disk", data_disks=disks, delete_option=delete_option, **vm
+        )
+        return f"azure:///{vm.get('location', LOCATION)}/{name}"
+
+    def add_cluster_api_machine(
+        self, name, *, cluster=CLUSTER, role="node", tags=None, data_disks=(), public_ip=False, **vm
+    ):
+        """A machine as Cluster API makes it; returns its provider ID. `data_disks` are name suffixes."""
+        group, owned = vm.get("group", GROUP), {CAPZ_CLUSTER + cluster: "owned"}
+        tags = owned | {f"kubernetes.io_cluster_{cluster}": "owned"} | (tags or {})
+        address = None
+        if public_ip:
+            address = self.add_public_ip(f"pip-{name}", owned | {"Name": f"pip-{name}"}, group=group)
+        self.add_vm(
+            name,
+            tags | {"Name": name} | ({CAPZ_ROLE: role} if role else {}),
+            nic_tags=tags | {"Name": f"{name}-nic"},
+            public_ip=address,
+            os_disk=f"{name}_OSDisk",
+            data_disks={lun: f"{name}_{suffix}" for lun, suffix in enumerate(data_disks)},
+            delete_option="Detach",
+            **vm,
+        )
+        return f"azure://{resource_id(VMS, name, group)}"
+
+    def add_vm(
+        self,
+        name,
+        tags,
+        *,
+        group=GROUP,
+        location=LOCATION,
+        size="Standard_D4s_v5",
+        created=CREATED,
+        stopped=False,
+        scale_set=None,
+        nic_tags=None,
+        public_ip=None,
+        os_disk=None,
+        data_disks=None,
+        delete_option="Delete",
+    ):
+        """Any VM, with a NIC and disks. The disks inherit its tags; by default Azure names the OS disk."""
+        assert not self.get(VMS, name, group=group), f"VM {name} exists"
+        where = {"group": group, "location": location}
+        vm = shapes.vm(resource_id(VMS, name, group), location, tags, size=size, created=created)
+        properties, storage = vm["properties"], vm["properties"]["storageProfile"]
+        if scale_set:
+            vm["managedBy"] = scale_set_id(scale_set, group.upper())
+            properties["virtualMachineScaleSet"] = {"id": scale_set_id(scale_set, group)}
+        with self._lock:
+            nic = self.add_nic(f"{name}-nic", nic_tags or tags, vm=vm["id"], public_ip=public_ip, **where)
+            properties["networkProfile"]["networkInterfaces"].append(
+                {"id": nic, "properties": {"primary": True, "deleteOption": delete_option}}
+            )
+            os_disk = os_disk or f"{name}_OsDisk_1_{properties['vmId'].replace('-', '')}"
+            for lun, disk_name in {None: os_disk, **(data_disks or {})}.items():
+                source = "FromImage" if lun is None else "Empty"
+                state = "Reserved" if stopped else "Attached"
+                disk = self.add_disk(
+                    disk_name, tags, source=source, created=created, vm=vm["id"], state=state, **where
+                )
+                reference = shapes.disk_reference(
+                    disk, create_option=source, delete_option=delete_option, lun=lun
+                )
+                if lun is None:
+                    storage["osDisk"] = reference
+                else:
+                    storage["dataDisks"].append(reference)
+            self._put(vm)
+
+    # Parts; each returns its resource ID
+
+    def add_nic(self, name, tags=None, *, group=GROUP, location=LOCATION, vm=None, public_ip=None):
+        tags = gardener_tags() if tags is None else tags
+        nic = shapes.nic(resource_id(NICS, name, group), location, tags, public_ip=public_ip)
+        if vm:
+            nic["properties"]["virtualMachine"] = {"id": vm}
+        if public_ip:
+            with self._editing(public_ip) as address:
+                address["properties"]["ipConfiguration"] = {"id": f"{nic['id']}/ipConfigurations/primary"}
+        self._put(nic)
+        return nic["id"]
+
+    def add_disk(
+        self,
+        name,
+        tags=None,
+        *,
+        group=GROUP,
+        location=LOCATION,
+        source="Empty",
+        created=CREATED,
+        vm=None,
+        state=None,
+    ):
+        tags = gardener_tags() if tags is None else tags
+        # The disk service reports its group in capitals.
+        disk_id = resource_id(DISKS, name, group.upper())
+        disk = shapes.disk(disk_id, location, tags, source=source, created=created)
+        disk["properties"]["diskState"] = state or ("Attached" if vm else "Unattached")
+        self._put(disk | ({"managedBy": vm} if vm else {}))
+        return disk_id
+
+    def add_public_ip(self, name, tags, *, group=GROUP, location=LOCATION):
+        self._put(shapes.public_ip(resource_id(IPS, name, group), location, tags))
+        return resource_id(IPS, name, group)
+
+    def attach_volume(self, vm_name, name, *, delete_option="Detach", csi=True, group=GROUP, disk_group=None):
+        """A persistent volume with the VM's tags. Without `csi` it is static, with no tag of its own."""
+        marks = {"k8s-azure-created-by": "kubernetes-azure-dd", "kubernetes.io-created-for-pv-name": name}
+        with self.edit(VMS, vm_name, group=group) as vm:
+            tags = vm.get("tags", {}) | (marks if csi else {})
+            disk = self.add_disk(name, tags, group=disk_group or group, vm=vm["id"])
+            disks = vm["properties"]["storageProfile"]["dataDisks"]
+            lun = min(set(range(64)) - {other["lun"] for other in disks})
+            disks.append(
+                shapes.disk_reference(disk, create_option="Attach", delete_option=delete_option, lun=lun)
+            )
+        return disk
+
+    # Changes behind mcm's back
+
+    @contextmanager
+    def edit(self, resource_type, name, *, group=GROUP):
+        """Yields the resource's JSON, and stores it afterwards."""
+        with self._editing(resource_id(resource_type, name, group)) as resource:
+            yield resource
+
+    def remove(self, resource_type, name, *, group=GROUP):
+        """At once. A VM takes the parts whose delete option is Delete."""
+        with self._lock:
+            self._remove(resource_id(resource_type, name, group))
+
+    def lock(self, resource_type=None, name=None, *, group=GROUP):
+        """A CanNotDelete lock on a resource, or on the group."""
+        scope = resource_id(resource_type, name, group).lower()
+        self.locks.add(scope if name else scope.partition("/providers/")[0])
+
+    # Inspection
+
+    def get(self, resource_type, name, *, group=GROUP):
+        with self._lock:
+            self._settle()
+            return self._get(resource_id(resource_type, name, group))
+
+    def names(self, *resource_types, group=GROUP):
+        """In lower case and sorted; of every type by default."""
+        with self._lock:
+            self._settle()
+            types = resource_types or (VMS, NICS, DISKS, IPS)
+            return sorted(name for each in types for name in self._resources[group.lower(), each.lower()])
+
+    def vm_names(self, *, group=GROUP):
+        return self.names(VMS, group=group)
