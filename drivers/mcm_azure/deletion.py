@@ -33,7 +33,7 @@ class Deletion:
         if not found:
             return []
         server, attachments = found
-        own = self._own_parts(attachments)
+        own, address = self._own_parts(attachments), self._held_address()
         if foreign := self._endangered(attachments, own):
             self.azure.spare(server, foreign, self.deadline)
 
@@ -49,7 +49,7 @@ class Deletion:
         found = self.azure.server(self.name, self.deadline)
         if found and found[0].uid == self.uid:
             raise UnavailableError(f"VM {self.name} is still there after its deletion; mcm will try again")
-        return list(own.values())
+        return [*own.values(), *address]
 
     def _look(self) -> tuple[Server, list[Attachment]] | None:
         """The VM that was listed, if it still exists."""
@@ -76,11 +76,15 @@ class Deletion:
             is_new_os_disk = attachment.born_with_vm and attachment.lun is None
             if is_new_os_disk or convention.made_for(self.name, name, attachment):
                 own[attachment.resource_id] = part
-        if Kind.IP in convention.kinds:
-            address = self.azure.part(Kind.IP, f"pip-{self.name}", self.deadline)
-            if address and convention.selects(address.tags):
-                own[address.name] = address
         return own
+
+    def _held_address(self) -> list[Part]:
+        """The machine's public IP while it is in use. It goes only if deleting the NICs frees it."""
+        convention = self.machines.convention
+        if Kind.IP not in convention.kinds:
+            return []
+        address = self.azure.part(Kind.IP, f"pip-{self.name}", self.deadline)
+        return [address] if address and address.in_use and convention.selects(address.tags) else []
 
     def _endangered(self, attachments: list[Attachment], own: dict[str, Part]) -> set[str]:
         """The disks that Azure would delete with the VM, though they were not made for it."""
@@ -111,7 +115,7 @@ class Deletion:
             ):
                 raise self._changed(f"{part.kind.noun} {part.name} is in use or has other tags")
         self._check_free(self.machines.left_over(self.name, parts))
-        return parts
+        return [*parts, *self._held_address()]
 
     def _delete_part(self, seen: Part) -> None:
         part = self.azure.part(seen.kind, seen.name, self.deadline)
@@ -119,7 +123,7 @@ class Deletion:
             return
         if self.azure.server(self.name, self.deadline):
             raise self._changed("a VM of its name exists now")
-        if part.kept:
+        if part.kind is Kind.IP and (part.kept or part.in_use):
             return
         if part.in_use or part.tags != seen.tags:
             raise self._changed(f"{part.kind.noun} {part.name} is in use or has other tags")

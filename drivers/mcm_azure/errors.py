@@ -51,7 +51,7 @@ def _translate(error: Exception, failed: str) -> DriverError:
         if isinstance(cause, DriverError):
             return cause
     if any(isinstance(cause, ServiceRequestError | ServiceResponseError) for cause in causes):
-        if any("SSL" in type(cause).__name__ and "CERTIFICATE" in str(cause) for cause in causes):
+        if any("CERTIFICATE_VERIFY_FAILED" in str(cause) for cause in causes):
             return UnavailableError(
                 f"{failed}: the server's certificate is not trusted; set REQUESTS_CA_BUNDLE"
             )
@@ -78,11 +78,9 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _sign_in(error: ClientAuthenticationError, failed: str) -> DriverError:
     # Entra echoes what it was sent, so only its error number is passed on.
-    number = re.search(r"AADSTS[0-9]+", str(error))
-    status = error.status_code or 0
-    if status == 429:
-        return ThrottledError(f"{failed}: Microsoft Entra is throttling sign-ins; mcm will try again")
-    if status < 500 and (number or status in (400, 401, 403)):
+    number = re.search(r"AADSTS[0-9]+", " ".join(map(str, _causes(error))))
+    status = error.status_code
+    if number or status in (400, 401, 403):
         return PermissionDeniedError(
             f"{failed}: the credentials were rejected ({number[0] if number else f'HTTP {status}'}); "
             "check the tenant, the client ID and its secret or federated credential"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from mcm.driver import ConfigurationError
+from mcm.driver import ConfigurationError, ThrottledError, UnavailableError
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -40,6 +40,7 @@ class Login:
             "read_timeout": 20,
             "retry_total": 1,
             "retry_status": 0,
+            "raw_response_hook": _report_outage,
         }
         entra: dict[str, Any] = calls | {"authority": authority, "disable_instance_discovery": True}
         match self.method:
@@ -79,3 +80,12 @@ class Login:
                 "workloadIdentityTokenFile (for Cluster API, AZURE_FEDERATED_TOKEN_FILE) points"
             )
         return token.decode()
+
+
+def _report_outage(response: Any) -> None:
+    """The SDK drops the status, and an outage would then pass for rejected credentials."""
+    status = response.http_response.status_code
+    if status == 429:
+        raise ThrottledError("cannot sign in: Microsoft Entra is throttling sign-ins; mcm will try again")
+    if status >= 500:
+        raise UnavailableError(f"cannot sign in: Microsoft Entra answered HTTP {status}; mcm will try again")

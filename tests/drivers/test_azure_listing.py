@@ -1,0 +1,372 @@
+import json
+from datetime import UTC, datetime
+from functools import partial
+
+import pytest
+from azure.identity import ClientSecretCredential
+from azure.mgmt.compute import ComputeManagementClient
+from azure.mgmt.network import NetworkManagementClient
+
+from mcm.driver import (
+    KEEP_TAG,
+    VM,
+    ConfigurationError,
+    PermissionDeniedError,
+    ThrottledError,
+    UnavailableError,
+)
+from mcm_azure import lean, stock
+from mcm_azure.arm import Connection
+from mcm_azure.login import Login, Method
+from mcm_azure.place import PUBLIC, Place
+from mcm_azure.resources import Kind
+from tests.clouds.arm import CAPZ_CLUSTER, GROUP, LOCATION, Arm, gardener_tags, node_provider_id, scale_set_id
+from tests.clouds.arm_api import SUBSCRIPTION, call, error, is_management, throttled
+from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
+from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT, json_reply
+from tests.clouds.arm_resources import DISKS, IPS, NICS, VMS
+from tests.clouds.server import Reply
+
+VM_LIST = call("GET", "/virtualMachines")
+
+
+def test_describes_a_vm(arm):
+    arm.add_machine("Worker-1", size="Standard_DS2_v2")
+    with arm.edit(VMS, "worker-1") as vm:
+        vm["properties"]["osProfile"]["computerName"] = "Host-1"
+
+    assert list(gardener(arm).list_vms()) == [
+        VM(
+            provider_id="azure:///westeurope/worker-1",
+            machine_name="worker-1",
+            uid=vm["properties"]["vmId"],
+            node_names=("worker-1", "host-1"),
+            created=datetime(2025, 3, 4, 5, 6, 7, tzinfo=UTC),
+            size="Standard_DS2_v2",
+        )
+    ]
+
+
+def test_needs_both_tags_in_any_case_and_the_place(arm):
+    arm.add_vm("shouting", {key.upper(): "" for key in gardener_tags()})
+    arm.add_vm("no-role", {"kubernetes.io-cluster-shoot": "1"})
+    arm.add_vm("other-role", gardener_tags(role="bastion"))
+    arm.add_vm("untagged", {})
+    arm.add_machine("longer-name", cluster="shoot-2")
+    arm.add_machine("other-group", group="other")
+    arm.add_machine("other-location", location="eastus")
+
+    assert list(listed(gardener(arm))) == ["shouting"]
+
+
+def test_ids_that_differ_only_in_case_are_one_vm_autoscaler_1711(arm):
+    driver = gardener(arm)
+    spellings = [
+        "azure:///westeurope/worker-1",
+        "azure:///WestEurope/Worker-1",
+        "azure:///West Europe/worker-1",
+        node_provider_id("worker-1"),
+        node_provider_id("worker-1").upper(),
+        node_provider_id("worker-1").replace(":///", "://"),
+    ]
+
+    assert {driver.vm_id(each) for each in spellings} == {spellings[3].lower().removeprefix("azure://")}
+
+
+@pytest.mark.parametrize(
+    "provider_id",
+    [
+        "azure:///eastus/worker-1",
+        "azure:///westeurope/..",
+        "azure:///westeurope/worker-1?x=1",
+        "azure:///westeurope/worker-1/more",
+        node_provider_id("worker-1", group="other"),
+        node_provider_id("worker-1").replace(SUBSCRIPTION, "other"),
+        f"azure://{scale_set_id('pool')}/virtualMachines/0",
+    ],
+)
+def test_an_id_of_another_place_is_not_read_as_a_different_vm(arm, provider_id):
+    assert gardener(arm).vm_id(provider_id) is None
+
+
+def test_vms_of_one_name_in_two_groups_differ(arm):
+    provider_id = "azure:///westeurope/worker-1"
+    assert gardener(arm).vm_id(provider_id) != gardener(arm, group="other").vm_id(provider_id)
+
+
+def test_finds_the_orphan_on_page_two_mcm_azure_207(arm):
+    for number in range(arm.page_size):
+        arm.add_machine(f"a-{number}", cluster="other")
+    arm.add_machine("orphan")
+
+    assert list(listed(gardener(arm))) == ["orphan"]
+
+
+def test_follows_an_empty_page_and_lists_a_repeated_vm_once(arm):
+    arm.add_machine("worker")
+    link = f"{arm.url}{node_provider_id('').removeprefix('azure://').rstrip('/')}?api-version=2024-07-01"
+    arm.fail(json_reply(200, {"value": [], "nextLink": f"{link}&page=2"}), when=VM_LIST)
+    arm.fail(json_reply(200, {"value": [arm.get(VMS, "worker")], "nextLink": link}), when=VM_LIST)
+
+    assert [vm.machine_name for vm in gardener(arm).list_vms()] == ["worker"]
+
+
+def test_reports_other_owners(arm):
+    arm.add_vm("set_0a1b2c3d", gardener_tags(), scale_set="theirs")
+    arm.add_machine("karpenter", tags={"karpenter.sh_nodepool": "default"})
+    arm.add_machine("aks", tags={"aks-managed-poolName": "default"})
+    arm.add_machine("capz", tags={f"{CAPZ_CLUSTER}x": "owned"})
+    arm.add_machine("ours")
+
+    assert {name: vm.owner for name, vm in listed(gardener(arm)).items()} == {
+        "set_0a1b2c3d": scale_set_id("theirs").lower(),
+        "karpenter": "karpenter.sh_nodepool",
+        "aks": "aks-managed-poolname",
+        "capz": f"{CAPZ_CLUSTER}x",
+        "ours": "",
+    }
+
+
+def test_each_pool_lists_its_own_scale_set_and_does_not_shield_its_siblings(arm):
+    arm.add_machine("in-a", scale_set="vmo-a")
+    arm.add_machine("in-b", scale_set="vmo-b")
+    arm.add_machine("zoned")
+    older = arm.provider_spec()
+    older["properties"]["machineSet"] = {"id": scale_set_id("VMO-B"), "Kind": "vmo"}
+    drivers = [gardener(arm, scale_set="vmo-a"), gardener(arm, older), gardener(arm)]
+
+    assert [{name: vm.owner for name, vm in listed(driver).items()} for driver in drivers] == [
+        {"in-a": "", "zoned": ""},
+        {"in-b": "", "zoned": ""},
+        {"zoned": ""},
+    ]
+    assert len({driver.scope for driver in drivers}) == 3
+
+
+def test_the_keep_tag_on_any_part_protects_the_machine(arm):
+    for name in ("by-vm", "by-disk", "with-kept-volume"):
+        arm.add_machine(name)
+    arm.attach_volume("with-kept-volume", "pvc-1")
+    for resource_type, name in [(VMS, "by-vm"), (DISKS, "by-disk-os-disk"), (DISKS, "pvc-1")]:
+        with arm.edit(resource_type, name) as resource:
+            resource["tags"][KEEP_TAG.upper()] = "false"
+    arm.add_nic("leftover-nic", gardener_tags() | {KEEP_TAG: ""})
+
+    assert {name: vm.protected for name, vm in listed(gardener(arm)).items()} == {
+        "by-vm": True,
+        "by-disk": True,
+        "leftover": True,
+        "with-kept-volume": False,
+    }
+
+
+def test_lists_as_leftovers_only_what_is_tagged_loose_and_without_a_vm(arm):
+    arm.add_nic("leaked-nic")
+    arm.add_disk("leaked-os-disk")
+    arm.add_nic("untagged-nic", {})
+    arm.add_nic("far-nic", location="eastus")
+    arm.add_nic("unconventional")
+    arm.add_nic("borrowed-nic", vm=node_provider_id("another"))
+    arm.add_nic("endpoint-nic")
+    with arm.edit(NICS, "endpoint-nic") as nic:
+        nic["properties"]["privateEndpoint"] = {"id": "/endpoint"}
+    arm.add_disk("exported-os-disk", state="ActiveSAS")
+    arm.add_disk("restored-os-disk", source="Copy")
+    arm.add_disk("volume-os-disk", gardener_tags() | {"kubernetes.io-created-for-pvc-name": "data"})
+    arm.add_vm("stranger", {})
+    arm.add_disk("stranger-os-disk")
+
+    (vm,) = gardener(arm).list_vms()
+
+    assert (vm.provider_id, vm.machine_name, vm.size) == ("azure:///westeurope/leaked", "leaked", "no VM")
+
+
+@pytest.mark.parametrize(
+    ("data_disks", "machines"),
+    [
+        ([("etcd", 0)], ["m"]),
+        ([("", 0)], ["m-etcd"]),
+        ([("", 0), ("etcd", 0)], []),
+        ([("etcd", 1)], []),
+        ([], []),
+    ],
+)
+def test_the_class_says_whose_a_data_disk_is(arm, data_disks, machines):
+    arm.add_disk("m-etcd-0-data-disk")
+
+    assert list(listed(gardener(arm, data_disks=data_disks))) == machines
+
+
+@pytest.mark.parametrize("add", [lambda arm: arm.add_machine("m"), lambda arm: arm.add_nic("m-nic")])
+def test_leaves_a_data_disk_that_another_class_may_have_made_for_another_machine(arm, add):
+    add(arm)
+    arm.add_disk("m-etcd-0-data-disk")
+
+    assert list(listed(gardener(arm, data_disks=[("", 0)]))) == ["m"]
+
+
+def test_the_lean_parser_agrees_with_the_sdk(arm):
+    arm.add_machine("Plain", data_disks=[("etcd", 0)])
+    arm.add_machine("stopped", stopped=True, size="Standard_Unheard_Of", tags={"Ünï": 'q"\\', "none": None})
+    arm.add_machine("member", scale_set="set", created="2024-12-31T23:59:59.9000000-08:00")
+    arm.add_cluster_api_machine("capz", public_ip=True, location="West Europe")
+    arm.add_vm("bare", {})
+    with arm.edit(VMS, "bare") as vm:
+        vm["properties"]["provisioningState"] = "Deleting"
+        del vm["properties"]["osProfile"], vm["properties"]["timeCreated"]
+    arm.attach_volume("plain", "pvc-1")
+    for name, state in [("loose", None), ("exported", "ActiveSAS"), ("future", "Unheard")]:
+        arm.add_disk(name, state=state, source="Copy")
+    arm.add_disk("shared")
+    with arm.edit(DISKS, "shared") as disk:
+        disk["managedByExtended"] = ["/vm"]
+    for field in ("privateEndpoint", "privateLinkService", "hostedWorkloads", "unknown"):
+        arm.add_nic(field)
+        with arm.edit(NICS, field) as nic:
+            nic["properties"][field] = ["/x"] if field == "hostedWorkloads" else {"id": "/x"}
+    for field in ("natGateway", "unknown"):
+        arm.add_public_ip(field, {})
+        with arm.edit(IPS, field) as address:
+            address["properties"][field] = {"id": "/x"}
+
+    credential = ClientSecretCredential(
+        TENANT, CLIENT, CLIENT_SECRET, authority=arm.url, disable_instance_discovery=True
+    )
+    options = {"base_url": arm.url, "credential_scopes": [f"{arm.url}/.default"]}
+    compute = ComputeManagementClient(credential, SUBSCRIPTION, **options)
+    network = NetworkManagementClient(credential, SUBSCRIPTION, **options)
+    place = Place.of(PUBLIC.as_configured(), SUBSCRIPTION, GROUP, LOCATION)
+    connection = Connection(place, Login(Method.CLIENT_SECRET, TENANT, CLIENT, CLIENT_SECRET.encode()))
+    fetch = partial(connection.page, deadline=float("inf"))
+
+    servers = list(lean.servers(fetch))
+    assert servers == [stock.server_record(vm) for vm in compute.virtual_machines.list(GROUP)]
+    assert [server.name for server in servers] == arm.vm_names()
+    for kind, models in {
+        Kind.DISK: compute.disks.list_by_resource_group(GROUP),
+        Kind.NIC: network.network_interfaces.list(GROUP),
+        Kind.IP: network.public_ip_addresses.list(GROUP),
+    }.items():
+        parts = list(lean.parts(fetch, kind))
+        assert parts == [stock.part_record(kind, model) for model in models]
+        assert [part.name for part in parts] == arm.names(kind.resource_type)
+
+
+@pytest.mark.parametrize("resource_type", [VMS, NICS, DISKS])
+def test_a_reply_that_is_not_a_whole_page_fails_the_listing(arm, resource_type):
+    arm.add_machine("worker")
+    driver = gardener(arm)
+    replies = [
+        Reply(200, "<html>Sign in to the proxy</html>", {"Content-Type": "text/html"}),
+        Reply(200, ""),
+        Reply(200, b'{"value": [{"name": "\xff"}]}'),
+        Reply(200, '{"value": ['),
+        Reply(204),
+        Reply(404, "<html>Not found</html>"),
+        json_reply(200, {}),
+        json_reply(200, []),
+        json_reply(200, {"value": None}),
+        json_reply(200, {"value": [], "error": {"code": "Partial"}}),
+        json_reply(200, {"value": [], "@odata.nextLink": "more"}),
+        json_reply(200, {"value": [], "nextLink": "not a link"}),
+        json_reply(200, {"value": [{"name": "x", "location": LOCATION, "properties": {}}]}),
+    ]
+    for reply in replies:
+        arm.fail(reply, when=call("GET", resource_type))
+        with pytest.raises(UnavailableError, match=r"^[^\n]+; [^\n]+$"):
+            listed(driver)
+
+    assert list(listed(driver)) == ["worker"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda vm: vm.update(tags=["a"]),
+        lambda vm: vm.update(managedBy={"id": "x"}),
+        lambda vm: vm["properties"].update(vmId=""),
+        lambda vm: vm["properties"].update(virtualMachineScaleSet="x"),
+        lambda vm: vm["properties"].update(timeCreated="2025-01-01T00:00:00"),
+    ],
+)
+def test_a_field_of_an_unknown_shape_fails_the_listing(arm, change):
+    arm.add_machine("worker")
+    with arm.edit(VMS, "worker") as vm:
+        change(vm)
+
+    with pytest.raises(UnavailableError, match="list of VMs cannot be read"):
+        listed(gardener(arm))
+
+
+def test_pages_that_run_in_a_circle_fail_the_listing(arm):
+    page = {"value": [], "nextLink": f"{arm.url}/subscriptions/x/virtualMachines"}
+    arm.fail(json_reply(200, page), when=VM_LIST, times=None)
+
+    with pytest.raises(UnavailableError, match="circle"):
+        listed(gardener(arm))
+
+
+def test_sends_nothing_to_another_host(arm):
+    with Arm(ca=arm.ca) as other:
+        link = f"{other.url}/subscriptions/{SUBSCRIPTION}"
+        for reply in (
+            json_reply(200, {"value": [], "nextLink": link}),
+            json_reply(200, {"value": [], "nextLink": link.replace("https://", f"{arm.url}@")}),
+            Reply(307, "", {"Location": link}),
+        ):
+            arm.fail(reply, when=VM_LIST)
+            with pytest.raises(UnavailableError, match=r"host other than|HTTP 307"):
+                listed(gardener(arm))
+        assert other.requests == []
+
+
+def test_retries_a_page_after_passing_faults(arm):
+    arm.add_machine("worker")
+    arm.fail(error(503, "ServiceUnavailable"), when=call("GET", NICS))
+    arm.drop(when=call("GET", DISKS))
+    arm.fail(Reply(200, json.dumps({"value": []}), {"Content-Length": "999"}), when=VM_LIST)
+
+    assert list(listed(gardener(arm))) == ["worker"]
+
+
+def test_waits_as_long_as_retry_after_says(arm, monkeypatch):
+    arm.add_machine("worker")
+    arm.fail(throttled(17), when=VM_LIST)
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+
+    assert list(listed(gardener(arm))) == ["worker"]
+    assert 17 in waits
+
+
+def test_gives_up_at_once_if_retry_after_ends_past_the_deadline(arm):
+    arm.fail(throttled(3600), when=is_management, times=None)
+
+    with pytest.raises(ThrottledError):
+        listed(gardener(arm))
+    assert len([request for request in arm.requests if is_management(request)]) == 1
+
+
+def test_backs_off_and_then_gives_up(arm, monkeypatch):
+    arm.fail(error(500, "InternalServerError"), when=VM_LIST, times=None)
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+
+    with pytest.raises(UnavailableError, match=r"cannot list the VMs .*InternalServerError"):
+        listed(gardener(arm))
+    assert len([request for request in arm.requests if VM_LIST(request)]) == 4
+    assert waits[-2:] == [0.8, 1.6]
+
+
+def test_a_missing_permission_is_named(arm):
+    arm.actions = {f"{VMS}/read", f"{NICS}/read"}
+
+    with pytest.raises(PermissionDeniedError, match=r"grant Microsoft\.Compute/disks/read on"):
+        listed(gardener(arm))
+
+
+def test_a_missing_group_or_subscription_is_not_an_empty_one(arm):
+    with pytest.raises(ConfigurationError, match="ResourceGroupNotFound"):
+        listed(gardener(arm, group="mistyped"))
+    with pytest.raises(ConfigurationError, match="SubscriptionNotFound"):
+        listed(gardener(arm, secret=arm.secret() | {"subscriptionID": b"mistyped"}))
