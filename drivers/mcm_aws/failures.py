@@ -67,6 +67,8 @@ def translated(call: str) -> Iterator[None]:
     except DriverError:
         raise
     except exceptions.ClientError as error:
+        if error.operation_name.startswith("AssumeRole") and not call.startswith("sts:"):
+            call = f"sts:{error.operation_name} in {call}"
         raise _from_reply(call, error.response) from None
     except Exception as error:
         raise _from_exception(call, error) from None

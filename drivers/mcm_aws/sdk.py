@@ -6,6 +6,7 @@ holds its sockets and its own copy of the CA bundle, which adds up over a fleet.
 
 from __future__ import annotations
 
+import copy
 import gzip
 import os
 from typing import Any
@@ -14,6 +15,7 @@ import botocore.session
 import msgspec
 from botocore import UNSIGNED
 from botocore.config import Config
+from botocore.hooks import HierarchicalEmitter
 from botocore.loaders import Loader
 
 from mcm_aws.identities import Keys
@@ -76,14 +78,26 @@ class _Loader(Loader):  # type: ignore[misc]
         return super().load_data_with_path(name)
 
 
+def _drop_foreign_error(response_dict: dict[str, Any], **_: object) -> None:
+    """botocore fails on a proxy's error page, and loses the status that says whether to retry."""
+    if response_dict["status_code"] >= 300 and b"</Code>" not in response_dict["body"]:
+        response_dict["body"] = b"<Response/>"
+
+
 # One for the process, since a copy for each driver would not fit in memory. It holds only the content of
 # botocore's files, which nothing changes. Built at import, so that threads that start together build one.
 _LOADER = _Loader()
 
+# Registering botocore's handlers is most of a session's cost. This set is only ever copied.
+_HANDLERS = HierarchicalEmitter()
+botocore.session.Session(event_hooks=_HANDLERS)
+_HANDLERS.register("before-parse.ec2", _drop_foreign_error)
+_HANDLERS.register("before-parse.sts", _drop_foreign_error)
+
 
 def session(region: str) -> Any:
     """A session of its own for each caller: they are not thread-safe."""
-    made = botocore.session.Session()
+    made = botocore.session.Session(event_hooks=copy.copy(_HANDLERS), include_builtin_handlers=False)
     made.register_component("data_loader", _LOADER)
     made.set_config_variable("region", region)
     # The mode `auto` would ask the instance metadata service where we run.

@@ -1,0 +1,150 @@
+"""The lean parser against botocore's, on the same replies."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+
+import botocore.session
+import pytest
+from botocore.parsers import create_parser
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mcm_aws.instances import UnreadableReplyError, from_stock, from_xml
+from tests.clouds.ec2 import Instance, gardener_tags
+from tests.clouds.ec2_xml import STATE_CODES, ec2_reply, reservation
+
+TEXT = st.text(
+    st.characters(exclude_categories=["Cs", "Cc", "Cn"]) | st.sampled_from("<>&\"'\n\t "), max_size=12
+)
+TIMES = st.datetimes(datetime(2006, 1, 1), datetime(2100, 1, 1), timezones=st.just(UTC))  # noqa: DTZ001
+INSTANCES = st.builds(
+    Instance,
+    id=st.integers(0, 16**17 - 1).map("i-{:017x}".format),
+    tags=st.dictionaries(TEXT.filter(bool), TEXT | st.just("</tagSet><nextToken>"), max_size=4),
+    private_ip=st.just("10.0.0.1"),
+    state=st.sampled_from(list(STATE_CODES)),
+    created=TIMES,
+    started=st.none() | TIMES,
+    operator=st.sampled_from(["", "eks.amazonaws.com"]),
+)
+
+
+@cache
+def full_shape():
+    return (
+        botocore.session.Session().get_service_model("ec2").operation_model("DescribeInstances").output_shape
+    )
+
+
+def stock(body):
+    return from_stock(
+        create_parser("ec2").parse({"body": body, "headers": {}, "status_code": 200}, full_shape())
+    )
+
+
+def reply(instances, token="next"):
+    tail = f"</reservationSet><nextToken>{token}</nextToken>".encode()
+    return ec2_reply("DescribeInstances", b"<reservationSet>", *map(reservation, instances), tail).body
+
+
+def fleet(count):
+    tags = gardener_tags("shoot") | {"Name": "wörker"}
+    return reply(Instance(id=f"i-{number:017x}", tags=tags, private_ip="10.0.0.1") for number in range(count))
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(INSTANCES, max_size=7), st.sampled_from(["", "dG9rZW4+/="]))
+def test_reads_what_botocore_reads(instances, token):
+    body = reply(instances, token)
+    page = from_xml(body)
+    assert page == stock(body)
+    assert [(each.id, each.tags) for each in page.instances] == [(each.id, each.tags) for each in instances]
+    assert page.next_token == token
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (rb"(</\w+>)", rb"\1\n    "),
+        (rb"<(item|\w+Set)>", rb"<\1>\n  "),
+        (rb"</instancesSet></item><item><reservationId>.*?<instancesSet>", b""),
+        (rb"<hypervisor>", b"<novelty><instanceId>i-1</instanceId><tagSet/></novelty><hypervisor>"),
+        (rb"<key>Name</key>", b"<!-- note --><key><![CDATA[Na]]>&#109;e</key>"),
+        (rb"<networkInterfaceSet>.*?</networkInterfaceSet>|<placement>.*?</placement>", b""),
+        (rb"<operator>.*?</operator>|<value>1</value>", b""),
+        (rb"\.000Z", b"+02:00"),
+        (rb"<\?xml.*?\?>| xmlns=\".*?\"", b""),
+    ],
+    ids=[
+        "spaced",
+        "indented",
+        "one reservation",
+        "new field",
+        "cdata",
+        "few fields",
+        "no values",
+        "zone",
+        "bare",
+    ],
+)
+def test_reads_other_forms_of_a_reply(pattern, replacement):
+    body, changes = re.subn(pattern, replacement, fleet(25))
+    assert changes
+    assert from_xml(body) == stock(body)
+    assert len(from_xml(body).instances) == 25
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (rb"nextToken", b"NextToken"),
+        (rb"<nextToken>next", b"<nextToken><a/>next"),
+        (rb"<nextToken>", b"<nextToken/><nextToken>"),
+        (rb"<nextToken>", b"<reservationSet/><nextToken>"),
+        (rb"<reservationSet>.*</reservationSet>", b""),
+        (rb"<reservationSet>.*</reservationSet>", b"<reservationSet>error</reservationSet>"),
+        (rb"<reservationSet>", b"<reservationSet><error/>"),
+        (rb"instancesSet", b"instances"),
+        (rb"<instancesSet>", b"<instancesSet><member/>"),
+        (rb"<instanceId>.*?</instanceId>", b""),
+        (rb"<instanceId>i-", b"<instanceId>x-"),
+        (rb">running<", b">dozing<"),
+        (rb"<tagSet>", b"<tagSet/><tagSet>"),
+        (rb"<tagSet>", b"<tagSet><tag/>"),
+        (rb"<key>Name</key>", b""),
+        (rb"<managed>false", b"<managed>maybe"),
+        (rb"\.000Z", b""),
+        (rb"<launchTime>", b"<launchTime>soon"),
+        ("ö".encode(), b"\xf6"),
+        (rb"\?>", b'?><!DOCTYPE a [<!ENTITY b "c">]>'),
+        (rb"</DescribeInstancesResponse>", b"</DescribeInstancesResponse><more/>"),
+    ],
+)
+def test_fails_on_what_it_does_not_understand(pattern, replacement):
+    body, changes = re.subn(pattern, replacement, fleet(8))
+    assert changes
+    with pytest.raises(UnreadableReplyError):
+        from_xml(body)
+
+
+def test_fails_wherever_a_reply_is_cut_off():
+    body = fleet(3)
+    for end in [*range(0, len(body), 23), *range(len(body) - 80, len(body))]:
+        with pytest.raises(UnreadableReplyError):
+            from_xml(body[:end])
+
+
+def test_without_any_one_element_it_fails_or_agrees_with_botocore():
+    body = fleet(1)
+    agreed = 0
+    for name in set(re.findall(rb"<(\w+)>", body)):
+        damaged = re.sub(rb"<%s>.*?</%s>" % (name, name), b"", body, count=1)
+        page = None
+        with suppress(UnreadableReplyError):
+            page = from_xml(damaged)
+        if page:
+            assert page == stock(damaged), name
+            agreed += 1
+    assert agreed > 50
