@@ -1,0 +1,81 @@
+"""Follows "Write a driver" from an empty folder: its files are installed, tested and used by the command."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "drivers/example"
+GUIDE_FILES = re.findall(
+    r"(?ms)^`([\w./]+)`:\n\n```\w+\n(.*?)^```$", (ROOT / "docs/write-a-driver.md").read_text()
+)
+
+
+def python(*arguments, cwd, **env):
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    (folder / "tests").mkdir()
+    shutil.copy(EXAMPLE / "tests/example_cloud.py", folder / "tests")
+    for name, text in GUIDE_FILES:
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(folder, tmp_path_factory):
+    site = str(tmp_path_factory.mktemp("site"))
+    # By setuptools itself, since pip would fetch a build environment.
+    setup = "import setuptools; setuptools.setup()"
+    python("-c", setup, "install_lib", "-d", site, "install_egg_info", "-d", site, cwd=folder)
+    (folder / "mcm_example.py").unlink()
+    return site
+
+
+def test_the_guide_shows_the_examples_files():
+    assert [name for name, _ in GUIDE_FILES] == [
+        "pyproject.toml",
+        "mcm_example.py",
+        "tests/test_example.py",
+        "class.yaml",
+    ]
+    for name, text in GUIDE_FILES:
+        assert text == (EXAMPLE / name).read_text(), f"docs/write-a-driver.md has another {name}"
+
+
+def test_the_driver_is_under_100_lines():
+    assert len((EXAMPLE / "mcm_example.py").read_text().splitlines()) < 100
+
+
+def test_the_installed_driver_passes_the_contract(folder, site):
+    output = python("-m", "pytest", "-q", cwd=folder, PYTHONPATH=site, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert re.search(r"^\d\d passed in", output, re.MULTILINE), output
+
+
+def test_scan_uses_the_installed_driver(folder, site):
+    with runpy.run_path(str(folder / "tests/example_cloud.py"))["Cloud"]() as cloud:
+        cloud.add("worker-1", ["cluster/ours"])
+        cloud.add("leaked", ["cluster/ours"])
+        cloud.add("theirs", ["cluster/theirs"])
+        scan = ["-m", "mcm", "scan", "--from-file", "class.yaml", "-o", "json"]
+        report = json.loads(python(*scan, cwd=folder, PYTHONPATH=site, MCM_EXAMPLE_ENDPOINT=cloud.url))
+
+    assert report["errors"] == []
+    suspects = [
+        (vm["providerID"], vm["verdict"], vm["reason"]) for vm in report["vms"] if vm["verdict"] != "keep"
+    ]
+    assert suspects == [("example:///2", "orphan", "NoMachine")]
