@@ -1,0 +1,171 @@
+"""Marks the Nodes that no Machine stands behind, so that Gardener's controllers leave them alone."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Conflict, Forbidden, Identity, Meta, NotFound, Object, Wire
+from mcm.kube.informer import Informer
+from mcm.kube.resources import MACHINES, NODES
+from mcm.model import RUNNING
+from mcm.runtime.controller import Context
+from mcm.runtime.ratelimit import backoff
+from mcm.runtime.tasks import Tasks, log_failure
+from mcm.runtime.workqueue import WorkQueue
+from mcm.text import parse_time
+
+_MARK = "node.machine.sapcloud.io/not-managed-by-mcm"
+_NODE_LABEL = "node"
+_EVERY_NODE = ""
+_ROUNDS = 3
+
+
+class _Labelled(Identity, frozen=True):
+    labels: Mapping[str, str] = {}
+
+
+class _Machine(Wire, frozen=True):
+    metadata: _Labelled
+
+    @property
+    def node(self) -> str:
+        return self.metadata.labels.get(_NODE_LABEL, "")
+
+
+class _Current(Wire, frozen=True):
+    phase: str = ""
+
+
+class _Status(Wire, frozen=True):
+    current_status: _Current = _Current()
+
+
+class _PhasedMachine(_Machine, frozen=True):
+    status: msgspec.Raw = msgspec.Raw(b"{}")
+    """Decoded apart, so that one malformed status cannot fail the listing."""
+
+    @property
+    def may_be_running(self) -> bool:
+        try:
+            return msgspec.json.decode(self.status, type=_Status).current_status.phase == RUNNING
+        except msgspec.DecodeError:
+            return True
+
+
+class UnmanagedNodes:
+    def __init__(self, context: Context, *, period: float, creation_timeout: float) -> None:
+        if context.target is None:
+            raise Failure("unmanaged-nodes", "needs a target cluster; give one with --target-kubeconfig")
+        self._context, self._target = context, context.target
+        self._period, self._creation_timeout = period, creation_timeout
+        # One worker, so that a pass cannot mark a Node after the arrival of its Machine was handled.
+        self._queue = WorkQueue("unmanaged-nodes", self._handle, longest_backoff=period)
+        self._failed_passes = 0
+        self._unmanaged = context.metrics.gauge("unmanaged_nodes", "Nodes marked as having no Machine.")
+        self._problems = context.metrics.gauge(
+            "guard_problems", "What failed in a guard's last pass.", ["guard"]
+        ).labels("unmanaged-nodes")
+
+    def start(self, tasks: Tasks) -> None:
+        def on_change(old: _Machine | None, new: _Machine | None) -> None:
+            if new and new.node and (old is None or old.node != new.node):
+                # The first listing announces every Machine; one pass is cheaper than a read for each.
+                self._queue.add(new.node if informer.synced.is_set() else _EVERY_NODE)
+
+        informer = Informer(self._context.control, MACHINES, _Machine, self._context.namespace, on_change)
+        self._queue.add(_EVERY_NODE)
+        self._queue.start(tasks, workers=1)
+        tasks.spawn("unmanaged-nodes machines", lambda: informer.run(tasks.stopping), join=False)
+
+    def run_once(self) -> Sequence[Problem]:
+        for _ in range(_ROUNDS):
+            try:
+                failures = self._pass()
+            except Failure as failure:
+                failures = [failure]
+            if not any(isinstance(each, Conflict) for each in failures):
+                break
+        self._problems.set(len(failures))
+        return [each.problem for each in failures]
+
+    def _handle(self, name: str) -> None:
+        if name == _EVERY_NODE:
+            problems = self.run_once()
+            for each in problems:
+                log_failure("unmanaged-nodes failed", Failure(each.object, each.message))
+            self._failed_passes = self._failed_passes + 1 if problems else 0
+            delay = backoff(self._failed_passes, 1, self._period) if problems else self._period
+            self._queue.add(_EVERY_NODE, delay)
+            return
+        try:
+            marked = _MARK in self._target.get(NODES, Object, name).metadata.annotations
+        except NotFound:
+            return
+        except Failure:
+            marked = True
+        if marked:
+            # The pass decides, on a fresh read, and reports what fails.
+            self._queue.add(_EVERY_NODE, 0.2)
+
+    def _pass(self) -> list[Failure]:
+        # Nodes first, so that every Machine that was there when its Node was read is seen.
+        nodes = [each.metadata for each in self._target.list(NODES, Object).items]
+        machines = self._context.control.list(MACHINES, _PhasedMachine, self._context.namespace).items
+        named = {each.node for each in machines}
+        marked = {node.name for node in nodes if _MARK in node.annotations}
+        strays = [n for n in nodes if n.name not in named and n.name not in marked and self._is_old(n)]
+        failures: list[Failure] = []
+        try:
+            _check_target(machines, nodes)
+            claimed = self._named_in_any_namespace() if strays else set()
+            strays = [node for node in strays if node.name not in claimed]
+        except Failure as failure:
+            failures, strays = [failure], []
+
+        total = len(marked)
+        changes = [(node, False) for node in nodes if node.name in marked and node.name in named]
+        for node, mark in changes + [(node, True) for node in strays]:
+            try:
+                with suppress(NotFound):
+                    self._write(node, mark)
+                    total += 1 if mark else -1
+            except Failure as failure:
+                failures.append(failure)
+        self._unmanaged.set(total)
+        return failures
+
+    def _is_old(self, node: Meta) -> bool:
+        created = parse_time(node.creation_timestamp)
+        if created is None:
+            return False
+        return (self._context.clock.now() - created).total_seconds() >= self._creation_timeout
+
+    def _named_in_any_namespace(self) -> set[str]:
+        """Namespaces that share a target cluster would otherwise mark each other's Nodes, for ever."""
+        try:
+            return {each.node for each in self._context.control.list(MACHINES, _Machine).items}
+        except Forbidden:
+            return set()
+
+    def _write(self, node: Meta, mark: bool) -> None:
+        log = structlog.get_logger().bind(object=NODES.describe(node.name))
+        if self._context.dry_run:
+            log.info("dry run: would mark" if mark else "dry run: would unmark")
+            return
+        # The version keeps the mark off a new Node of the same name.
+        patch = {"metadata": {"annotations": {_MARK: "1" if mark else None}}}
+        self._target.patch(NODES, node.name, patch, version=node.resource_version if mark else "")
+        log.info("marked as unmanaged" if mark else "unmarked")
+
+
+def _check_target(machines: Sequence[_PhasedMachine], nodes: Sequence[Meta]) -> None:
+    expected = {each.node for each in machines if each.node and each.may_be_running}
+    if expected and expected.isdisjoint(node.name for node in nodes):
+        raise Failure(
+            "target cluster",
+            f"has none of the Nodes that Running Machines name, such as {min(expected)}, so no Node is"
+            " marked as unmanaged; check that --target-kubeconfig is the right one",
+        )
