@@ -401,3 +401,17 @@ def test_polls_no_other_host(arm):
         with pytest.raises(UnavailableError, match="host other than"):
             collect(gardener(arm))
         assert other.requests == []
+
+
+@pytest.mark.parametrize("change", ["made anew", "keep tag", "other tags"])
+def test_spares_a_part_that_changes_while_its_vm_is_being_deleted(arm, change):
+    arm.add_machine("m", delete_option="Detach")
+    driver = gardener(arm)
+
+    with suppress(RefusedError), meanwhile(arm, driver, listed(driver)["m"], call("DELETE", "m-nic")):
+        if change == "made anew":
+            arm.add_disk("m-os-disk")
+        else:
+            LEFTOVER_CHANGES[change](arm)
+
+    assert arm.names() == ["m-os-disk"]
