@@ -1,0 +1,137 @@
+"""The node-readiness controller: two watches feed a queue of Nodes and a queue of rules."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Client
+from mcm.kube.events import Events
+from mcm.kube.informer import Informer
+from mcm.kube.resources import NODE_READINESS_RULES as RULES
+from mcm.kube.resources import NODES
+from mcm.readiness.evaluation import Node
+from mcm.readiness.node_writer import NodeWriter
+from mcm.readiness.results import Results
+from mcm.readiness.rule import RuleObject
+from mcm.readiness.rule_writer import RuleWriter
+from mcm.runtime.controller import Context
+from mcm.runtime.deadlines import in_parallel
+from mcm.runtime.tasks import Tasks
+from mcm.runtime.workqueue import WorkQueue
+
+_RULE_WORKERS = 2
+_BATCH_SECONDS = 1.0
+"""How long results gather before a status is written, for each 1,000 Nodes."""
+
+
+class NodeReadiness:
+    def __init__(self, context: Context, *, workers: int) -> None:
+        if context.target is None:
+            raise Failure("node-readiness", "needs the cluster of the Nodes; set --target-kubeconfig")
+        if workers < 1:
+            raise Failure("--node-concurrent-reconciles", f"is {workers}; make it 1 or more")
+        self._context, self._client, self._workers = context, context.target, workers
+
+    def start(self, tasks: Tasks) -> None:
+        _Watcher(self._context, self._client).start(tasks, self._workers)
+
+    def run_once(self) -> Sequence[Problem]:
+        try:
+            sources = self._client.list(RULES, RuleObject).items
+            nodes = {node.metadata.name: node for node in self._client.list(NODES, Node).items}
+        except Failure as failure:
+            return [failure.problem]
+        results, node_writer, rule_writer = _parts(self._context, self._client, lambda rule: None)
+        results.set_rules(lambda: sources, nodes.keys)
+
+        def finish(source: RuleObject) -> None:
+            if not rule_writer.reconcile(source):
+                raise Failure(
+                    RULES.describe(source.metadata.name), "a Node has its taint again; run once more"
+                )
+
+        per_node = [partial(_problem_of, node_writer.reconcile, name, node) for name, node in nodes.items()]
+        problems = in_parallel(per_node, self._workers)
+        problems += [_problem_of(finish, source) for source in sources]
+        problems += [problem for rule in results.rules() for problem in rule_writer.problems(rule)]
+        return list(dict.fromkeys(problem for problem in problems if problem))
+
+
+class _Watcher:
+    def __init__(self, context: Context, client: Client) -> None:
+        self._results, node_writer, self._rule_writer = _parts(context, client, self._status_is_due)
+        self._nodes = Informer(client, NODES, Node, on_change=self._node_changed)
+        self._rules = Informer(client, RULES, RuleObject, on_change=self._rule_changed)
+        self._node_queue: WorkQueue[str] = WorkQueue(
+            "node readiness", lambda name: node_writer.reconcile(name, self._nodes.get(name))
+        )
+        self._rule_queue: WorkQueue[str] = WorkQueue("readiness rule", self._write_rule)
+        self._node_count = 0
+        self._synced = threading.Event()
+
+    def start(self, tasks: Tasks, workers: int) -> None:
+        def work_once_synced() -> None:
+            # Before the rules are known, every taint would look like a deleted rule's.
+            for synced in (self._nodes.synced, self._rules.synced):
+                while not synced.wait(0.2):
+                    if tasks.stopping.is_set():
+                        return
+            self._synced.set()
+            self._take_rules()
+            self._node_queue.start(tasks, workers)
+            self._rule_queue.start(tasks, _RULE_WORKERS)
+
+        tasks.spawn("watch of Nodes", lambda: self._nodes.run(tasks.stopping), join=False)
+        tasks.spawn("watch of readiness rules", lambda: self._rules.run(tasks.stopping), join=False)
+        tasks.spawn("node readiness", work_once_synced)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        # Heartbeats too: a look costs no request, and a filter could miss a change between two lists.
+        self._node_count += (new is not None) - (old is not None)
+        if node := new or old:
+            self._node_queue.add(node.metadata.name)
+
+    def _rule_changed(self, old: RuleObject | None, new: RuleObject | None) -> None:
+        if self._synced.is_set():
+            self._take_rules()
+        if new and old and old.metadata.generation == new.metadata.generation:
+            self._status_is_due(new.metadata.name)  # mostly the echo of our own write
+        elif new:
+            self._rule_queue.add(new.metadata.name)
+
+    def _take_rules(self) -> None:
+        if self._results.set_rules(self._rules.items, self._node_names):
+            for name in self._node_names():
+                self._node_queue.add(name)
+            for rule in self._results.rules():
+                self._status_is_due(rule.name)
+
+    def _node_names(self) -> list[str]:
+        return [node.metadata.name for node in self._nodes.items()]
+
+    def _status_is_due(self, rule: str) -> None:
+        self._rule_queue.add(rule, _BATCH_SECONDS * max(1, self._node_count / 1000))
+
+    def _write_rule(self, name: str) -> None:
+        if (source := self._rules.get(name)) and not self._rule_writer.reconcile(source):
+            self._status_is_due(name)
+
+
+def _parts(
+    context: Context, client: Client, affects: Callable[[str], None]
+) -> tuple[Results, NodeWriter, RuleWriter]:
+    results, events = Results(context.metrics), Events(client, context.clock)
+    return (
+        results,
+        NodeWriter(client, events, results, affects, dry_run=context.dry_run),
+        RuleWriter(client, events, results, context.clock, dry_run=context.dry_run),
+    )
+
+
+def _problem_of(call: Callable[..., object], *arguments: object) -> Problem | None:
+    try:
+        call(*arguments)
+    except Failure as failure:
+        return failure.problem
+    return None

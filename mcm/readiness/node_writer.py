@@ -1,0 +1,105 @@
+"""Brings one Node in line with all rules, in one patch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import msgspec
+import structlog
+
+from mcm.errors import Failure
+from mcm.kube.api import Client, Conflict, NotFound
+from mcm.kube.events import Events
+from mcm.kube.resources import NODES
+from mcm.readiness.evaluation import Node, Outcome, Step, evaluate, plan
+from mcm.readiness.results import Results
+from mcm.readiness.rule import Rule
+
+_ATTEMPTS = 5
+
+
+class NodeWriter:
+    """Calls for one Node must not overlap. `affects` is told the rules whose status is out of date."""
+
+    def __init__(
+        self,
+        client: Client,
+        events: Events,
+        results: Results,
+        affects: Callable[[str], None],
+        *,
+        dry_run: bool,
+    ) -> None:
+        self._client, self._events, self._results, self._affects = client, events, results, affects
+        self._dry_run = dry_run
+        self._previewed: dict[str, tuple[Step, ...]] = {}
+
+    def reconcile(self, name: str, node: Node | None) -> None:
+        """`node` may be stale, as a write names the version that it rests on. None if the Node is gone."""
+        rules = self._results.rules()
+        if self._dry_run:
+            self._preview(name, plan(node, rules).steps if node else (), rules)
+        elif node:
+            try:
+                return self._enforce(node, rules)
+            except NotFound:
+                node = None
+        self._record(name, rules, evaluate(node, rules) if node else {})
+
+    def _enforce(self, node: Node, rules: Sequence[Rule]) -> None:
+        name, attempts = node.metadata.name, 0
+        try:
+            while (intent := plan(node, rules)).patch:
+                attempts += 1
+                try:
+                    reply = self._client.patch(
+                        NODES, name, intent.patch, version=node.metadata.resource_version
+                    )
+                except Conflict:
+                    if attempts == _ATTEMPTS:
+                        raise
+                    node = self._client.get(NODES, Node, name)
+                else:
+                    node = msgspec.convert(reply, Node)
+                    break
+        except NotFound:
+            raise
+        except Failure as failure:
+            outcomes = evaluate(node, rules)
+            for step in intent.steps:
+                outcome = outcomes.get(step.rule_uid, Outcome(selected=False))
+                outcomes[step.rule_uid] = replace(outcome, error=str(failure))
+            self._record(name, rules, outcomes)
+            raise
+        self._record(name, rules, evaluate(node, rules), intent.steps)
+        for step in intent.steps:
+            self._announce(node, step, _rule_name(step, rules))
+
+    def _record(
+        self, name: str, rules: Sequence[Rule], outcomes: dict[str, Outcome], done: Sequence[Step] = ()
+    ) -> None:
+        for rule in self._results.record(name, rules, outcomes, done):
+            self._affects(rule)
+
+    def _announce(self, node: Node, step: Step, rule: str) -> None:
+        if past := {"add": "added", "adopt": "adopted", "remove": "removed"}.get(step.action):
+            structlog.get_logger().info(f"taint {past}", node=node.metadata.name, taint=step.taint, rule=rule)
+            message = f"Taint {step.taint} {past} for rule {rule}"
+            self._events.emit(NODES, node.metadata, f"Taint{past.title()}", message)
+
+    def _preview(self, name: str, steps: tuple[Step, ...], rules: Sequence[Rule]) -> None:
+        """Says each thing once, and not at every heartbeat."""
+        said = self._previewed.pop(name, ())
+        if steps:
+            self._previewed[name] = steps
+        for step in steps:
+            if step not in said and step.action in ("add", "remove"):
+                structlog.get_logger().info(
+                    f"dry run: would {step.action} taint",
+                    node=name,
+                    taint=step.taint,
+                    rule=_rule_name(step, rules),
+                )
+
+
+def _rule_name(step: Step, rules: Sequence[Rule]) -> str:
+    return next((rule.name for rule in rules if rule.uid == step.rule_uid), f"{step.rule_uid} (deleted)")
