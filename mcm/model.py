@@ -1,10 +1,11 @@
 """What the collector knows of a cluster, with nothing of any machine API's wire format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
-from mcm.driver import Driver
+from mcm.driver import Driver, MachineClass
 from mcm.errors import Problem
 from mcm.redaction import Redactor
 
@@ -59,6 +60,13 @@ class Binding:
     """Of the place and tags as they are configured; unlike `scope`, it outlasts a change of credentials."""
     driver: Driver = field(repr=False)
     redactor: Redactor = field(default_factory=Redactor, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClassWithSecret:
+    object: str
+    machine_class: MachineClass
+    secret: Mapping[str, bytes] = field(repr=False)
 
 
 class Cluster(Protocol):

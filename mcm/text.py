@@ -1,7 +1,7 @@
 """Times, durations and untrusted names, as people and the API server read and write them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
 
@@ -18,6 +18,11 @@ def parse_time(text: str | None) -> datetime | None:
 
 def format_time(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def round_up(time: datetime) -> datetime:
+    """To the second, so that a wait counted from the stored time is never short."""
+    return time + timedelta(microseconds=-time.microsecond % 1_000_000)
 
 
 def format_duration(seconds: float) -> str:

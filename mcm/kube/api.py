@@ -117,6 +117,10 @@ class Unreachable(ApiError):
     pass
 
 
+class Unwell(Unreachable):
+    """The server is there, but overloaded or without its storage."""
+
+
 class Undecodable(ApiError):
     pass
 

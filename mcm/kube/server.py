@@ -275,7 +275,7 @@ class _Call:
             case 410:
                 return api.Expired(self.object, "changed too much while it was read; it is read again")
             case code if code == 429 or code >= 500:
-                return api.Unreachable(self.object, f"the API server answered {code}; check its health")
+                return api.Unwell(self.object, f"the API server answered {code}; check its health")
         return api.ApiError(self.object, f"{self.verb} was refused ({status.code}): {status.message[:500]}")
 
 

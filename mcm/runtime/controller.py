@@ -22,6 +22,7 @@ class Context:
     clock: Clock
     metrics: MetricSet
     dry_run: bool = False
+    leading: Callable[[], bool] = lambda: True
     refusal: Callable[[], str] = lambda: ""
     """Why nothing may be changed in the cloud right now; empty if it may. Ask just before each change."""
 

@@ -25,10 +25,10 @@ class RateLimit:
 
 
 class RateLimits:
-    """One bucket a key. A bucket lasts as long as somebody holds it."""
+    """One bucket a key, with two seconds' worth of burst. A bucket lasts as long as somebody holds it."""
 
-    def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
-        self._clock, self._rate, self._burst = clock, per_second, burst
+    def __init__(self, clock: Clock, per_second: float) -> None:
+        self._clock, self._rate, self._burst = clock, per_second, max(1, round(2 * per_second))
         self._buckets: MutableMapping[str, RateLimit] = WeakValueDictionary()
         self._lock = threading.Lock()
 

@@ -1,0 +1,81 @@
+"""A person's last clean-up of a cluster that is gone. The cloud's own marks are the only guards left."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mcm.errors import Failure, Problem
+from mcm.model import Cluster, Snapshot
+from mcm.orphans.assessment import Finding, Memory, find
+from mcm.orphans.calls import CallFailed, CloudCalls
+from mcm.orphans.listing import list_cloud
+from mcm.orphans.verdicts import ORPHAN, Claims, Reason
+from mcm.runtime.clock import Clock
+from mcm.runtime.deadlines import in_parallel
+from mcm.runtime.ratelimit import backoff
+
+_NOTHING = Snapshot(machines=(), nodes=None)
+
+
+class Sweep:
+    def __init__(self, cluster: Cluster, calls: CloudCalls, clock: Clock) -> None:
+        self._cluster, self._calls, self._clock = cluster, calls, clock
+
+    def look(self, progress: Callable[[int], object] = lambda _: None) -> list[Finding]:
+        """Raises Failure unless every class was listed: a part proves nothing."""
+        inventory = list_cloud(self._cluster, self._calls, progress)
+        if not inventory.complete:
+            raise Failure(inventory.problems[0].object, inventory.problems[0].message)
+        scopes = [(scope, Claims.index(_NOTHING, scope.binding.driver.vm_id)) for scope in inventory.scopes]
+        return list(find(scopes, {}, Memory(), self._clock.now()).values())
+
+    def delete(
+        self, doomed: Sequence[Finding], workers: int, progress: Callable[[], object]
+    ) -> list[Problem]:
+        def one(finding: Finding) -> Problem | None:
+            try:
+                self._calls.admit(finding.scope.binding)
+                self._calls.delete(finding.scope.binding, finding.vm)
+            except CallFailed as failure:
+                return Problem(f"VM {finding.vm.provider_id}", f"was not deleted: {failure}")
+            finally:
+                progress()
+            return None
+
+        return [each for each in in_parallel([partial(one, each) for each in doomed], workers) if each]
+
+    def remaining(self, deleted: Sequence[Finding], seconds: float) -> list[Finding]:
+        """What fresh listings still show that is not spared, once `deleted` are gone or the time is up."""
+        deadline, keys, looks = self._clock.monotonic() + seconds, {each.key for each in deleted}, 0
+        while True:
+            left = [each for each in self.look() if not spared(each)]
+            going = any(each.key in keys or each.vm.deleting for each in left)
+            if not going or self._clock.monotonic() >= deadline:
+                return left
+            looks += 1
+            self._clock.sleep(min(backoff(looks, 0.5, 15), max(0, deadline - self._clock.monotonic())))
+
+
+def spared(finding: Finding) -> bool:
+    return finding.verdict.kind != ORPHAN and finding.verdict.reason != Reason.DELETING
+
+
+def sign_of_life(findings: Sequence[Finding], live: Snapshot) -> str:
+    """Any Machine or Node of one of these VMs, in whatever state."""
+    indexes: dict[int, Claims] = {}
+    for finding in findings:
+        if id(finding.scope) not in indexes:
+            try:
+                indexes[id(finding.scope)] = Claims.index(live, finding.scope.binding.driver.vm_id)
+            except Exception as error:
+                raise CallFailed(finding.scope.binding, error) from None
+        claims, vm = indexes[id(finding.scope)], finding.vm
+        names = [name.lower() for name in vm.node_names]
+        machines = [claims.by_id.get(finding.key.vm_id), *claims.by_name.get(vm.machine_name.lower(), ())]
+        machines += [claims.by_node.get(name) for name in names]
+        if machine := next(filter(None, machines), None):
+            return f"Machine {machine.name} of {vm.provider_id}"
+        nodes = [*claims.nodes_by_id.get(finding.key.vm_id, ())]
+        nodes += [node for name in names for node in claims.nodes_by_name.get(name, ())]
+        if nodes:
+            return f"Node {nodes[0].name} of {vm.provider_id}"
+    return ""
