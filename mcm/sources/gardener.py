@@ -1,0 +1,207 @@
+"""Gardener's machine API. A cluster is a namespace."""
+
+from collections.abc import Mapping, Set
+from functools import cache, partial
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+
+from mcm.driver import ConfigurationError, Driver, MachineClass
+from mcm.errors import Failure, Problem
+from mcm.frozen import freeze
+from mcm.kube.api import Named, NotFound, Reader, Resource, Wire, decode
+from mcm.kube.resources import GARDENER, MACHINE_CLASSES, MACHINES, NAMESPACES
+from mcm.kube.secrets import read_secret
+from mcm.model import Binding, ClassWithSecret, Machine, Snapshot
+from mcm.sources.base import Access, Discovery, Found
+from mcm.sources.binder import Binder
+from mcm.sources.nodes import read_nodes
+from mcm.sources.shared_read import SharedRead
+
+API = "gardener"
+
+
+class _Reference(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Class(Named, frozen=True):
+    provider: str = ""
+    provider_spec: Mapping[str, Any] = {}
+    secret_ref: _Reference = _Reference()
+    credentials_secret_ref: _Reference = _Reference()
+
+
+class _Labels(Wire, frozen=True):
+    node: str = ""
+
+
+class _Meta(Wire, frozen=True):
+    name: str
+    namespace: str = ""
+    labels: _Labels = _Labels()
+
+
+class _Spec(Wire, frozen=True):
+    provider_id: str = msgspec.field(name="providerID", default="")
+
+
+class _Phase(Wire, frozen=True):
+    phase: str = ""
+
+
+class _Status(Wire, frozen=True):
+    current_status: _Phase = _Phase()
+    node: str = ""
+    """Where older Gardeners named the Node."""
+
+
+class _Machine(Wire, frozen=True):
+    metadata: _Meta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def _read_machines(control: Reader, namespace: str) -> tuple[tuple[str, Machine], ...]:
+    return tuple(
+        (
+            each.metadata.namespace,
+            Machine(
+                name=each.metadata.name,
+                provider_id=each.spec.provider_id.strip(),
+                phase=each.status.current_status.phase,
+                node_name=each.metadata.labels.node or each.status.node,
+            ),
+        )
+        for each in control.list(MACHINES, _Machine, namespace).items
+    )
+
+
+def read_classes(access: Access, namespace: str) -> list[ClassWithSecret | Problem]:
+    @cache  # for this call only: classes tend to share their credentials
+    def secret(name: str, home: str) -> Mapping[str, bytes]:
+        try:
+            return read_secret(access.control, name, home) if name else {}
+        except NotFound:
+            if access.from_files and access.ambient:
+                return {}
+            raise
+
+    classes: list[ClassWithSecret | Problem] = []
+    for raw in access.control.list(MACHINE_CLASSES, msgspec.Raw, namespace).items:
+        name = ""
+        try:
+            wire = decode(raw, _Class, MACHINE_CLASSES)
+            name = MACHINE_CLASSES.describe(wire.metadata.name, namespace)
+            base, overlay = (
+                secret(r.name, r.namespace or namespace)
+                for r in (wire.secret_ref, wire.credentials_secret_ref)
+            )
+        except Failure as failure:
+            classes.append(Problem(name, str(failure)) if name else failure.problem)
+            continue
+        machine_class = MachineClass(
+            name=wire.metadata.name,
+            namespace=namespace,
+            provider=wire.provider,
+            provider_spec=freeze(wire.provider_spec),
+        )
+        classes.append(
+            ClassWithSecret(
+                object=name, machine_class=machine_class, secret=MappingProxyType({**base, **overlay})
+            )
+        )
+    return classes
+
+
+class Gardener:
+    api = API
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._all_machines = SharedRead(partial(_read_machines, access.control, ""))
+
+    def installed(self) -> bool:
+        return self._access.control.find(GARDENER, MACHINE_CLASSES.kind) is not None
+
+    def machines(self) -> list[Machine]:
+        return [machine for _, machine in _read_machines(self._access.control, self._access.namespace)]
+
+    def watched(self) -> tuple[Resource, Resource]:
+        return MACHINE_CLASSES, MACHINES
+
+    def discover(self, recorded: Set[str]) -> Discovery:
+        access = self._access
+        present = {
+            each.metadata.namespace
+            for each in access.control.list(MACHINE_CLASSES, Named, access.namespace).items
+        }
+        names = present | {name for name in recorded if "/" not in name}
+        if access.selector:
+            names &= {
+                each.metadata.name
+                for each in access.control.list(NAMESPACES, Named, labels=access.selector).items
+            }
+        return Discovery([self.cluster(name, gone=name not in present) for name in sorted(names)])
+
+    def cluster(self, namespace: str, *, gone: bool = False) -> Found:
+        wider = None if self._access.namespace and not self._access.from_files else self._all_machines
+        opener = partial(GardenerCluster, self._access, namespace, wider)
+        return Found(name=namespace, namespace=namespace, api=API, gone=gone, open=opener)
+
+
+class GardenerCluster:
+    def __init__(
+        self,
+        access: Access,
+        namespace: str,
+        all_machines: SharedRead[tuple[tuple[str, Machine], ...]] | None,
+        target: Reader | None,
+    ) -> None:
+        self.name = self.namespace = namespace
+        self._access, self._all_machines, self._target = access, all_machines, target
+        self._binder = Binder(access.build_timeout)
+
+    def bindings(self) -> list[Binding | Problem]:
+        classes = read_classes(self._access, self.namespace)
+        self._binder.next_pass()
+        return [each if isinstance(each, Problem) else self._bind(each) for each in classes]
+
+    def _bind(self, found: ClassWithSecret) -> Binding | Problem:
+        machine_class = found.machine_class
+
+        def build() -> Driver:
+            driver: Driver | None = self._access.plugins.ask(
+                "mcm_driver", machine_class=machine_class, secret=found.secret, ambient=self._access.ambient
+            )
+            if driver is None:
+                raise ConfigurationError(
+                    f"no driver takes provider {machine_class.provider!r}; "
+                    "correct the field or install a driver (`mcm drivers` lists them)"
+                )
+            return driver
+
+        return self._binder.bind(
+            found.object,
+            machine_class.provider,
+            machine_class.provider_spec,
+            build,
+            list(found.secret.values()),
+            list(found.secret),
+        )
+
+    def snapshot(self, *, wide: bool) -> Snapshot:
+        nodes, problem = read_nodes(self._target)
+        if wide and self._all_machines:
+            found = self._all_machines.get()
+        else:
+            found = _read_machines(self._access.control, self.namespace)
+        return Snapshot(
+            machines=tuple(machine for home, machine in found if home == self.namespace),
+            neighbours=tuple(machine for home, machine in found if home != self.namespace),
+            nodes=nodes,
+            complete=wide or not self._all_machines,
+            problem=problem,
+        )

@@ -1,0 +1,61 @@
+"""Nodes, as the collector needs them."""
+
+import msgspec
+
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Reader, Wire
+from mcm.kube.resources import NODES
+from mcm.model import Node
+from mcm.text import parse_time
+
+
+class _Meta(Wire, frozen=True):
+    name: str
+    creation_timestamp: str | None = None
+
+
+class _Spec(Wire, frozen=True):
+    provider_id: str = msgspec.field(name="providerID", default="")
+    unschedulable: bool = False
+
+
+class _Condition(Wire, frozen=True):
+    type: str
+    status: str | bool = ""
+    last_transition_time: str | None = None
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    metadata: _Meta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def read_nodes(target: Reader | None) -> tuple[tuple[Node, ...] | None, Problem | None]:
+    """A target that cannot be read still allows a report."""
+    if target is None:
+        return None, None
+    try:
+        return tuple(map(_node, target.list(NODES, _Node).items)), None
+    except Failure as failure:
+        return None, Problem(
+            failure.problem.object, f"the target's Nodes cannot be read: {failure.problem.message}"
+        )
+
+
+def _node(wire: _Node) -> Node:
+    condition = next((each for each in wire.status.conditions if each.type == "Ready"), None)
+    ready = condition is not None and condition.status in ("True", True)
+    # A Node that has only just registered has no condition yet.
+    since = condition.last_transition_time if condition else wire.metadata.creation_timestamp
+    return Node(
+        name=wire.metadata.name,
+        provider_id=wire.spec.provider_id.strip(),
+        ready=ready,
+        unready_since=None if ready else parse_time(since),
+        cordoned=wire.spec.unschedulable,
+    )

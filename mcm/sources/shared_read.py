@@ -1,0 +1,39 @@
+"""Lets many clusters share one expensive read without any of them getting an old one."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class SharedRead(Generic[T]):
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+        self._counting, self._reading = threading.Lock(), threading.Lock()
+        self._begun = self._waiting = 0
+        self._last: tuple[int, T | Exception] | None = None
+
+    def get(self) -> T:
+        """The result of a read that began after this call did."""
+        with self._counting:
+            asked_after = self._begun
+            self._waiting += 1
+        try:
+            with self._reading:
+                if self._last is None or self._last[0] <= asked_after:
+                    with self._counting:
+                        self._begun += 1
+                    try:
+                        self._last = (self._begun, self._read())
+                    except Exception as error:  # shared too, or each waiter would sit out its own time-out
+                        self._last = (self._begun, error)
+                result = self._last[1]
+        finally:
+            with self._counting:
+                self._waiting -= 1
+                if not self._waiting:
+                    self._last = None
+        if isinstance(result, Exception):
+            raise result
+        return result
