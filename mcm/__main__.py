@@ -1,0 +1,3 @@
+from mcm.cli import main
+
+main()

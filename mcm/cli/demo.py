@@ -1,0 +1,65 @@
+"""mcm demo"""
+
+import logging
+import os
+
+from mcm.cli.output import say, table
+from mcm.cli.report import in_order
+from mcm.errors import Failure
+from mcm.orphans.collector import Settings
+from mcm.plugins import Plugins
+from mcm.runtime.logs import configure_logs
+from mcm.text import count, format_duration
+
+
+def demo() -> None:
+    """Watch the real loop and AWS driver at work, offline, on an emulator with a fake cluster and clock.
+
+    \b
+    Example:
+      mcm demo
+    """
+    from mcm.testing import FakeClock, FakeCluster
+    from mcm.testing.loop import build_collector
+    from mcm.testing.moto_scene import set_scene, start_moto
+
+    configure_logs(logging.CRITICAL)
+    clock, settings = FakeClock(), Settings()
+    cluster = FakeCluster(clock)
+    with start_moto() as cloud:
+        os.environ.update(cloud.environment)
+        set_scene(cluster, cloud)
+        collector = build_collector(cluster, clock, Plugins.discover(), settings)
+
+        def run_pass(title: str) -> None:
+            before = cloud.running()
+            outcome = collector.run_pass()
+            for problem in (*outcome.problems, *collector.deleter.problems()):
+                raise Failure(problem.object, problem.message)
+            after, findings = cloud.running(), in_order(outcome.survey.findings.values())
+            say(f"[{format_duration(clock.monotonic())}] {title}")
+            rows = [
+                (
+                    f.vm.provider_id,
+                    f.vm.machine_name,
+                    f.verdict.kind,
+                    f.verdict.reason,
+                    "running" if f.vm.provider_id in after else "TERMINATED",
+                )
+                for f in findings
+            ]
+            table(("VM", "MACHINE", "VERDICT", "REASON", "IN THE CLOUD"), rows, indent="  ")
+            say(f"  Deleted {count(len(before - after), 'VM')}. Breaker {outcome.survey.breaker}")
+            say()
+
+        run_pass("Five VMs: a healthy one, its duplicate, a crash-looping one, a leak, and a live Node.")
+        clock.advance(settings.grace)
+        run_pass("The grace period is over, and nothing has claimed the two orphans.")
+        for machine in ("web-1", "web-2"):
+            cluster.remove_machine(machine)
+        for node in ("web-1", "db-1"):
+            cluster.remove_node(node)
+        collector.run_pass()
+        clock.advance(2 * settings.grace)
+        run_pass("A botched restore has lost every Machine and Node, two grace periods ago.")
+    say("Next: `mcm sandbox` gives you a real API server with this scene to try the commands on.")

@@ -1,0 +1,295 @@
+"""mcm run"""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import uuid
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated
+
+import structlog
+import typer
+
+from mcm import __version__
+from mcm.cli import flags
+from mcm.cli.connect import Live, Where
+from mcm.cli.flags import default, duration_option
+from mcm.cli.supervisor import Supervisor
+from mcm.cli.wiring import CONTROLLERS, ORPHAN_VMS, Options, Process
+from mcm.errors import Failure
+from mcm.frozen import digest
+from mcm.guards.freeze import Freeze
+from mcm.kube.lease import Elector, LeaseSettings
+from mcm.kube.server import ApiServer
+from mcm.orphans.breaker import Limits
+from mcm.orphans.calls import Timeouts
+from mcm.orphans.collector import Settings
+from mcm.runtime.endpoints import serve_endpoints
+from mcm.runtime.logs import configure_logs
+from mcm.runtime.manager import Manager
+from mcm.runtime.metrics import Metrics
+from mcm.runtime.ratelimit import RateLimits
+from mcm.runtime.tasks import Tasks, log_failure
+
+
+class Deletion(StrEnum):
+    AUTO = "auto"
+    APPROVED = "approved"
+
+
+def run(
+    namespace: flags.Namespace = "",
+    all_namespaces: flags.AllNamespaces = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="One pass; grace counts from the stored first sighting.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing, and take no lease.")] = False,
+    deletion: Annotated[
+        Deletion | None, typer.Option(help="Default: auto for Gardener, approved for Cluster API.")
+    ] = None,
+    controllers: Annotated[
+        str, typer.Option(metavar="LIST", help=f"Of {', '.join(CONTROLLERS)}.")
+    ] = ORPHAN_VMS,
+    machine_api: flags.Api = flags.MachineApi.AUTO,
+    cluster_selector: flags.ClusterSelector = "",
+    kubeconfig: flags.KubeconfigPath = "",
+    context: flags.ContextName = "",
+    control_kubeconfig: flags.ControlKubeconfig = "",
+    target_kubeconfig: flags.TargetKubeconfig = "",
+    target_secret: flags.TargetSecret = "",
+    ambient: flags.Ambient = False,
+    period: Annotated[
+        float, duration_option("--machine-safety-orphan-vms-period", help="Time between passes.")
+    ] = default("5m"),
+    grace: Annotated[
+        float, duration_option("--orphan-grace-period", zero=True, help="How long a VM must stay an orphan.")
+    ] = default("10m"),
+    count: flags.BreakerCount = 3,
+    percent: flags.BreakerPercent = 20,
+    limit: flags.BreakerLimit = 50,
+    deletions: flags.Deletions = 16,
+    list_timeout: flags.ListTimeout = default("2m"),
+    delete_timeout: flags.DeleteTimeout = default("10m"),
+    cloud_qps: flags.CloudQps = 20,
+    probe_period: Annotated[
+        float, duration_option("--machine-safety-apiserver-statuscheck-period", help="Time between probes.")
+    ] = default("1m"),
+    probe_timeout: Annotated[
+        float,
+        duration_option(
+            "--machine-safety-apiserver-statuscheck-timeout", zero=True, help="Freeze after this outage."
+        ),
+    ] = default("30s"),
+    guard_period: Annotated[
+        float,
+        duration_option("--machine-safety-overshooting-period", help="Also the period of unmanaged-nodes."),
+    ] = default("1m"),
+    safety_up: Annotated[
+        int, typer.Option(min=0, help="Machines beyond the expected at which a set freezes.")
+    ] = 2,
+    safety_down: Annotated[int, typer.Option(min=0, help="Machines below that limit at which it thaws.")] = 1,
+    creation_timeout: Annotated[
+        float,
+        duration_option("--machine-creation-timeout", zero=True, help="Younger Nodes are never marked."),
+    ] = default("20m"),
+    node_workers: Annotated[
+        int, typer.Option("--node-concurrent-reconciles", min=1, help="For node-readiness.")
+    ] = 4,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Act only as the Lease's holder. Default: true.")
+    ] = True,
+    lease_name: Annotated[
+        str,
+        typer.Option(
+            "--leader-elect-resource-name",
+            help="Default: mcm-safety, plus a hash of --cluster-selector.",
+            show_default=False,
+        ),
+    ] = "",
+    lease_namespace: Annotated[
+        str,
+        typer.Option(
+            "--leader-elect-resource-namespace",
+            help="Default: --namespace, or the context's.",
+            show_default=False,
+        ),
+    ] = "",
+    lease_duration: Annotated[
+        float,
+        duration_option(
+            "--leader-elect-lease-duration", help="How long a standby waits for a silent leader."
+        ),
+    ] = default("15s"),
+    renew_deadline: Annotated[
+        float, duration_option("--leader-elect-renew-deadline", help="How long a leader acts on one renewal.")
+    ] = default("10s"),
+    retry_period: Annotated[
+        float, duration_option("--leader-elect-retry-period", help="Time between renewals.")
+    ] = default("2s"),
+    address: Annotated[str, typer.Option(help="For /healthz, /readyz and /metrics.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 10259,
+    qps: flags.KubeQps = 100,
+    burst: flags.KubeBurst = 200,
+    verbosity: flags.Verbosity = 0,
+) -> None:
+    """Run the controller: record orphans and delete those that are due.
+
+    \b
+    Examples:
+      mcm crds | kubectl apply -f -
+      mcm run --once --dry-run
+      mcm run -n shoot--dev--web --deletion=approved
+      mcm run -A --target-kubeconfig-secret=mcm-target --orphan-grace-period=1h30m
+    """
+    chosen = tuple(dict.fromkeys(name.strip() for name in controllers.split(",")))
+    if unknown := [name for name in chosen if name not in CONTROLLERS]:
+        raise typer.BadParameter(
+            f"{unknown[0]!r} is not one of {', '.join(CONTROLLERS)}", param_hint="--controllers"
+        )
+    if not retry_period < renew_deadline < lease_duration:
+        raise typer.BadParameter(
+            "--leader-elect-retry-period, -renew-deadline and -lease-duration must rise in that order"
+        )
+    where = Where(
+        namespace=namespace,
+        all_namespaces=all_namespaces,
+        machine_api=machine_api,
+        selector=cluster_selector,
+        kubeconfig=kubeconfig,
+        context=context,
+        control=control_kubeconfig,
+        target=target_kubeconfig,
+        target_secret=target_secret,
+        ambient=ambient,
+        qps=qps,
+        burst=burst,
+        build_timeout=list_timeout,
+    )
+    options = Options(
+        controllers=chosen,
+        dry_run=dry_run,
+        deletion=deletion,
+        orphans=Settings(
+            period=period,
+            grace=grace,
+            limits=Limits(count=count, percent=percent, limit=limit),
+            timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),
+            trust_ledger=once,
+        ),
+        deletions=deletions,
+        probe_period=probe_period,
+        probe_timeout=probe_timeout,
+        guard_period=guard_period,
+        safety_up=safety_up,
+        safety_down=safety_down,
+        creation_timeout=creation_timeout,
+        node_workers=node_workers,
+    )
+    configure_logs(logging.DEBUG if verbosity else logging.INFO)
+    stop = _stop_on_signals()
+    try:
+        live = Live(where)
+        lease = LeaseSettings(
+            name=lease_name
+            or "mcm-safety" + (f"-{digest(cluster_selector)[:8]}" if cluster_selector else ""),
+            namespace=lease_namespace or live.namespace or live.config.namespace,
+            duration=lease_duration,
+            renew_deadline=renew_deadline,
+            retry_period=retry_period,
+        )
+        process = Process(live=live, options=options, cloud_rates=RateLimits(live.clock, cloud_qps))
+        runner = _Runner(process, lease if leader_elect and not dry_run else None, stop)
+        succeeded = runner.once() if once else runner.serve(address, port)
+    except Failure as failure:
+        log_failure("cannot run", failure)
+        succeeded = False
+    # Threads that are left behind in a call must not write while the interpreter shuts down.
+    configure_logs(logging.CRITICAL)
+    raise typer.Exit(0 if succeeded else 1)
+
+
+def _stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+
+    def handle(number: int, frame: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:  # a second Ctrl-C does not wait
+            os._exit(130)
+        # From another thread, as the main one may be inside the event's lock right now.
+        threading.Thread(target=stop.set, daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handle)
+    return stop
+
+
+class _Runner:
+    def __init__(self, process: Process, lease: LeaseSettings | None, stop: threading.Event) -> None:
+        self._process, self._stop = process, stop
+        live = process.live
+        self._metrics = Metrics()
+        self._own = self._metrics.add()
+        self._tasks = Tasks(live.clock)
+        elector = None
+        if lease:
+            # A client of its own: a renewal must not queue behind a thousand record writes.
+            client = ApiServer(live.config, live.clock, timeout=min(5, lease.renew_deadline / 2))
+            elector = Elector(client, live.clock, f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}", lease)
+        self._manager = Manager(self._tasks, elector, self._own)
+        self._supervisor: Supervisor | None = None
+        self._was_ready = False
+
+    def once(self) -> bool:
+        outcome: list[bool] = []
+
+        def lead(tasks: Tasks, lease: Callable[[], str]) -> None:
+            supervisor = Supervisor(self._process, self._metrics, tasks, lease)
+            tasks.on_stop(self._stop.set)
+
+            def work() -> None:
+                tasks.attempt("run", lambda: outcome.append(not supervisor.run_once()))
+                self._stop.set()
+
+            tasks.spawn("run", work)
+
+        if self._manager.acquire(self._stop):
+            with self._manager.running(lead):
+                self._stop.wait()
+                finished = outcome == [True]
+            return finished
+        return False
+
+    def serve(self, address: str, port: int) -> bool:
+        live, options = self._process.live, self._process.options
+
+        def lead(tasks: Tasks, lease: Callable[[], str]) -> None:
+            self._supervisor = Supervisor(self._process, self._metrics, tasks, lease)
+            self._supervisor.start()
+
+        with serve_endpoints(address, port, self._metrics, self._unhealthy, self._unready) as bound:
+            structlog.get_logger().info("serving", version=__version__, address=address, port=bound)
+            # This one also speaks for a standby, and for a leader that has found no cluster yet.
+            servers = {"control": live.control}
+            Freeze(
+                servers, live.clock, self._own, period=options.probe_period, timeout=options.probe_timeout
+            ).start(self._tasks)
+            with self._manager.running(lead):
+                self._stop.wait()
+                structlog.get_logger().info("stopping")
+        structlog.get_logger().info("stopped")
+        return True
+
+    def _unhealthy(self) -> str:
+        stuck = self._tasks.stuck()
+        return f"stuck: {', '.join(stuck)}" if stuck else ""
+
+    def _unready(self) -> str:
+        """Once ready, always: an outage must not take /metrics out of its Service."""
+        if self._was_ready or self._manager.standing_by:
+            wrong = ""
+        else:
+            wrong = self._supervisor.unready() if self._supervisor else "the lease has not been read yet"
+        self._was_ready = not wrong
+        return wrong
