@@ -16,6 +16,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     NO_GCE_CHECK="true",
     MCM_GCP_ENDPOINT="http://127.0.0.1:9",
+    MCM_GCP_STS_ENDPOINT="http://127.0.0.1:9",
+    MCM_GCP_IAM_ENDPOINT="https://127.0.0.1:9",
     MCM_AZURE_ENDPOINT="https://127.0.0.1:9",
     MCM_AZURE_AUTHORITY="https://127.0.0.1:9",
     KUBECONFIG=os.devnull,
