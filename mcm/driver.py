@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
@@ -16,6 +16,10 @@ __all__ = [
     "ConfigurationError",
     "Driver",
     "DriverError",
+    "FirewallRule",
+    "HealthCheck",
+    "HealthCheckDriver",
+    "InUseError",
     "InfraCluster",
     "MachineClass",
     "PermissionDeniedError",
@@ -54,6 +58,10 @@ class ThrottledError(DriverError):
 
 class RefusedError(DriverError):
     """This VM may not be deleted now: it is protected or locked, or changed since it was listed."""
+
+
+class InUseError(RefusedError):
+    """The cloud keeps this resource because another refers to it."""
 
 
 class UnavailableError(DriverError):
@@ -135,6 +143,63 @@ class References(Protocol):
     def secret(self, name: str, namespace: str) -> Mapping[str, bytes]: ...
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HealthCheck:
+    """An HTTP probe of the cluster's nodes. Times are in seconds."""
+
+    name: str
+    description: str
+    regional: bool
+    port: int
+    path: str
+    interval: int
+    timeout: int
+    healthy_after: int
+    unhealthy_after: int
+    altered: bool = False
+    """It differs from what the driver writes in a way that the other fields do not show."""
+    link: str = field(default="", compare=False)
+    """How a load balancer refers to it. Set by a read."""
+    original: object = field(default=None, compare=False, repr=False)
+    """Whatever the driver wants back from its read, so that an update keeps what mcm does not manage."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FirewallRule:
+    """Lets the cloud's probers, and nobody else, reach one TCP port of the cluster's nodes."""
+
+    name: str
+    description: str
+    port: int
+    altered: bool = False
+    """As in HealthCheck."""
+    original: object = field(default=None, compare=False, repr=False)
+    """As in HealthCheck."""
+
+
+class HealthCheckDriver(Protocol):
+    """Health checks and firewall rules of one cluster. Used from several threads.
+
+    A read gives None only if the cloud says that there is none. A change returns once it is done.
+    """
+
+    @property
+    def scope(self) -> str:
+        """The account, region and cluster. Names in the cloud derive from it: it may never be respelled."""
+
+    def read_check(self, name: str, *, regional: bool) -> HealthCheck | None: ...
+
+    def read_rule(self, name: str) -> FirewallRule | None: ...
+
+    def create(self, resource: HealthCheck | FirewallRule) -> None:
+        """Fails if the name is taken."""
+
+    def update(self, resource: HealthCheck | FirewallRule) -> None: ...
+
+    def delete(self, resource: HealthCheck | FirewallRule) -> None:
+        """One that is already gone is a success. Raises InUseError if a load balancer refers to it."""
+
+
 @_hookspec
 def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:
     """Build the driver of a Gardener MachineClass; None for another provider's class.
@@ -149,6 +214,13 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
 
     Does no I/O but through `references`.
     """
+
+
+@_hookspec
+def mcm_health_check_driver(
+    machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool
+) -> HealthCheckDriver | None:
+    """Optional: build what `l4-health-checks` calls, under the rules of `mcm_driver`."""
 
 
 def secret_text(secret: Mapping[str, bytes], *keys: str) -> str:

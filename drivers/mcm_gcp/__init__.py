@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from mcm.driver import (
     ConfigurationError,
     Driver,
+    HealthCheckDriver,
     InfraCluster,
     MachineClass,
     References,
@@ -20,9 +21,11 @@ from mcm_gcp import names
 from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import Identity, read_identity
 from mcm_gcp.driver import GCPDriver
+from mcm_gcp.health_checks import GCPHealthChecks
+from mcm_gcp.network import Network
 from mcm_gcp.selection import CLUSTER_TAG, ROLE_TAG, ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver"]
+__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver"]
 
 _CREDENTIAL_KEYS = ("serviceAccountJSON", "serviceaccount.json", "credentialsConfig")
 
@@ -32,16 +35,21 @@ def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient
     if machine_class.provider != "GCP":
         return None
     _require_sdk()
-    spec = machine_class.provider_spec
-    tags = spec.get("tags") or ()
-    if not isinstance(tags, tuple | list):
-        raise ConfigurationError("providerSpec.tags is not a list; give the network tags as a list")
-    selector = GardenerSelector(
-        zone=names.ZONE.check(spec.get("zone"), "providerSpec.zone"),
-        cluster_tag=names.TAG.check(only_tag(tags, CLUSTER_TAG), "the cluster tag in providerSpec.tags"),
-        role_tag=names.TAG.check(only_tag(tags, ROLE_TAG), "the role tag in providerSpec.tags"),
-    )
+    selector = _class_selector(machine_class)
     return GCPDriver(_class_connection(secret, ambient), selector)
+
+
+@hookimpl
+def mcm_health_check_driver(
+    machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool
+) -> HealthCheckDriver | None:
+    if machine_class.provider != "GCP":
+        return None
+    _require_sdk()
+    selector = _class_selector(machine_class)
+    region = selector.zone.rpartition("-")[0]
+    network = Network(machine_class.provider_spec.get("networkInterfaces"), region)
+    return GCPHealthChecks(_class_connection(secret, ambient), region, network, selector.cluster_tag)
 
 
 @hookimpl
@@ -59,6 +67,18 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
 
 def _require_sdk() -> None:
     require_extra("mcm-safety[gcp]", "google.cloud.compute_v1", "google.auth")
+
+
+def _class_selector(machine_class: MachineClass) -> GardenerSelector:
+    spec = machine_class.provider_spec
+    tags = spec.get("tags") or ()
+    if not isinstance(tags, tuple | list):
+        raise ConfigurationError("providerSpec.tags is not a list; give the network tags as a list")
+    return GardenerSelector(
+        zone=names.ZONE.check(spec.get("zone"), "providerSpec.zone"),
+        cluster_tag=names.TAG.check(only_tag(tags, CLUSTER_TAG), "the cluster tag in providerSpec.tags"),
+        role_tag=names.TAG.check(only_tag(tags, ROLE_TAG), "the role tag in providerSpec.tags"),
+    )
 
 
 def _class_connection(secret: Mapping[str, bytes], ambient: bool) -> Connection:

@@ -14,6 +14,7 @@ from google.auth import exceptions as auth
 from mcm.driver import (
     ConfigurationError,
     DriverError,
+    InUseError,
     PermissionDeniedError,
     RefusedError,
     ThrottledError,
@@ -22,7 +23,7 @@ from mcm.driver import (
 
 # Replies spell a reason as rateLimitExceeded and operations as RATE_LIMIT_EXCEEDED.
 _THROTTLED = re.compile(r"limitexceeded|rateexceeded|quotaexceed|resourceexhausted")
-_REFUSED = re.compile(r"resourceinuse|resourcenotready|conditionnotmet")
+_REFUSED = re.compile(r"resourcenotready|conditionnotmet")
 _API_DISABLED = re.compile(r"accessnotconfigured|servicedisabled")
 _NO_SUBJECT_TOKEN = ("File '", "Missing subject_token", "Unable to parse subject_token")
 _OAUTH_CODE = re.compile(r"\b(?:invalid|unauthorized|unsupported|access)_[a-z_]{1,20}\b|PERMISSION_DENIED")
@@ -93,6 +94,8 @@ class Call:
             return PermissionDeniedError(f"{cause}; grant the credentials {self.permission}")
         if status == 404 and "notfound" in reason:
             return NotFoundError(f"{cause}; check the project and the zone or region")
+        if "resourceinuse" in reason:
+            return InUseError(f"{cause}; lift what holds it, or wait for that to end")
         if status in (409, 412) or _REFUSED.search(reason) or "protected against deletion" in message:
             return RefusedError(f"{cause}; lift what holds it, or wait for that to end")
         if status == 400:

@@ -21,10 +21,17 @@ _WAIT_TIMEOUT = 150.0  # The server holds a wait for up to two minutes.
 
 
 def finish(
-    connection: Connection, operation: compute_v1.Operation, call: Call, *, zone: str = "", region: str = ""
+    connection: Connection,
+    operation: compute_v1.Operation,
+    call: Call,
+    *,
+    zone: str = "",
+    region: str = "",
+    seconds: float | None = None,
 ) -> None:
     """Return once the operation has succeeded. With neither zone nor region, it is a global one."""
-    deadline = time.monotonic() + DEADLINE
+    seconds = DEADLINE if seconds is None else seconds
+    deadline = time.monotonic() + seconds
     pause = 0.0
     while operation.status != compute_v1.Operation.Status.DONE:
         if not names.OPERATION.fits(operation.name):
@@ -35,7 +42,7 @@ def finish(
         left = deadline - time.monotonic()
         if left <= 0:
             raise UnavailableError(
-                f"cannot {call.action}: {operation.name} is not done after {DEADLINE:.0f} s; "
+                f"cannot {call.action}: {operation.name} is not done after {seconds:.0f} s; "
                 "look it up with gcloud compute operations describe"
             )
         operation = _wait(connection, operation.name, call, zone, region, min(left, _WAIT_TIMEOUT))

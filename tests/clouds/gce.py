@@ -7,7 +7,7 @@
         assert cloud.names() == ["worker-1"]
 
 Faults come from `Server` (`fail`, `drop`, `hang`), with the replies in `gce_wire`, and from
-`cloud.operations`. Another kind of resource is a few calls to `route`.
+`cloud.operations`. Health checks and firewall rules are in `cloud.balancing`.
 """
 
 import base64
@@ -22,6 +22,7 @@ from urllib.parse import unquote
 
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce_auth import Accounts
+from tests.clouds.gce_balancing import Balancing
 from tests.clouds.gce_operations import Operations
 from tests.clouds.server import Server
 
@@ -117,6 +118,7 @@ class GCE(Server):
             path, permission = rf"({place})/operations/([^/]+)", f"compute.{level}Operations.get"
             self.route("GET", path, permission, self._get_operation)
             self.route("POST", f"{path}/wait", permission, self._get_operation)
+        self.balancing = Balancing(self, self._lock)
 
     # What a client needs
 
@@ -137,6 +139,7 @@ class GCE(Server):
             "region": zone.rpartition("-")[0],
             "zone": zone,
             "machineType": "n2-standard-4",
+            "networkInterfaces": [{"subnetwork": "cluster-nodes", "disableExternalIP": True}],
             "tags": list(gardener_tags(cluster, role)),
         }
 
