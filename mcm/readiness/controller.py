@@ -21,6 +21,7 @@ from mcm.runtime.tasks import Tasks
 from mcm.runtime.workqueue import WorkQueue
 
 _RULE_WORKERS = 2
+_EVENT_BACKLOG = 10_000
 _BATCH_SECONDS = 1.0
 """How long results gather before a status is written, for each 1,000 Nodes."""
 
@@ -42,7 +43,9 @@ class NodeReadiness:
             nodes = {node.metadata.name: node for node in self._client.list(NODES, Node).items}
         except Failure as failure:
             return [failure.problem]
-        results, node_writer, rule_writer = _parts(self._context, self._client, lambda rule: None)
+        results, node_writer, rule_writer = _parts(
+            self._context, self._client, affects=lambda rule: None, later=lambda work: work()
+        )
         results.set_rules(lambda: sources, nodes.keys)
 
         def finish(source: RuleObject) -> None:
@@ -60,13 +63,17 @@ class NodeReadiness:
 
 class _Watcher:
     def __init__(self, context: Context, client: Client) -> None:
-        self._results, node_writer, self._rule_writer = _parts(context, client, self._status_is_due)
+        self._results, node_writer, self._rule_writer = _parts(
+            context, client, self._status_is_due, self._later
+        )
         self._nodes = Informer(client, NODES, Node, on_change=self._node_changed)
         self._rules = Informer(client, RULES, RuleObject, on_change=self._rule_changed)
         self._node_queue: WorkQueue[str] = WorkQueue(
             "node readiness", lambda name: node_writer.reconcile(name, self._nodes.get(name))
         )
         self._rule_queue: WorkQueue[str] = WorkQueue("readiness rule", self._write_rule)
+        self._event_queue: WorkQueue[Callable[[], object]] = WorkQueue("readiness event", self._catch_up)
+        self._event_slots = threading.Semaphore(_EVENT_BACKLOG)
         self._node_count = 0
         self._synced = threading.Event()
 
@@ -81,6 +88,7 @@ class _Watcher:
             self._take_rules()
             self._node_queue.start(tasks, workers)
             self._rule_queue.start(tasks, _RULE_WORKERS)
+            self._event_queue.start(tasks, 1)
 
         tasks.spawn("watch of Nodes", lambda: self._nodes.run(tasks.stopping), join=False)
         tasks.spawn("watch of readiness rules", lambda: self._rules.run(tasks.stopping), join=False)
@@ -113,18 +121,32 @@ class _Watcher:
     def _status_is_due(self, rule: str) -> None:
         self._rule_queue.add(rule, _BATCH_SECONDS * max(1, self._node_count / 1000))
 
+    def _later(self, work: Callable[[], object]) -> None:
+        """Events have one worker, so in a burst they leave most of the rate limit to the taints."""
+        if self._event_slots.acquire(blocking=False):
+            self._event_queue.add(work)
+        else:
+            work()
+
+    def _catch_up(self, work: Callable[[], object]) -> None:
+        self._event_slots.release()
+        work()
+
     def _write_rule(self, name: str) -> None:
         if (source := self._rules.get(name)) and not self._rule_writer.reconcile(source):
             self._status_is_due(name)
 
 
 def _parts(
-    context: Context, client: Client, affects: Callable[[str], None]
+    context: Context,
+    client: Client,
+    affects: Callable[[str], None],
+    later: Callable[[Callable[[], object]], object],
 ) -> tuple[Results, NodeWriter, RuleWriter]:
     results, events = Results(context.metrics), Events(client, context.clock)
     return (
         results,
-        NodeWriter(client, events, results, affects, dry_run=context.dry_run),
+        NodeWriter(client, events, results, affects, later, dry_run=context.dry_run),
         RuleWriter(client, events, results, context.clock, dry_run=context.dry_run),
     )
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import structlog
 
 from mcm.errors import Failure
-from mcm.kube.api import Client, Conflict, NotFound
+from mcm.kube.api import Client, Conflict, Identity, NotFound
 from mcm.kube.events import Events
 from mcm.kube.resources import NODES
 from mcm.readiness.evaluation import Node, Outcome, Step, evaluate, plan
@@ -18,7 +19,10 @@ _ATTEMPTS = 5
 
 
 class NodeWriter:
-    """Calls for one Node must not overlap. `affects` is told the rules whose status is out of date."""
+    """Calls for one Node must not overlap. `affects` is told the rules whose status is out of date.
+
+    `later` is given the work that may wait: the Events.
+    """
 
     def __init__(
         self,
@@ -26,11 +30,12 @@ class NodeWriter:
         events: Events,
         results: Results,
         affects: Callable[[str], None],
+        later: Callable[[Callable[[], object]], object],
         *,
         dry_run: bool,
     ) -> None:
         self._client, self._events, self._results, self._affects = client, events, results, affects
-        self._dry_run = dry_run
+        self._later, self._dry_run = later, dry_run
         self._previewed: dict[str, tuple[Step, ...]] = {}
 
     def reconcile(self, name: str, node: Node | None) -> None:
@@ -84,7 +89,8 @@ class NodeWriter:
         if past := {"add": "added", "adopt": "adopted", "remove": "removed"}.get(step.action):
             structlog.get_logger().info(f"taint {past}", node=node.metadata.name, taint=step.taint, rule=rule)
             message = f"Taint {step.taint} {past} for rule {rule}"
-            self._events.emit(NODES, node.metadata, f"Taint{past.title()}", message)
+            about = Identity(node.metadata.name, uid=node.metadata.uid)
+            self._later(partial(self._events.emit, NODES, about, f"Taint{past.title()}", message))
 
     def _preview(self, name: str, steps: tuple[Step, ...], rules: Sequence[Rule]) -> None:
         """Says each thing once, and not at every heartbeat."""

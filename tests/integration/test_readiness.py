@@ -8,16 +8,19 @@ from typing import Any
 
 import pytest
 
-from mcm.kube.api import ApiError, Named
+from mcm.kube.api import ApiError, Named, Resource
 from mcm.kube.documents import parse_documents
+from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import EVENTS, NODES
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
+from mcm.kube.server import ApiServer
 from mcm.readiness.evaluation import Outcome
 from mcm.readiness.rule import RuleObject, read_rule
 from mcm.readiness.status import status_patch
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
-from tests.unit.test_readiness import KEY, TAINT, Scene, needs
+from tests.integration.process import run_mcm
+from tests.unit.test_readiness import BOOTSTRAPPED, KEY, TAINT, Scene, needs
 from tests.waiting import eventually
 
 THEIRS = {"key": "dedicated", "value": "gpu", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"}
@@ -60,6 +63,48 @@ def start(scene):
     assert tasks.stuck() == []
     tasks.stop()
     tasks.join(30)
+
+
+@pytest.fixture
+def least_privilege(plane, new_scene, tmp_path):
+    """Makes the flags of a command that has only the permissions that the docs list."""
+    name = new_scene().namespace
+    group = "rbac.authorization.k8s.io"
+    roles = Resource(group, "v1", "clusterroles", "ClusterRole", namespaced=False)
+    bindings = Resource(group, "v1", "clusterrolebindings", "ClusterRoleBinding", namespaced=False)
+
+    def flags(*, dry_run=False):
+        verbs = ["list", "watch"] if dry_run else ["get", "list", "watch", "patch"]
+        grants = [("", "nodes", verbs), (RULES.group, RULES.plural, verbs)]
+        if not dry_run:
+            grants += [(RULES.group, f"{RULES.plural}/status", ["patch"]), ("", "events", ["create"])]
+        rules = [{"apiGroups": [api], "resources": [plural], "verbs": verbs} for api, plural, verbs in grants]
+        named = {"metadata": {"name": name}}
+        subject = {"kind": "ServiceAccount", "name": name, "namespace": name}
+        plane.client.create(Resource("", "v1", "serviceaccounts", "ServiceAccount"), named, name)
+        plane.client.create(roles, named | {"rules": rules})
+        plane.client.create(
+            bindings, named | {"roleRef": {"kind": roles.kind, "name": name}, "subjects": [subject]}
+        )
+        tokens = Resource("", "v1", f"serviceaccounts/{name}/token", "TokenRequest")
+        token = plane.client.create(tokens, {"apiVersion": "authentication.k8s.io/v1", "spec": {}}, name)
+        kubeconfig = tmp_path / "kubeconfig"
+        kubeconfig.write_text(plane.kubeconfig_text(token["status"]["token"], name))
+        client = ApiServer(Kubeconfig(str(kubeconfig)), SystemClock())
+        eventually(lambda: may_list_nodes(client))
+        chosen = ["--controllers=node-readiness", "--node-concurrent-reconciles=4", "--leader-elect=false"]
+        return [f"--kubeconfig={kubeconfig}", *chosen, *(["--dry-run"] if dry_run else [])]
+
+    yield flags
+    plane.client.delete(bindings, name)
+    plane.client.delete(roles, name)
+
+
+def may_list_nodes(client):
+    try:
+        return client.list(NODES, Named)
+    except ApiError:
+        return None
 
 
 def events_about(scene, uid):
@@ -167,8 +212,8 @@ def test_heartbeats_cause_no_write(scene, start):
         scene.report("ready", at=f"2026-01-01T00:00:0{second}Z", Net="True")
     scene.add_node("last")
 
-    eventually(lambda: "last" in scene.evaluated())
-    assert writes == [("Node", "last"), ("Event", ""), ("NodeReadinessRule", "net")]
+    eventually(lambda: "last" in scene.evaluated() and ("Event", "") in writes)
+    assert sorted(writes) == [("Event", ""), ("Node", "last"), ("NodeReadinessRule", "net")]
 
 
 def test_sixteen_workers_lose_no_result_while_200_nodes_flip(scene, start):
@@ -227,3 +272,55 @@ def test_the_status_of_5000_nodes_fits_with_its_managed_fields(scene):
     assert stored["status"]["failedNodes"] and stored["status"]["nodeEvaluations"]
     # The server drops them to squeeze in an object that is too large.
     assert any(each.get("subresource") == "status" for each in stored["metadata"]["managedFields"])
+
+
+def test_the_command_serves_a_rule_from_creation_to_deletion(scene, least_privilege, start_mcm):
+    mcm = start_mcm(*least_privilege())
+    uid = scene.add_rule(enforcementMode="bootstrap-only")
+    for name in ("passes", "moves", "stays"):
+        scene.add_node(name)
+    mcm.wait(lambda: mcm.metric("mcm_safety_readiness_nodes", rule="net", state="tainted") == 3)
+
+    scene.report("passes", Net="True")
+    scene.relabel("moves", "b")
+
+    mcm.wait(lambda: scene.evaluated() == {"passes": "Absent", "stays": "Present"})
+    assert scene.tainted() == {"stays"}
+    assert list(scene.annotations("passes")) == [BOOTSTRAPPED + uid]
+    moved = scene.node("moves")["metadata"]["uid"]
+    mcm.wait(
+        lambda: {each["reason"] for each in events_about(scene, moved)} == {"TaintAdded", "TaintRemoved"}
+    )
+
+    scene.client.delete(RULES, "net")
+
+    mcm.wait(lambda: scene.rule() is None and 'rule="net"' not in mcm.get("/metrics")[1])
+    assert scene.tainted() == set()
+    assert mcm.stop() == 0
+    assert "access is denied" not in mcm.output
+
+
+def test_the_commands_dry_run_needs_only_to_read(scene, least_privilege, start_mcm):
+    scene.add_rule()
+    scene.add_node("a")
+    mcm = start_mcm(*least_privilege(dry_run=True))
+    mcm.wait_for_log("dry run: would add taint", node="a")
+
+    scene.report("a", Net="False")
+    scene.add_node("b")
+
+    mcm.wait(lambda: mcm.metric("mcm_safety_readiness_nodes", state="untainted") == 2)
+    assert len(mcm.logged("dry run: would add taint", node="a")) == 1
+    assert "access is denied" not in mcm.output
+
+
+def test_a_single_run_does_its_work_and_fails_for_an_invalid_rule(scene, least_privilege):
+    scene.add_rule("bad", enforcementMode="bootstrap-only", conditionPolicy="anyOf")
+    scene.add_rule()
+    scene.add_node("a")
+
+    result = run_mcm("run", "--once", *least_privilege())
+
+    assert result.returncode == 1
+    assert "spec.conditionPolicy anyOf cannot be used with bootstrap-only" in result.stderr
+    assert scene.evaluated() == {"a": "Present"}

@@ -93,7 +93,7 @@ def test_no_taint_goes_before_the_rules_are_known(scene, start):
     start()
 
     eventually(lambda: scene.evaluated() == {"a": "Present", "b": "Present"})
-    assert scene.events("TaintRemoved") == []
+    assert scene.samples("taint_changes_total", operation="remove") == []
 
 
 def test_a_failed_write_is_tried_again_and_the_node_leaves_failed_nodes(scene, start):
@@ -108,6 +108,20 @@ def test_a_failed_write_is_tried_again_and_the_node_leaves_failed_nodes(scene, s
 
     eventually(lambda: not scene.failed())
     assert (scene.tainted(), scene.status()["appliedNodes"]) == ({"a"}, ["a"])
+
+
+def test_slow_events_hold_up_no_taint(scene, start):
+    scene.add_rule()
+    for name in "abc":
+        scene.add_node(name)
+    release = threading.Event()
+    scene.client.on_call(lambda *call: call == ("create", "Event") and release.wait(120))
+
+    start(workers=1)
+
+    eventually(lambda: scene.tainted() == set("abc"))
+    release.set()
+    eventually(lambda: len(scene.events("TaintAdded")) == 3)
 
 
 def test_a_lost_status_is_written_again(scene, start):
