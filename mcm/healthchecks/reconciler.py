@@ -96,7 +96,7 @@ class Reconciler:
             self._cloud.change("delete", rule)
 
     def _other_users(self, service: Service) -> Sequence[Service]:
-        """From a consistent read. If a check is wanted but unclaimed, a user gets the claim, to inherit it."""
+        """From a consistent read. A check that is wanted but unclaimed is handed to one of its users."""
         listed = map(parse, self._target.list(SERVICES, ServiceObject).items)
         others = [
             each for each in listed if each.key != service.key and not each.is_foreign(self._cloud.owner)

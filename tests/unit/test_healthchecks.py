@@ -137,6 +137,44 @@ def test_a_user_that_lost_its_finalizer_still_counts(cloud, services):
     assert (made, services.get("leaver"), services.claims("stripped")) == ([], None, ["shared-internal"])
 
 
+def test_a_newcomer_inherits_the_check_even_if_it_leaves_before_its_turn(cloud, services):
+    services.add("leaver")
+    services.settle()
+    services.delete("leaver")
+    reads = iter([lambda: services.add("newcomer")])
+    services.client.on_call(lambda verb, kind: verb == "get" and next(reads, lambda: None)())
+
+    services.settle()
+    assert (kinds(cloud), services.get("leaver")) == (["global shared", "rule shared"], None)
+
+    services.delete("newcomer")
+    services.settle()
+    assert kinds(cloud) == []
+
+
+def test_a_service_that_changes_its_mind_in_time_keeps_its_check(cloud, services):
+    services.add_local("stays")
+    services.add_local("goes", port=31001)
+    services.settle()
+    services.delete("goes")
+    services.settle()
+    services.annotate("stays", OPT_IN, None)
+    made = changes(cloud)
+
+    def opt_in_again(verb, kind):
+        if verb == "get" and not busy:
+            busy.append(True)
+            if services.link("stays") is None:
+                services.annotate("stays", OPT_IN, "internal")
+            busy.clear()
+
+    busy = []
+    services.client.on_call(opt_in_again)
+    services.settle()
+
+    assert (made, kinds(cloud)) == ([], ["global stays", "rule stays"])
+
+
 @pytest.mark.parametrize(
     "leave",
     [lambda s: s.annotate("web", OPT_IN, None), lambda s: s.edit("web", type="ClusterIP")],
