@@ -69,6 +69,9 @@ class ClusterAPI:
         # A disk has its VM's tags, Name included.
         return match[1] if part.tags.get("name", part.name).lower() in (match[1], part.name) else ""
 
+    def readings(self, part: Part) -> set[str]:
+        return {self.machine_of(part)} - {""}
+
 
 def build(cluster: InfraCluster, references: References, ambient: bool) -> AzureDriver:
     spec = Fields(cluster.spec, "spec")

@@ -35,6 +35,9 @@ class Convention(Protocol):
     def machine_of(self, part: Part, machines: Container[str] = ()) -> str:
         """Whose leftover an unattached part would be; empty in doubt. `machines` are known to exist."""
 
+    def readings(self, part: Part) -> set[str]:
+        """Every machine whose leftover the part could be, to this class or to any other."""
+
 
 def other_controller(tags: Tags, *prefixes: str) -> str:
     """The tag by which another controller marks a resource as its own."""

@@ -108,14 +108,12 @@ class Deletion:
             return []
         if any(part and mark(part) != marked for part, marked in found):
             raise self._changed("some of its parts were created anew")
+        convention = self.machines.convention
         for part in parts:
-            if (
-                not self.machines.may_be_leftover(part)
-                or self.machines.convention.machine_of(part) != self.name
-            ):
+            if not self.machines.may_be_leftover(part) or self.name not in convention.readings(part):
                 raise self._changed(f"{part.kind.noun} {part.name} is in use or has other tags")
         self._check_free(self.machines.left_over(self.name, parts))
-        return [*parts, *self._held_address()]
+        return [*(part for part in parts if convention.machine_of(part) == self.name), *self._held_address()]
 
     def _delete_part(self, seen: Part) -> None:
         part = self.azure.part(seen.kind, seen.name, self.deadline)

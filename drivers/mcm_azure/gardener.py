@@ -80,10 +80,16 @@ class Gardener:
         readings = [part.name.removesuffix(suffix) for suffix in suffixes if part.name.endswith(suffix)]
         if len(readings) != 1:
             return ""
-        # m-etcd-0-data-disk is m's to one class and m-etcd's to another.
-        words = part.name.split("-")[:-3]
-        others = {"-".join(words[:count]) for count in range(1, len(words) + 1)} - {readings[0]}
+        others = self.readings(part) - {readings[0]}
         return "" if any(other in machines for other in others) else readings[0]
+
+    def readings(self, part: Part) -> set[str]:
+        if part.kind is Kind.DISK and re.fullmatch(r".+-[0-9]+-data-disk", part.name):
+            # m-etcd-0-data-disk is m's to one class and m-etcd's to another.
+            words = part.name.split("-")[:-3]
+            return {"-".join(words[:count]) for count in range(1, len(words) + 1)}
+        suffix = "-nic" if part.kind is Kind.NIC else "-os-disk"
+        return {part.name.removesuffix(suffix)} if part.name.endswith(suffix) else set()
 
 
 def build(provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient: bool) -> AzureDriver:

@@ -38,14 +38,27 @@ class Machines:
                 yield self.whole(server, kept=server.name in kept)
             names.add(server.name)
 
-        known = names | {self.convention.machine_of(part) for part in loose.values()}
-        leftovers: dict[str, list[Part]] = defaultdict(list)
-        for part in loose.values():
-            name = self.convention.machine_of(part, known)
-            if name and name not in names:
-                leftovers[name].append(part)
-        for name, parts in leftovers.items():
-            yield self.left_over(name, parts)
+        yield from self._leftovers(list(loose.values()), names)
+
+    def _leftovers(self, loose: Sequence[Part], servers: set[str]) -> Iterator[VM]:
+        """Classes with other dataDisks list the same leftovers, and all must give them one uid.
+
+        So a machine is every part that may be its own to any class. Its deletion takes those that this
+        class knows, and what remains is listed afresh by the class that knows it.
+        """
+        convention = self.convention
+        readings = [(part, convention.readings(part)) for part in loose]
+        certain = servers | {name for _, names in readings if len(names) == 1 for name in names}
+        possible: dict[str, list[Part]] = defaultdict(list)
+        for part, names in readings:
+            for name in names - servers:
+                if certain.isdisjoint(names - {name}):
+                    possible[name].append(part)
+        known = certain | {convention.machine_of(part) for part in loose}
+        for name, parts in possible.items():
+            ours = [part for part in parts if convention.machine_of(part) == name]
+            if ours and all(convention.machine_of(part, known) for part in ours):
+                yield self.left_over(name, parts)
 
     def covers(self, server: Server) -> bool:
         return server.location == self.place.location and self.convention.lists(server)
