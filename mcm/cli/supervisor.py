@@ -12,13 +12,14 @@ from mcm.cli.connect import nothing_found
 from mcm.cli.wiring import NODE_READINESS, ORPHAN_VMS, Process, Wired
 from mcm.errors import Failure, Problem
 from mcm.kube import resources
-from mcm.kube.api import Named, Object, Resource, Wire
+from mcm.kube.api import Named, Resource, Wire
 from mcm.kube.informer import Informer
 from mcm.orphans.controller import OrphanVMs
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
 from mcm.runtime.tasks import Loop, Tasks
 from mcm.sources.base import Found
+from mcm.sources.cluster_api_clusters import ClusterObject
 from mcm.sources.finder import Fleet
 
 _LOOK_EVERY = 60.0
@@ -94,9 +95,8 @@ class Supervisor:
         live, controllers = self._live, self._options.controllers
         gardener = live.finder.gardener
         if controllers == (NODE_READINESS,) and live.namespace and live.where.machine_api != "cluster-api":
-            return Fleet(
-                [gardener.cluster(live.namespace)], [], [], [], frozenset()
-            )  # it needs no machine API
+            # It needs no machine API.
+            return Fleet([gardener.cluster(live.namespace)], [], [], [], frozenset())
         fleet = live.finder.find()
         notes = dict.fromkeys(fleet.skipped, "skipped") | dict.fromkeys(
             live.plugins.problems, "driver unusable"
@@ -110,7 +110,7 @@ class Supervisor:
         others = [each for each in fleet.clusters if each.name != live.namespace]
         home = len(others) < len(fleet.clusters) or not (others or fleet.skipped or live.where.selector)
         if live.namespace and home and gardener in fleet.sources:
-            return replace(fleet, clusters=[gardener.cluster(live.namespace), *others])
+            return replace(fleet, clusters=[live.finder.namespace(live.namespace), *others])
         return fleet
 
     def _sync(self) -> None:
@@ -121,14 +121,14 @@ class Supervisor:
             if each.found.api not in fleet.unknown and wanted.get(name) != each.found:
                 self._running.pop(name).tasks.stop()
                 structlog.get_logger().info("cluster dropped", cluster=name)
-        self._watch(fleet)
+        problems = [*fleet.problems, *self._watch(fleet)]
         for name in sorted(wanted.keys() - self._running.keys()):
             self._running[name] = self._start(wanted[name])
         self._clusters.set(len(self._running))
-        self._errors.set(len(fleet.problems))
+        self._errors.set(len(problems))
         if fleet.sources or not fleet.problems:
             self._found.set()
-        for problem in fleet.problems[:1]:
+        for problem in problems[:1]:
             raise Failure(problem.object, problem.message)
 
     def _start(self, found: Found) -> _Running:
@@ -147,19 +147,24 @@ class Supervisor:
         tasks.on_stop(partial(self._metrics.remove, added))
         return added
 
-    def _watch(self, fleet: Fleet) -> None:
+    def _watch(self, fleet: Fleet) -> list[Problem]:
         """One watch a kind serves all clusters."""
         wanted: dict[Resource, tuple[type[Any], Callable[[Any, Any], None]]] = {}
         collects = ORPHAN_VMS in self._options.controllers
+        problems = []
         for source in fleet.sources:
-            clusters, machines = source.watched()
-            wanted[clusters] = (Object, self._on_cluster)
+            try:
+                clusters, machines = source.watched()
+            except Failure as failure:  # it must not keep the other API's clusters from starting
+                problems.append(failure.problem)
+                continue
+            wanted[clusters] = (ClusterObject, self._on_cluster)
             if collects:
                 wanted[machines] = (_Machine, self._on_machine)
         if collects and fleet.sources and not self._options.dry_run:
             wanted[resources.ORPHAN_VMS] = (_Record, self._on_record)
         watches = dict(self._watches)
-        for resource in () if fleet.unknown else watches.keys() - wanted.keys():
+        for resource in () if fleet.unknown or problems else watches.keys() - wanted.keys():
             watches.pop(resource)[1].stop()
         for resource in wanted.keys() - watches.keys():
             into, on_change = wanted[resource]
@@ -170,25 +175,29 @@ class Supervisor:
             tasks.spawn(f"watch {resource.qualified}", partial(informer.run, tasks.stopping), join=False)
             watches[resource] = (informer, tasks)
         self._watches = watches
+        return problems
 
     def _collector(self, cluster: str) -> OrphanVMs | None:
         running = self._running.get(cluster)
         return running.wired.orphans if running else None
 
-    def _on_cluster(self, old: Object | None, new: Object | None) -> None:
-        if old is None or new is None or old.metadata.labels != new.metadata.labels:
+    def _on_cluster(self, old: ClusterObject | None, new: ClusterObject | None) -> None:
+        """Of a Cluster or a MachineClass."""
+        if old is None or new is None:
             self._loop.wake()
-        if (
-            old
-            and new
-            and (old.metadata.generation, old.metadata.annotations)
-            != (new.metadata.generation, new.metadata.annotations)
+            return
+        was, now = old.metadata, new.metadata
+        if (was.uid, was.labels, old.spec.infrastructure_ref) != (
+            now.uid,
+            now.labels,
+            new.spec.infrastructure_ref,
         ):
-            meta = new.metadata
-            if collector := self._collector(f"{meta.namespace}/{meta.name}") or self._collector(
-                meta.namespace
-            ):
-                collector.wake_sparingly()
+            self._loop.wake()
+        collector = self._collector(f"{now.namespace}/{now.name}") or self._collector(now.namespace)
+        if collector and old.paused != new.paused:
+            collector.restart_clocks()  # also calls off the deletions that wait for a worker
+        elif collector and (was.generation, was.annotations) != (now.generation, now.annotations):
+            collector.wake_sparingly()
 
     def _on_machine(self, old: _Machine | None, new: _Machine | None) -> None:
         if old and not new:

@@ -1,10 +1,12 @@
 """Reading Secrets, and connecting with a kubeconfig that is stored in one."""
 
 import base64
+import os
 import ssl
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
@@ -104,6 +106,19 @@ def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
     return dict(_only([each for each in config[kind + "s"] if each["name"] == name])[kind])
 
 
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """ssl takes a key from a file only. On Linux it stays in memory, so a pod needs no writable folder."""
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("client-key"), "wb", buffering=0) as memory:
+            memory.write(content)
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield file.name
+
+
 def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
     server = urlsplit(cluster["server"])
     if server.scheme != "https" or not server.hostname or "@" in server.netloc:
@@ -116,12 +131,9 @@ def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
     else:
         tls.load_default_certs()
     if user.get("client-certificate-data"):
-        with tempfile.NamedTemporaryFile() as pem:  # ssl takes a key from a file only
-            pem.write(
-                b"\n".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
-            )
-            pem.flush()
-            tls.load_cert_chain(pem.name, password="")
+        parts = (base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
+        with _as_file(b"\n".join(parts)) as path:
+            tls.load_cert_chain(path, password="")
     pool = urllib3.PoolManager(
         maxsize=4,
         ssl_context=tls,

@@ -8,42 +8,28 @@ from typing import Any
 from mcm.driver import ConfigurationError, Driver, DriverError, InfraCluster
 from mcm.errors import Problem
 from mcm.frozen import freeze
-from mcm.kube.api import Forbidden, Named, Object, Reader, Resource, Wire
+from mcm.kube.api import Named, Reader, Resource
 from mcm.model import Binding, Machine, Snapshot
 from mcm.sources.base import Access, Discovery, Found
 from mcm.sources.binder import Binder
-from mcm.sources.cluster_api_machines import CLUSTER_LABEL, CORE, Placed, read_machines, require
+from mcm.sources.cluster_api_clusters import PAUSED, ClusterObject, find_twin, read_clusters, read_infra
+from mcm.sources.cluster_api_machines import (
+    CLUSTER_LABEL,
+    CORE,
+    INFRASTRUCTURE,
+    Placed,
+    read_machines,
+    require,
+)
 from mcm.sources.cluster_api_references import ClusterReferences
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
+from mcm.sources.widest import WidestReader
 
 API = "cluster-api"
 _HOOK = "mcm_cluster_api_driver"
-_PAUSED = "cluster.x-k8s.io/paused"
-
-
-class _Reference(Wire, frozen=True):
-    kind: str = ""
-    name: str = ""
-    api_group: str = ""
-    api_version: str = ""
-
-    @property
-    def group(self) -> str:
-        return self.api_group or self.api_version.partition("/")[0] or f"infrastructure.{CORE}"
-
-
-class _Spec(Wire, frozen=True):
-    paused: bool = False
-    infrastructure_ref: _Reference = _Reference()
-
-
-class _Cluster(Object, frozen=True):
-    spec: _Spec = _Spec()
-
-
-class _InfraCluster(Wire, frozen=True):
-    spec: Mapping[str, Any] = {}
+_INFRA_MACHINES = ("AWSMachine", "AzureMachine", "GCPMachine")
+_Everything = tuple[Placed, tuple[ClusterObject, ...]]
 
 
 class _NoReferences:
@@ -59,15 +45,17 @@ class ClusterApi:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._wide: dict[tuple[str, str], SharedRead[Placed]] = {}
+        self._wide: dict[Resource, SharedRead[_Everything]] = {}
         self._lock = threading.Lock()
-        self._may_read_all = not access.namespace
+        self._widest = WidestReader(access.control, access.namespace)
 
     def installed(self) -> bool:
         return self._access.control.find(CORE, "Cluster") is not None
 
     def machines(self) -> list[Machine]:
-        return [machine for _, machine in read_machines(self._access.control, "", "", self._access.namespace)]
+        control = self._access.control
+        kinds = [resource for kind in _INFRA_MACHINES if (resource := control.find(INFRASTRUCTURE, kind))]
+        return [machine for _, machine in read_machines(control, kinds, self._access.namespace)]
 
     def watched(self) -> tuple[Resource, Resource]:
         return require(self._access.control, CORE, "Cluster"), require(self._access.control, CORE, "Machine")
@@ -76,7 +64,7 @@ class ClusterApi:
         access = self._access
         resource = require(access.control, CORE, "Cluster")
         found, skipped = {}, []
-        for each in access.control.list(resource, _Cluster, access.namespace, labels=access.selector).items:
+        for each in read_clusters(access.control, access.namespace, access.selector):
             meta, kind = each.metadata, each.spec.infrastructure_ref.kind
             if self._takes(kind):
                 found[meta.namespace, meta.name] = self._found(meta.namespace, meta.name, meta.uid)
@@ -118,21 +106,15 @@ class ClusterApi:
         except DriverError:
             return True
 
-    def all_machines(self, group: str, kind: str) -> Placed:
-        with self._lock:
-            shared = self._wide.setdefault((group, kind), SharedRead(partial(self._read_all, group, kind)))
-        return shared.get()
+    def everything(self, infra_machines: Resource) -> _Everything:
+        """The Machines and Clusters of every namespace that we may read."""
 
-    def _read_all(self, group: str, kind: str) -> Placed:
-        try:
-            placed = read_machines(self._access.control, group, kind)
-        except Forbidden:
-            # Access that we once had and lost is a fault, and must not hide the claims that it showed.
-            if self._may_read_all:
-                raise
-            return read_machines(self._access.control, group, kind, self._access.namespace)
-        self._may_read_all = True
-        return placed
+        def read() -> _Everything:
+            return read_machines(self._widest, [infra_machines]), read_clusters(self._widest)
+
+        with self._lock:
+            shared = self._wide.setdefault(infra_machines, SharedRead(read))
+        return shared.get()
 
 
 class ClusterApiCluster:
@@ -142,13 +124,15 @@ class ClusterApiCluster:
         self.name, self.namespace = f"{namespace}/{name}", namespace
         self._access, self._source, self._name, self._gone, self._target = access, source, name, gone, target
         self._binder = Binder(access.build_timeout)
+        self._bound_uid: str | None = None
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
             return []
-        access, reference = self._access, self._read().spec.infrastructure_ref
+        access, cluster = self._access, self._read()
+        self._bound_uid, reference = cluster.metadata.uid, cluster.spec.infrastructure_ref
         resource = require(access.control, reference.group, reference.kind)
-        spec = freeze(access.control.get(resource, _InfraCluster, reference.name, self.namespace).spec)
+        spec = freeze(read_infra(access.control, cluster).spec)
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,
@@ -179,34 +163,35 @@ class ClusterApiCluster:
         It may begin or end during the read, so the Cluster is read both before and after.
         """
         control, before = self._access.control, self._read()
-        reference = before.spec.infrastructure_ref
-        infra = control.get(
-            require(control, reference.group, reference.kind), Object, reference.name, self.namespace
-        )
+        reference, infra = before.spec.infrastructure_ref, read_infra(control, before)
         nodes, problem = read_nodes(self._target)
-        kind = reference.kind.removesuffix("Cluster") + "Machine"
+        kind = require(control, reference.group, reference.kind.removesuffix("Cluster") + "Machine")
+        # Hand-written manifests lack the label that Cluster API adds.
+        wide, twin = wide or self._access.from_files, ""
         if wide:
-            placed = self._source.all_machines(reference.group, kind)
+            placed, clusters = self._source.everything(kind)
+            twin = find_twin(control, before, infra, clusters)
         else:
-            placed = read_machines(
-                control, reference.group, kind, self.namespace, f"{CLUSTER_LABEL}={self._name}"
+            placed = read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
+        after, paused = self._read(), ""
+        if before.paused or after.paused or PAUSED in infra.metadata.annotations:
+            paused = f"Cluster {self.name} is paused"
+        elif len({before.metadata.uid, after.metadata.uid, self._bound_uid} - {None}) > 1:
+            paused = f"Cluster {self.name} was replaced since its VMs were listed"
+        elif twin:
+            paused = (
+                f"the cloud cannot tell the VMs of Cluster {self.name} from those of {twin}; "
+                "remove one of the two, or delete the orphans yourself"
             )
-        after = self._read()
-        paused = (
-            before.spec.paused
-            or after.spec.paused
-            or before.metadata.uid != after.metadata.uid
-            or any(_PAUSED in each.metadata.annotations for each in (before, infra, after))
-        )
         return Snapshot(
             machines=tuple(machine for cluster, machine in placed if cluster == self.name),
             neighbours=tuple(machine for cluster, machine in placed if cluster != self.name),
             nodes=nodes,
             complete=wide,
-            paused=f"Cluster {self.name} is paused" if paused else "",
+            paused=paused,
             problem=problem,
         )
 
-    def _read(self) -> _Cluster:
+    def _read(self) -> ClusterObject:
         control = self._access.control
-        return control.get(require(control, CORE, "Cluster"), _Cluster, self._name, self.namespace)
+        return control.get(require(control, CORE, "Cluster"), ClusterObject, self._name, self.namespace)

@@ -1,6 +1,6 @@
 """Cluster API's Machines and infrastructure machines, in v1beta1 and v1beta2, as model records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -9,6 +9,7 @@ from mcm.kube.api import NotInstalled, Reader, Resource, Wire
 from mcm.model import Machine
 
 CORE = "cluster.x-k8s.io"
+INFRASTRUCTURE = f"infrastructure.{CORE}"
 CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name"
 _WINDOWS_NAME = 15
 
@@ -61,14 +62,13 @@ def require(control: Reader, group: str, kind: str) -> Resource:
 
 
 def read_machines(
-    control: Reader, group: str, infra_kind: str, namespace: str = "", labels: str = ""
+    control: Reader, infra_kinds: Sequence[Resource], namespace: str = "", labels: str = ""
 ) -> Placed:
-    """Without `infra_kind`, the core Machines alone."""
-    infra: tuple[_InfraMachine, ...] = ()
-    if infra_kind:
-        infra = control.list(
-            require(control, group, infra_kind), _InfraMachine, namespace, labels=labels
-        ).items
+    infra = [
+        each
+        for kind in infra_kinds
+        for each in control.list(kind, _InfraMachine, namespace, labels=labels).items
+    ]
     core = control.list(require(control, CORE, "Machine"), _Machine, namespace, labels=labels).items
     placed: list[tuple[str, Machine]] = []
     clusters: dict[tuple[str, str], str] = {}

@@ -74,7 +74,9 @@ class ClusterReferences:
         selector = Selector.of(allowed.selector or LabelSelector())
         if allowed.names is None and not selector.requirements:
             # AWS's provider cannot tell an empty selector from none, and writes one itself. Azure's can.
-            return allowed.selector is None or kind.startswith("AWS")
+            return allowed.selector is None or (
+                kind.startswith("AWS") and allowed.selector == LabelSelector()
+            )
         if self._namespace in (allowed.names or ()):
             return True
         if not selector.requirements:

@@ -1,14 +1,18 @@
 """Finds the clusters of whichever machine APIs are asked for and installed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Forbidden, NotInstalled, Wire
+from mcm.kube.api import Forbidden, NotInstalled, Reader, Wire
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import Binding, Cluster, Machine, Snapshot
 from mcm.sources.base import Access, Found, Source
 from mcm.sources.cluster_api import ClusterApi
 from mcm.sources.gardener import Gardener
+from mcm.sources.shared_read import SharedRead
+from mcm.sources.widest import WidestReader
 
 AUTO = "auto"
 
@@ -37,12 +41,53 @@ class Fleet:
     """The APIs that did not: their clusters may still be there."""
 
 
+class _OtherClaims:
+    """The Machines of one API, for the clusters of the other. A VM can be adopted and keep its old tags."""
+
+    def __init__(self, source: Source) -> None:
+        self.api = source.api
+        self.installed = False
+        """When clusters were last looked for."""
+        self.read = SharedRead(lambda: tuple(source.machines()) if source.installed() else ())
+
+
+class _WithOtherClaims:
+    def __init__(
+        self, opener: Callable[[Reader | None], Cluster], claims: _OtherClaims, target: Reader | None
+    ) -> None:
+        self._cluster, self._claims = opener(target), claims
+        self.name, self.namespace = self._cluster.name, self._cluster.namespace
+
+    def bindings(self) -> list[Binding | Problem]:
+        return self._cluster.bindings()
+
+    def snapshot(self, *, wide: bool) -> Snapshot:
+        own = self._cluster.snapshot(wide=wide)
+        if not wide:
+            return replace(own, complete=own.complete and not self._claims.installed)
+        others: tuple[Machine, ...] = self._claims.read.get()
+        return replace(own, neighbours=own.neighbours + others)
+
+
 class Finder:
     def __init__(self, access: Access, api: str = AUTO) -> None:
         self.access, self._api = access, api
         self.gardener = Gardener(access)
         everything: tuple[Source, ...] = (self.gardener, ClusterApi(access))
         self.sources = [source for source in everything if api in (AUTO, source.api)]
+        widest = replace(access, control=WidestReader(access.control, access.namespace, optional=True))
+        others: tuple[Source, ...] = (Gardener(widest), ClusterApi(widest)) if api == AUTO else ()
+        self._claims = {source.api: _OtherClaims(source) for source in others}
+
+    def namespace(self, name: str) -> Found:
+        """A Gardener cluster, whether or not it has a class."""
+        return self._with_other_claims(self.gardener.cluster(name))
+
+    def _with_other_claims(self, found: Found) -> Found:
+        for claims in self._claims.values():
+            if claims.api != found.api:
+                found = replace(found, open=partial(_WithOtherClaims, found.open, claims))
+        return found
 
     def find(self) -> Fleet:
         """Raises Failure if the API server cannot be reached at all."""
@@ -65,8 +110,10 @@ class Finder:
                 unknown.add(source.api)
             else:
                 answered.append(source)
-                clusters += discovery.clusters
+                clusters += map(self._with_other_claims, discovery.clusters)
                 skipped += discovery.skipped
+        for api, claims in self._claims.items():
+            claims.installed = api in unknown or any(source.api == api for source in answered)
         if not answered and not problems:
             message = (
                 "neither Gardener's nor Cluster API's CRDs are installed; "

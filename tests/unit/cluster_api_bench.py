@@ -1,0 +1,92 @@
+"""The real finder and collectors over a fake management cluster and one fake cloud account."""
+
+from mcm.driver import hookimpl
+from mcm.kube.resources import ORPHAN_VMS
+from mcm.orphans.collector import Collector, Settings
+from mcm.orphans.deleter import Workers
+from mcm.plugins import Plugins
+from mcm.runtime.controller import Context
+from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
+from mcm.sources.base import Access
+from mcm.sources.finder import Finder
+from mcm.testing.fake_clock import FakeClock
+from mcm.testing.fake_cluster import FakeCluster
+from mcm.testing.fake_driver import FakeDriver
+from tests.cluster_api_scene import Workload, management_cluster
+
+
+class Rbac:
+    """The control cluster, less the lists in `denied`: (resource, namespace) -> the error."""
+
+    def __init__(self, client):
+        self._client, self.denied = client, {}
+
+    def __getattr__(self, name):
+        return getattr(self._client, name)
+
+    def list(self, resource, into, namespace="", *, labels=""):
+        if error := self.denied.get((resource.qualified, namespace)):
+            raise error
+        return self._client.list(resource, into, namespace, labels=labels)
+
+
+class Bench:
+    def __init__(self, version="v1beta2"):
+        self.clock = FakeClock()
+        self.control = management_cluster(self.clock, version)
+        self.rbac = Rbac(self.control)
+        self.target = FakeCluster(self.clock)
+        self.cloud = FakeDriver()
+
+    @hookimpl
+    def mcm_cluster_api_driver(self, cluster, references):
+        if cluster.kind not in ("AWSCluster", "GCPCluster", "AzureCluster"):
+            return None
+        if identity := cluster.spec.get("identityRef"):
+            references.identity(identity["kind"], identity["name"], identity.get("namespace", ""))
+        return self.cloud
+
+    @hookimpl
+    def mcm_driver(self, machine_class):
+        return self.cloud
+
+    def cluster(self, namespace="team", name="prod", provider="GCP", infra=None, **spec):
+        return Workload(self.control, namespace, name, provider).create(infra or {"region": "one"}, **spec)
+
+    def vms(self, *names):
+        for name in names:
+            self.cloud.add_machine(f"fake:///{name}", name)
+
+    @property
+    def deleted(self):
+        return sorted(vm.provider_id.removeprefix("fake:///") for vm in self.cloud.deleted)
+
+    def records(self):
+        return {
+            each["status"]["machine"]: each["status"] for each in self.control.list(ORPHAN_VMS, dict).items
+        }
+
+    def finder(self, api="auto", **access):
+        return Finder(Access(control=self.rbac, plugins=Plugins({"bench": self}), **access), api)
+
+    def collector(self, name="team/prod", *, grace=0, **finder):
+        (found,) = [each for each in self.finder(**finder).find().clusters if each.name == str(name)]
+        context = Context(
+            cluster=found.name,
+            namespace=found.namespace,
+            control=self.control,
+            target=self.target,
+            clock=self.clock,
+            metrics=MetricSet(),
+        )
+        limits = RateLimits(self.clock, 1e6)
+        return Collector(found.open(self.target), context, Settings(grace=grace), limits, Workers())
+
+    def run_pass(self, name="team/prod", **options):
+        return self.collector(name, **options).run_pass()
+
+
+def reasons(outcome):
+    findings = outcome.survey.findings.values()
+    return {each.vm.provider_id.removeprefix("fake:///"): each.verdict.reason for each in findings}
