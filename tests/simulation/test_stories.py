@@ -1,0 +1,193 @@
+"""Sequences that random runs meet too rarely for CI. The same oracle judges them."""
+
+import contextlib
+
+import pytest
+
+from tests.simulation.simulation import Setup, Simulation
+from tests.simulation.world import DAY, HOUR
+
+NO_BREAKER = (50, 100, 50)
+TWO_AN_HOUR = (50, 100, 2)
+
+
+@contextlib.contextmanager
+def story(**setup):
+    """Ends by checking that all orphans go."""
+    with Simulation(Setup(**setup)).checked() as simulation:
+        yield simulation, simulation.world
+        simulation.settle()
+    assert simulation.oracle.deletions
+
+
+def blink(simulation, vm):
+    """One pass sees the VM owned."""
+    simulation.world.claim("restored", vm)
+    simulation.cycle()
+    simulation.world.delete_machine("restored")
+
+
+def test_a_machine_that_only_names_its_node_owns_the_vm():
+    with story(grace=0) as (simulation, world):
+        vm, _ = world.launch("renamed"), world.launch("leaked")
+        world.claim_by_node("old", vm)
+        world.join(vm, ready=False)
+        simulation.elapse(2 * HOUR)
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+@pytest.mark.parametrize("mode", ["run", "once"])
+def test_a_claimed_suspect_restarts_every_clock(mode):
+    with story(mode=mode) as (simulation, world):
+        first, second = world.launch("first"), world.launch("second")
+        simulation.cycle()
+        simulation.elapse(590)
+        world.claim("first", first)
+        simulation.cycle()
+        simulation.elapse(20)
+        simulation.cycle()
+        assert world.exists(second)
+
+
+def test_a_keep_after_the_read_still_spares_the_vm():
+    with story(grace=0) as (simulation, world):
+        kept, _ = world.launch("kept"), world.launch("leaked")
+        simulation.at("worker writes OrphanVM", lambda: world.keep(kept))
+        simulation.cycle()
+        assert world.exists(kept)
+
+
+def test_an_approval_expires():
+    with story(approval_only=True) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle()
+        world.approve(vm)
+        simulation.elapse(DAY + 1)
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+def test_a_claim_ends_an_approval_that_could_not_be_removed():
+    with story(approval_only=True) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle()
+        world.approve(vm)
+        simulation.at("pass writes OrphanVM", simulation.fail)
+        blink(simulation, vm)
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+@pytest.mark.parametrize("approved", [False, True])
+def test_a_clash_on_one_record_does_not_hide_the_claim_on_another(approved):
+    with story(mode="once", limits=NO_BREAKER) as (simulation, world):
+        claimed, edited = world.launch("claimed"), world.launch("edited")
+        simulation.cycle()
+        simulation.elapse(590)
+        if approved:
+            world.approve(claimed)
+        simulation.at("list Machine", lambda: world.keep(edited))
+        blink(simulation, claimed)
+        simulation.elapse(20)
+        simulation.cycle()
+        assert world.exists(claimed)
+
+
+def test_a_restore_restarts_the_stored_clock_of_an_approved_vm_too():
+    with story(mode="once", limits=NO_BREAKER) as (simulation, world):
+        approved, restored = world.launch("approved"), world.launch("restored")
+        simulation.cycle()
+        simulation.elapse(590)
+        world.approve(approved)
+        world.claim("restored", restored)
+        simulation.at("delete VM", simulation.fail)
+        simulation.cycle()
+        world.withdraw(approved)
+        simulation.elapse(20)
+        simulation.cycle()
+        assert world.exists(approved)
+
+
+@pytest.mark.parametrize("forget", [Simulation.kill, Simulation.lose_ledger])
+def test_the_breaker_outlasts_the_process_or_the_ledger(forget):
+    with story(grace=0, limits=TWO_AN_HOUR) as (simulation, world):
+        world.launch("first"), world.launch("second")
+        simulation.cycle()
+        forget(simulation)
+        third = world.launch("third")
+        simulation.cycle()
+        assert world.exists(third)
+
+
+def test_a_failed_scope_does_not_clear_the_breaker():
+    with story(grace=0, limits=TWO_AN_HOUR) as (simulation, world):
+        vms = [world.launch(f"leaked-{n}", scope) for n, scope in enumerate(("east", "west", "west"))]
+        simulation.cycle()
+        simulation.at("list west", simulation.fail)
+        simulation.cycle()
+        assert all(map(world.exists, vms))
+
+
+def test_a_cluster_without_machines_loses_no_vms():
+    with story(grace=0, limits=NO_BREAKER, machines=0) as (simulation, world):
+        vms = [world.launch("first"), world.launch("second")]
+        simulation.cycle()
+        assert all(map(world.exists, vms))
+
+
+def test_a_deleted_vm_counts_in_the_breaker_while_a_lagging_listing_makes_it_look_owned():
+    with story(grace=0, limits=TWO_AN_HOUR) as (simulation, world):
+        world.launch("first"), world.launch("second")
+        world.lag("east")
+        simulation.cycle()
+        world.create_machine("first")
+        third = world.launch("third", "west")
+        simulation.cycle()
+        assert world.exists(third)
+
+
+def test_approving_a_vm_that_is_already_gone_does_not_take_it_out_of_the_breaker():
+    with story(mode="once", grace=0, limits=TWO_AN_HOUR) as (simulation, world):
+        first, _ = world.launch("first"), world.launch("second")
+        world.lag("east")
+        simulation.at("delete VM done", simulation.fail)
+        simulation.cycle()
+        world.approve(first)
+        simulation.cycle()
+        world.catch_up()
+        third = world.launch("third")
+        simulation.cycle()
+        assert world.exists(third)
+
+
+def test_a_leader_that_was_paused_after_its_record_does_not_delete():
+    with story(grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at("worker writes Event", simulation.take_over)
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+@pytest.mark.parametrize("point", ["write Lease", "write Lease done"])
+def test_a_renewal_that_was_overtaken_gives_no_right_to_delete(point):
+    with story(grace=0) as (simulation, world):
+        simulation.cycle()
+        vm, first = world.launch("leaked"), simulation.leader.replica
+        simulation.at(point, simulation.take_over)
+        first.elect()
+        assert len(simulation.believers()) == 2
+        first.leader.run_pass()
+        first.leader.work()
+        assert world.exists(vm)
+
+
+@pytest.mark.parametrize("mode", ["run", "once"])
+@pytest.mark.parametrize("point", ["worker writes OrphanVM done", "delete VM", "delete VM done"])
+def test_a_successor_finishes_and_records_what_a_dead_process_began(mode, point):
+    with story(mode=mode, grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at(point, simulation.kill)
+        simulation.cycle()
+    simulation.tick()
+    assert world.records()[vm.serial].status.state == "Deleted"

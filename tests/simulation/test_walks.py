@@ -1,0 +1,38 @@
+from collections import Counter
+
+import pytest
+
+from tests.simulation import walks
+from tests.simulation.steps import ACTIONS, POINTS, replay
+
+BATCH = 60
+BATCHES = 4
+
+
+@pytest.mark.parametrize("first", range(0, BATCHES * BATCH, BATCH))
+def test_the_guarantees_hold_in_seeded_runs(first):
+    seen = sum((walks.run(seed).oracle.seen for seed in range(first, first + BATCH)), Counter())
+
+    # Runs in which nothing is deleted would pass too.
+    for situation in ("deletion", "deletion by --once", "approved deletion", "gone in time"):
+        assert seen[situation] >= 5, seen
+    for situation in ("breaker tripped", "suspect claimed", "takeover"):
+        assert seen[situation] >= 20, seen
+    assert sum(seen[f"at {point}"] > 0 for point in POINTS) >= len(POINTS) - 3, seen
+
+
+def test_the_seeded_runs_take_every_kind_of_step():
+    taken = {step.action for seed in range(BATCHES * BATCH) for step in walks.walk(seed)[1]}
+
+    assert taken == set(ACTIONS)
+
+
+def test_a_seed_decides_the_whole_run():
+    def history(seed):
+        oracle = replay(*walks.walk(seed)).oracle
+        return [(each.vm, each.at, each.by.identity) for each in oracle.deletions], oracle.seen
+
+    first, again = ([history(seed) for seed in range(5)] for _ in range(2))
+
+    assert first == again
+    assert any(deletions for deletions, _ in first)

@@ -1,0 +1,62 @@
+"""Seeded runs. Each uses a few kinds of step often, which reaches deeper than using all of them rarely."""
+
+import random
+
+from tests.simulation.simulation import Setup
+from tests.simulation.steps import ACTIONS, POINTS, Step, replay
+
+LENGTH = 100
+SETUPS = {
+    "mode": ("run", "run", "once", "mixed"),
+    "grace": (600, 600, 60, 0),
+    "period": (300, 300, 60),
+    "limits": ((3, 20, 50), (2, 50, 50), (2, 100, 4), (50, 100, 50), (50, 100, 50)),
+    "approval_only": (False,) * 7 + (True,),
+    "machines": (4, 2, 3, 6),
+}
+_ALWAYS = {"tick": 2, "leak VM": 0.7}
+_OFTEN = ("fail", "fail", "kill", "take over", "elapse", "pass", "approve", "claim for one pass")
+_LATE_POINTS = [point for point in POINTS if point.startswith(("worker", "delete", "pass writes OrphanVM"))]
+
+
+def walk(seed):
+    """A setup and LENGTH steps."""
+    rng = random.Random(seed)
+    setup = Setup(**{name: rng.choice(options) for name, options in SETUPS.items()})
+    kinds = [(action, "") for action in _ALWAYS]
+    weights = [weight * rng.uniform(1, 3) for weight in _ALWAYS.values()]
+    points = [*rng.sample(POINTS, 3), *rng.sample(_LATE_POINTS, 2)]
+    for action in (*rng.sample(list(ACTIONS), rng.choice((4, 8, 16))), *rng.sample(_OFTEN, 3)):
+        for _ in range(2):
+            kinds.append((action, rng.choice(points) if action == "fail" or rng.random() < 0.4 else ""))
+            weights.append(rng.uniform(0.1, 1))
+    return setup, [
+        Step(action, rng.randrange(240), at) for action, at in rng.choices(kinds, weights, k=LENGTH)
+    ]
+
+
+def run(seed):
+    """The finished simulation. A failure comes with the fewest steps that still show it."""
+    setup, steps = walk(seed)
+    try:
+        return replay(setup, steps)
+    except Exception as error:
+        steps, error = _shrink(setup, steps, error)
+        story = "".join(f"    Step{tuple(step)},\n" for step in steps)
+        error.add_note(f"seed {seed}:\nreplay({setup}, [\n{story}])")
+        raise error from None
+
+
+def _shrink(setup, steps, error):
+    def kind(error):
+        return type(error), getattr(error, "guarantee", "")
+
+    for size in (32, 16, 8, 4, 2, 1, 2, 1, 1):
+        for start in range(len(steps) - size, -size, -size):
+            fewer = steps[: max(0, start)] + steps[start + size :]
+            try:
+                replay(setup, fewer)
+            except Exception as again:
+                if kind(again) == kind(error):
+                    steps, error = fewer, again
+    return steps, error
