@@ -15,6 +15,7 @@ from mcm.kube import resources
 from mcm.kube.api import Named, Resource, Wire
 from mcm.kube.informer import Informer
 from mcm.orphans.controller import OrphanVMs
+from mcm.runtime.controller import Controller
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
 from mcm.runtime.tasks import Loop, Tasks
@@ -84,10 +85,16 @@ class Supervisor:
     def _once(self, found: Found) -> list[Problem]:
         structlog.contextvars.bind_contextvars(cluster=found.name)
         problems: list[Problem] = []
-        for controller in Wired(
-            self._process, found, MetricSet(), self._lease, self._tasks.stopping
-        ).controllers:
-            if not self._tasks.attempt("run", lambda each=controller: problems.extend(each.run_once())):  # type: ignore[misc]
+
+        def run(controller: Controller) -> None:
+            failed = controller.run_once()
+            problems.extend(failed)
+            for problem in () if controller is wired.orphans else failed:  # the collector logs its own
+                structlog.get_logger().error("run failed", error=str(problem))
+
+        wired = Wired(self._process, found, MetricSet(), self._lease, self._tasks.stopping)
+        for controller in wired.controllers:
+            if not self._tasks.attempt("run", partial(run, controller)):
                 problems.append(Problem(f"cluster {found.name}", "a controller failed; see the log"))
         return problems
 
