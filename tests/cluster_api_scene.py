@@ -35,7 +35,11 @@ def management_cluster(clock=None, version="v1beta2"):
 def everything(client, kinds=KINDS):
     """Each object with its resource."""
     resources = filter(None, (client.find(*kind) for kind in kinds))
-    return [(resource, each) for resource in resources for each in client.list(resource, dict).items]
+    return [
+        (resource, {"apiVersion": resource.api_version, "kind": resource.kind} | each)
+        for resource in resources
+        for each in client.list(resource, dict).items
+    ]
 
 
 def remove_all(client, kinds=KINDS):

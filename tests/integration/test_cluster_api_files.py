@@ -1,0 +1,112 @@
+"""`scan` and `sweep` on saved Cluster API objects, with no API server."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+import yaml
+
+from tests.cluster_api_scene import KINDS, Workload, everything, management_cluster
+from tests.integration.accounts import PROVIDERS, add_cluster, three_accounts
+from tests.integration.process import COMMAND, run_mcm
+
+
+@pytest.fixture
+def accounts():
+    with three_accounts() as accounts:
+        yield accounts
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(control):
+        items = [each for _, each in everything(control, (*KINDS, ("", "Secret"), ("", "Node")))]
+        path = tmp_path / "export.yaml"
+        path.write_text(yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": items}))
+        return f"--from-file={path}"
+
+    return write
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
+    control, expected = management_cluster(version=version), {}
+    for account in accounts:
+        name = account.provider.lower()
+        cluster = add_cluster(control, account, "team", name)
+        account.add_vm(cluster, f"{name}-bastion", "bastion")
+        account.add_vm(cluster, f"{name}-master", "control-plane")
+        account.add_vm(cluster, f"{name}-member", pool=True)
+        account.add_vm(cluster, f"{name}-new")
+        cluster.add_infra_machine(f"{name}-new")
+        control.add_node(f"{name}-node", provider_id=account.add_vm(cluster, f"{name}-live"))
+        reasons = {
+            "worker": "Claimed",
+            "leaked": "NoMachine",
+            "bastion": "Protected",
+            "master": "Protected",
+            "member": "OtherOwner",
+            "new": "InFlight",
+            "live": "LiveNode",
+        }
+        expected |= {(f"team/{name}", f"{name}-{vm}"): reason for vm, reason in reasons.items()}
+    Workload(control, "team", "gke", "GCPManaged").create()
+
+    result = run_mcm("scan", save(control), "-o", "json", env=accounts.env)
+
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["errors"], report["warnings"]) == (0, [], [])
+    assert {(vm["cluster"], vm["machine"]): vm["reason"] for vm in report["vms"]} == expected
+    assert [each["object"] for each in report["skipped"]] == ["Cluster team/gke"]
+    assert len(accounts.names()) == len(expected)
+
+
+def test_scan_shows_its_progress_on_a_terminal(accounts, save):
+    control = management_cluster()
+    for name in ("one", "two"):
+        add_cluster(control, accounts.aws, "team", name)
+    screen, terminal = pty.openpty()
+    shown = b""
+    with subprocess.Popen(
+        [*COMMAND, "scan", "-A", save(control)],
+        env=os.environ | accounts.env | {"TERM": "xterm"},
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+    ) as scan:
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as reader, pytest.raises(OSError):  # how a terminal ends
+            while chunk := reader.read(4096):
+                shown += chunk
+        report = scan.stdout.read()
+
+    assert b"Clusters" in shown and b"2/2" in shown
+    assert report.startswith(b"CLUSTER ")
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_sweep_deletes_the_workers_of_a_cluster_that_is_gone_and_nothing_else(accounts, save, provider):
+    control, account = management_cluster(), accounts[provider]
+    cluster = add_cluster(control, account, "team", "prod")
+    account.add_vm(cluster, "master", "control-plane")
+    account.add_vm(cluster, "member", pool=True)
+    account.add_vm(Workload(control, "team", "prod-2"), "neighbour")
+
+    result = run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
+
+    assert result.returncode == 0, result.stderr
+    assert account.names() == ["master", "member", "neighbour"]
+
+
+def test_sweep_refuses_a_paused_cluster(accounts, save):
+    control = management_cluster()
+    cluster = add_cluster(control, accounts.aws, "team", "prod", paused=True)
+
+    result = run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
+
+    assert (result.returncode, "paused" in result.stderr) == (1, True)
+    assert accounts.names() == ["prod-leaked", "prod-worker"]
+    cluster.pause(False)
+    run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
+    assert accounts.names() == []
