@@ -15,10 +15,10 @@ import typer
 
 from mcm import __version__
 from mcm.cli import flags
-from mcm.cli.connect import Live, Where
+from mcm.cli.connect import NONE, Live, Where
 from mcm.cli.flags import default, duration_option
 from mcm.cli.supervisor import Supervisor
-from mcm.cli.wiring import CONTROLLERS, ORPHAN_VMS, Options, Process
+from mcm.cli.wiring import CONTROLLERS, HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Options, Process
 from mcm.errors import Failure
 from mcm.frozen import digest
 from mcm.guards.freeze import Freeze
@@ -152,6 +152,12 @@ def run(
     if not retry_period < renew_deadline < lease_duration:
         raise typer.BadParameter(
             "--leader-elect-retry-period, -renew-deadline and -lease-duration must rise in that order"
+        )
+    per_target = {NODE_READINESS, HEALTH_CHECKS}.intersection(chosen)
+    if per_target and all_namespaces and target_kubeconfig not in ("", NONE):
+        raise typer.BadParameter(
+            f"with -A, every namespace would run its own {min(per_target)} on the one --target-kubeconfig; "
+            "run it for one namespace, or use --target-kubeconfig-secret"
         )
     where = Where(
         namespace=namespace,

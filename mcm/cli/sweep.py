@@ -66,9 +66,10 @@ def sweep(
     files, clock = Files(where, from_file), SystemClock()
     found = _only_cluster(files)
     timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
-    job = Sweep(
-        found.open(None), CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts), clock
-    )
+    cluster = found.open(None)
+    if paused := cluster.snapshot(wide=False).paused:
+        raise Failure("the input", f"{paused}, as after a move; if it is really gone, remove the pause there")
+    job = Sweep(cluster, CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts), clock)
     with progress(("VMs listed", None)) as (listed,):
         findings = in_order(job.look(listed))
     if caveat := _require_gone(where, found, findings):

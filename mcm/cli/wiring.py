@@ -23,7 +23,7 @@ from mcm.runtime.ratelimit import RateLimits
 from mcm.sources import gardener
 from mcm.sources.base import Found
 
-ORPHAN_VMS, NODE_READINESS = "orphan-vms", "node-readiness"
+ORPHAN_VMS, NODE_READINESS, HEALTH_CHECKS = "orphan-vms", "node-readiness", "l4-health-checks"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,7 +152,7 @@ _BUILDERS: Mapping[str, _Builder] = MappingProxyType(
         "overshooting": _Builder(_overshooting, gardener_only=True),
         "unmanaged-nodes": _Builder(_unmanaged_nodes, needs_target=True, gardener_only=True),
         NODE_READINESS: _Builder(_node_readiness, needs_target=True),
-        "l4-health-checks": _Builder(_health_checks, needs_target=True, gardener_only=True),
+        HEALTH_CHECKS: _Builder(_health_checks, needs_target=True, gardener_only=True),
     }
 )
 CONTROLLERS = tuple(_BUILDERS)

@@ -48,6 +48,8 @@ def parse_documents(data: bytes, name: str) -> list[Any]:
     except _Refused as refusal:
         raise Failure(name, str(refusal)) from None
     except yaml.MarkedYAMLError as error:
+        if "nesting" in (error.problem or ""):  # libyaml looks ahead, and can meet its own limit first
+            raise Failure(name, str(_too_deep())) from None
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise Failure(name, f"is not valid YAML or JSON{place}; correct it or export it again") from None

@@ -162,6 +162,7 @@ class Collector:
             gone=gone - seen.findings.keys(),
             all_listed=seen.inventory.complete,
             blocked=seen.blocked,
+            paused=seen.paused,
             approval_only=self._settings.approval_only,
         )
 

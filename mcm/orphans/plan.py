@@ -45,6 +45,7 @@ class Situation:
     """In no listing, although the scope that had them was listed."""
     all_listed: bool
     blocked: str
+    paused: bool
     approval_only: bool
 
 
@@ -52,7 +53,9 @@ def plan(situation: Situation) -> list[Entry]:
     """Closings come last: while a false alarm is open, it restarts the next process's clocks too."""
     suspects, others = [], []
     for key, finding in situation.findings.items():
-        if finding.verdict.kind != KEEP and key not in situation.busy:
+        # A pause is no suspicion: in a move all Machines go, and their VMs live on with another manager.
+        excused = situation.paused and (key not in situation.records or situation.records[key].closed)
+        if finding.verdict.kind != KEEP and key not in situation.busy and not excused:
             suspects.append(finding)
     for key, record in situation.records.items():
         seen = situation.findings.get(key)
@@ -147,7 +150,7 @@ def _absent(record: Record, situation: Situation) -> Status | None:
         return _vanished(record, situation.now)
     if not situation.all_listed:
         return replace(record.status, orphan_since=None, due_at=None)
-    message = "no class covers it any more; delete the VM yourself if it still exists, then this record"
+    message = "no class covers it any more; delete the VM yourself unless its cluster moved, then this record"
     return moved(record.status, State.UNREACHABLE, message, situation.now)
 
 

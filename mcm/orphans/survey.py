@@ -26,6 +26,7 @@ class Survey:
     """None if nothing was judged."""
     blocked: str = ""
     """Why nothing of this cluster may be deleted."""
+    paused: bool = False
     machines: int = 0
     """How many the cluster has."""
 
@@ -91,6 +92,7 @@ def survey(
         findings=apply_breaker(findings, breaker),
         breaker=breaker,
         blocked=snapshot.paused or (str(problem) if problem else ""),
+        paused=bool(snapshot.paused),
         machines=len(snapshot.machines),
     )
 
