@@ -3,11 +3,13 @@ import uuid
 import pytest
 
 from mcm.kube.api import Named
-from mcm.kube.resources import NAMESPACES, NODES
+from mcm.kube.resources import MACHINES, NAMESPACES, NODES
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
+from tests.clouds.ec2 import EC2
 from tests.integration.process import Running
+from tests.integration.shoot import Shoot
 
 
 @pytest.fixture(scope="session")
@@ -19,14 +21,20 @@ def plane():
 
 @pytest.fixture
 def new_scene(plane):
-    """Makes namespaces to set scenes in. All Nodes are removed afterwards."""
+    """Makes namespaces to set scenes in. Their Machines, and all Nodes, are removed afterwards."""
+    made = []
 
     def make(labels=None):
         name = f"test-{uuid.uuid4().hex[:8]}"
         plane.client.create(NAMESPACES, {"metadata": {"name": name, "labels": labels or {}}})
+        made.append(name)
         return Scenery(plane.client, SystemClock(), name)
 
     yield make
+    # The emulators reuse their IDs, so a Machine that stays would claim another test's VM.
+    for namespace in made:
+        for machine in plane.client.list(MACHINES, Named, namespace).items:
+            plane.client.delete(MACHINES, machine.metadata.name, namespace)
     for node in plane.client.list(NODES, Named).items:
         plane.client.delete(NODES, node.metadata.name)
 
@@ -51,3 +59,9 @@ def start_mcm(tmp_path, new_scene):
     for each in started:
         assert "Traceback" not in each.output, each.output
         assert '"error": "unexpected' not in each.output, each.output
+
+
+@pytest.fixture
+def shoot(plane, scene, start_mcm):
+    with EC2() as ec2:
+        yield Shoot(plane, scene, ec2, start_mcm)

@@ -1,0 +1,71 @@
+import pytest
+import urllib3
+
+from mcm.kube import api, server
+from mcm.kube.api import Named
+from mcm.kube.resources import MACHINES
+from mcm.runtime.clock import SystemClock
+from tests.clouds.server import Reply, Server
+from tests.cluster_contract import ClusterContract
+
+
+class TestReal(ClusterContract):
+    @pytest.fixture
+    def client(self, plane):
+        return plane.client
+
+    @pytest.fixture
+    def other_scene(self, new_scene):
+        return new_scene()
+
+
+def test_a_list_has_every_page(plane, scene, monkeypatch):
+    monkeypatch.setattr(server, "_PAGE", 2)
+    for name in "abcde":
+        scene.add_machine(name)
+
+    found = plane.client.list(MACHINES, Named, scene.namespace).items
+
+    assert "".join(each.metadata.name for each in found) == "abcde"
+
+
+class Middlebox(Server):
+    """Whatever stands where the API server should be."""
+
+    def connect(self, *, renew):
+        return server.Connection(self.url, urllib3.PoolManager(), str)
+
+
+FIRST_PAGE = '{"metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a"}}]}'
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (Reply(200, "<html>Sign in</html>"), api.Undecodable),
+        (Reply(200, '{"metadata": {}}'), api.Undecodable),
+        (Reply(200, '{"kind": "Status", "metadata": {}, "code": 500}'), api.Undecodable),
+        (Reply(200, FIRST_PAGE[:30], {"Content-Length": "99"}), api.Unreachable),
+        (Reply(302, "", {"Location": "/"}), api.ApiError),
+        (Reply(410, "{}"), api.Expired),
+        (Reply(503, "no upstream"), api.Unwell),
+        (None, api.Unreachable),
+    ],
+)
+def test_a_bad_second_page_fails_the_whole_list(reply, error):
+    with Middlebox() as box:
+        box.fail(Reply(200, FIRST_PAGE))
+        box.fail(reply, times=None)
+
+        with pytest.raises(error):
+            server.ApiServer(box, SystemClock()).list(MACHINES, Named)
+
+    assert "resourceVersion" not in box.requests[0].query  # which would allow an answer from a cache
+
+
+def test_a_410_in_a_watch_is_expired():
+    with Middlebox() as box:
+        box.fail(Reply(200, '{"type": "ERROR", "object": {"kind": "Status", "code": 410}}\n'))
+
+        with pytest.raises(api.Expired):
+            next(server.ApiServer(box, SystemClock()).watch(MACHINES, "", "1", 60))

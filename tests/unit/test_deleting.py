@@ -1,0 +1,216 @@
+import threading
+
+import pytest
+from structlog.testing import capture_logs
+
+from mcm.driver import PermissionDeniedError, RefusedError, ThrottledError
+from mcm.kube.resources import EVENTS
+from mcm.orphans.calls import Timeouts
+from mcm.orphans.deleter import Workers
+from mcm.runtime.deadlines import in_background
+from mcm.testing import FakeDriver
+from tests.unit.world import NO_BREAKER, World
+from tests.waiting import eventually
+
+
+class Deferred:
+    """Workers that start when the test says so."""
+
+    def __init__(self):
+        self.waiting, self.wakes = [], []
+        self.workers = Workers(spawn=self.waiting.append, wake=self.wakes.append)
+
+    def finish(self):
+        while self.waiting:
+            self.waiting.pop()()
+
+
+@pytest.mark.parametrize("moment", ["queued", "recorded"])
+@pytest.mark.parametrize("change", ["time passes", "the lease lapses", "a thaw"])
+def test_a_deletion_does_not_begin_on_a_read_that_no_longer_holds(moment, change):
+    deferred = Deferred()
+    world = World(grace=0, workers=deferred.workers)
+    world.vm("leak")
+    happen = {
+        "time passes": lambda: world.clock.advance(31),
+        "the lease lapses": lambda: setattr(world, "refusal", "no lease"),
+        "a thaw": world.collector.restart_clocks,
+    }[change]
+    world.run()
+    pending = [happen]
+    if moment == "queued":
+        pending.pop()()
+    world.cluster.on_call(lambda verb, kind: kind == "Event" and pending and pending.pop()())
+
+    deferred.finish()
+    assert (world.deleted, world.state("leak"), world.record("leak").status.attempts) == ([], "Pending", 0)
+
+    world.refusal = ""
+    world.run(), deferred.finish()
+    assert world.deleted == ["leak"]
+
+
+def test_a_later_read_that_sees_an_owner_voids_the_waiting_deletion():
+    deferred = Deferred()
+    world = World(grace=0, workers=deferred.workers)
+    world.vm("leak"), world.vm("owned")
+    world.run()
+    world.cluster.add_machine("owned", phase="CrashLoopBackOff")
+    world.cluster.fail("patch", "OrphanVM")
+
+    world.run(), deferred.finish()
+
+    assert world.deleted == ["leak"]
+
+
+def test_a_keep_that_arrives_after_the_read_still_counts():
+    deferred = Deferred()
+    world = World(grace=0, workers=deferred.workers)
+    world.vm("leak"), world.vm("wanted")
+    world.run()
+    world.edit("wanted", spec={"keep": True})
+
+    deferred.finish()
+
+    assert world.deleted == ["leak"]
+
+
+def test_a_failed_deletion_backs_off_to_the_period_and_holds_nobody_up():
+    world, calls = World(grace=0, period=10), []
+    world.vm("locked"), world.vm("leak")
+    world.driver.fail_delete(RefusedError("termination protection"), times=None, provider_id="fake:///locked")
+    world.driver.on_delete(lambda vm: vm.machine_name == "locked" and calls.append(world.clock.monotonic()))
+
+    for _ in range(36):
+        world.run()
+        world.clock.advance(1)
+
+    assert calls == [0, 1, 3, 7, 15, 25, 35]
+    status = world.record("locked").status
+    assert (status.state, status.attempts, status.message) == ("DeleteFailed", 7, "termination protection")
+    assert (world.deleted, world.series("deletion_failures_total")) == (["leak"], [7])
+
+
+def test_a_retry_starts_from_a_fresh_verdict():
+    world = World(grace=0)
+    world.vm("a"), world.vm("b")
+    world.driver.fail_delete(ThrottledError("slow down"), times=2)
+    world.run()
+    world.cluster.add_machine("a", provider_id="fake:///a")
+
+    world.run(after=1)
+
+    assert (world.deleted, world.state("a")) == (["b"], "Reclaimed")
+
+
+def test_many_slow_deletions_use_few_threads_and_delay_no_pass():
+    """MCM 74."""
+    world = World(grace=0, limits=NO_BREAKER, workers=Workers(most=4, spawn=in_background))
+    for number in range(1100):
+        world.vm(f"leak-{number}")
+    begun, release = [], threading.Event()
+    world.driver.on_delete(lambda vm: (begun.append(vm.provider_id), release.wait()))
+
+    world.run()
+    eventually(lambda: len(begun) == 4)
+    world.run()
+    assert len(begun) == 4
+
+    release.set()
+    for _ in range(2):
+        world.collector.deleter.wait_until_idle()
+        world.run()
+    world.collector.deleter.wait_until_idle()
+    assert len(begun) == len(set(begun)) == len(world.deleted) == 1100
+
+
+def test_each_deletion_logs_its_evidence():
+    world = World()
+    vm = world.vm("leak")
+
+    with capture_logs() as logs:
+        world.run_past_grace()
+
+    (line,) = (each for each in logs if each["event"] == "deleting")
+    assert (line["vm"], line["uid"], line["reason"]) == (vm.provider_id, vm.uid, "NoMachine")
+    assert (line["orphanSince"], line["breaker"][:16]) == ("2026-01-01T00:00:00Z", "clear: 1 suspect")
+
+
+class Garbling(FakeDriver):
+    def list_vms(self):
+        return [*super().list_vms(), None]
+
+
+class Choking(FakeDriver):
+    def vm_id(self, provider_id):
+        if provider_id == "fake:///anchor":
+            raise IndexError("oops")
+        return super().vm_id(provider_id)
+
+
+@pytest.mark.parametrize("fault", ["raises", "exits", "hangs", "garbles", "chokes", "foreign ID"])
+def test_a_bad_driver_fails_its_own_class_only(fault):
+    world = World(grace=0, timeouts=Timeouts(listing=1 if fault == "hangs" else 120))
+    bad = world.add_class("bad", {"garbles": Garbling, "chokes": Choking}.get(fault, FakeDriver)("bad"))
+    world.vm("spared", driver=bad), world.vm("leak")
+    release = threading.Event()
+    if fault in ("raises", "exits"):
+        bad.fail_list(KeyError("x") if fault == "raises" else SystemExit(0), after=1)
+    if fault == "hangs":
+        bad.on_list(release.wait)
+    if fault == "foreign ID":
+        bad.vm_id = lambda provider_id: None
+
+    (problem,) = world.run().problems
+    release.set()
+
+    assert (problem.object, world.deleted) == ("MachineClass default/bad", ["leak"])
+    assert "driver" in problem.message
+
+
+def test_a_deletion_that_hangs_is_given_up_and_recorded():
+    world, release = World(grace=0, timeouts=Timeouts(deletion=0.05)), threading.Event()
+    world.vm("leak")
+    world.driver.on_delete(lambda vm: release.wait())
+
+    world.run()
+    release.set()
+
+    assert world.state("leak") == "DeleteFailed"
+    assert "hangs" in world.record("leak").status.message
+
+
+def test_classes_of_one_scope_are_listed_once_by_the_first_that_works():
+    world = World(grace=0)
+    broken, unused = world.add_class("a-broken", FakeDriver()), FakeDriver()
+    broken.fail_list(PermissionDeniedError("bad key"))
+    for name in ("a-broken", "z-unused"):
+        world.add_class(name, broken if name == "a-broken" else unused, secret={"key": name})
+    world.vm("leak")
+
+    (problem,) = world.run().problems
+
+    assert (problem.object, world.deleted) == ("MachineClass default/a-broken", ["leak"])
+    assert (world.driver.listings, unused.listings) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "spelling", [str, repr, lambda text: repr(text.encode()), lambda text: f"a\n{text}\x1b[2J"]
+)
+def test_no_secret_reaches_a_log_a_record_or_an_event(spelling):
+    world, secret = World(grace=0), "hunter2/+hunter2"
+    world.cluster.add_secret(
+        "pool", {"key": secret + "\n", "account": f'{{"private_key": "inner-{secret[::-1]}"}}'}
+    )
+    world.vm("leak")
+    error = RuntimeError(spelling(secret) + f" inner-{secret[::-1]}")
+    world.driver.fail_list(error), world.driver.fail_delete(error)
+
+    with capture_logs() as logs:
+        world.run(), world.run()
+
+    everything = repr((logs, world.records, world.cluster.list(EVENTS, dict).items))
+    assert everything.count("[redacted]") >= 8
+    assert "hunter2" not in everything
+    assert "2retnuh" not in everything
+    assert world.record("leak").status.message.isprintable()

@@ -1,0 +1,164 @@
+import re
+from pathlib import Path
+
+import pytest
+import typer
+from typer.main import get_command
+
+from mcm.cli import build_app
+from mcm.cli.connect import Live, Where
+from mcm.cli.flags import duration
+from mcm.errors import Failure
+from mcm.kube.kubeconfig import Kubeconfig
+from mcm.sources.base import Found
+from mcm.text import printable
+
+COMMANDS = get_command(build_app()).commands
+
+
+def parse(command, *arguments):
+    return COMMANDS[command].make_context(command, list(arguments)).params
+
+
+def test_flags_are_written_as_in_kubernetes():
+    parsed = parse(
+        "run", "--leader-elect=false", "--dry-run", "-n=shoot", "--orphan-grace-period=1h30m", "--v=2"
+    )
+
+    wanted = {"leader_elect": False, "dry_run": True, "namespace": "shoot", "grace": 5400, "verbosity": 2}
+    assert {name: parsed[name] for name in wanted} == wanted
+
+
+def test_the_defaults_are_the_documented_ones():
+    parsed = parse("run")
+
+    wanted = {
+        "period": 300,
+        "grace": 600,
+        "count": 3,
+        "percent": 20,
+        "limit": 50,
+        "leader_elect": True,
+        "port": 10259,
+    }
+    assert {name: parsed[name] for name in wanted} == wanted
+
+
+def test_each_flag_reads_the_environment_and_the_flag_wins(monkeypatch):
+    for name, value in {
+        "DRY_RUN": "true",
+        "ONCE": "1",
+        "LEADER_ELECT": "false",
+        "MASS_DELETION_LIMIT": "7",
+    }.items():
+        monkeypatch.setenv(f"MCM_{name}", value)
+
+    parsed = parse("run", "--once=false")
+
+    assert [parsed[name] for name in ("dry_run", "once", "leader_elect", "limit")] == [True, False, False, 7]
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "--dry-run=maybe",
+        "--mass-deletion-percent=nan",
+        "--mass-deletion-count=-1",
+        "--machine-safety-orphan-vms-period=0s",
+        "--cluster-selector=a b",
+        "--namespace=../x",
+        "--kube-api-qps=0",
+    ],
+)
+def test_bad_values_are_bad_usage(argument):
+    with pytest.raises(typer.BadParameter):
+        parse("run", argument)
+
+
+@pytest.mark.parametrize(
+    "text", ["10", "-5m", "", "5 m", "1h30", "ten minutes", "1e3s", "10M", "9" * 15 + "h"]
+)
+def test_a_duration_is_never_guessed(text):
+    with pytest.raises(typer.BadParameter):
+        duration(text)
+
+
+def test_every_command_has_examples_and_every_flag_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+
+    for name, command in COMMANDS.items():
+        assert f"mcm {name}" in command.help.partition("Example")[2]
+        flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
+        assert flags <= set(re.findall(r"--[-a-z]+", manual))
+
+
+def test_names_cannot_drive_a_terminal():
+    assert printable("é\x1b[2J\r\n\x9b\u202e[red]") == "é\\x1b[2J\\r\\n\\x9b\\u202e[red]"
+
+
+@pytest.fixture
+def configs(tmp_path, monkeypatch):
+    for name in ("plain", "control", "target", "ambient"):
+        (tmp_path / name).write_text(
+            f"current-context: {name}\n"
+            f"clusters: [{{name: {name}, cluster: {{server: 'https://127.0.0.1:9/{name}'}}}}]\n"
+            f"users: [{{name: {name}, user: {{token: hunter2}}}}]\n"
+            f"contexts: [{{name: {name}, context: {{cluster: {name}, user: {name}, namespace: {name}}}}}]\n"
+        )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", "ambient")
+
+
+@pytest.mark.parametrize(
+    ("flags", "control", "target"),
+    [
+        ({}, "ambient", "ambient"),
+        ({"kubeconfig": "plain"}, "plain", "plain"),
+        ({"target": "target"}, "target", "target"),
+        ({"control": "control"}, "control", None),
+        ({"control": "control", "target": "target"}, "control", "target"),
+        ({"control": "control", "kubeconfig": "plain"}, "control", "plain"),
+        ({"target": "target", "kubeconfig": "plain"}, "plain", "target"),
+        ({"target": "none"}, "ambient", None),
+        ({"all_namespaces": True}, "ambient", None),
+    ],
+)
+def test_control_defaults_to_target_and_never_the_reverse(configs, flags, control, target):
+    def server(client):
+        return client and client._connector.connect(renew=False).host.rpartition("/")[2]
+
+    live = Live(Where(**flags))
+
+    found = Found(name="shoot", namespace="shoot", api="gardener", open=None)
+    assert (server(live.control), server(live.target(found))) == (control, target)
+    assert live.namespace == ("" if "all_namespaces" in flags else control)
+
+
+def test_the_first_of_several_kubeconfigs_chooses_the_context_as_in_kubectl(configs, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "missing:plain:control")
+
+    assert Kubeconfig().namespace == "plain"
+    assert Kubeconfig("", "control").namespace == "control"
+
+
+def test_new_credentials_are_read_but_not_a_new_server(configs):
+    config, path = Kubeconfig("plain"), Path("plain")
+
+    path.write_text(path.read_text().replace("hunter2", "rotated"))
+    assert config.connect(renew=True).authorization() == "Bearer rotated"
+
+    path.write_text(path.read_text().replace(":9/", ":10/"))
+    with pytest.raises(Failure, match="another server"):
+        config.connect(renew=True)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "token: hunter2: [", "- hunter2", "current-context: x\nusers: [hunter2]"]
+)
+def test_a_bad_kubeconfig_is_named_and_never_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+
+    with pytest.raises(Failure, match=r"kubeconfig .*config: ") as failure:
+        Kubeconfig(str(tmp_path / "config"))
+
+    assert "hunter2" not in str(failure.value)
