@@ -80,12 +80,10 @@ def weigh(
         for key in suspects
         if findings[key].verdict.reason != Reason.LIVE_NODE or not _settled(records.get(key), now)
     }
-    attempted = {key for key, r in records.items() if r.attempted_lately(now) and not r.status.approved}
-    deleted = {
-        key
-        for key in attempted | memory.deleted
-        if key not in findings or findings[key].verdict.reason == Reason.DELETING
-    }
+    # Also one that is still listed: the listing may lag.
+    deleted = {key for key, record in records.items() if record.unapproved_lately(now)}.union(
+        memory.deleted
+    ) - alive
     if not all_listed:
         # Or a scope that fails would take its suspects with it and so clear the breaker for the rest.
         known = {key for key, record in records.items() if record.suspect} | memory.suspects

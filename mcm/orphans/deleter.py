@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from mcm.errors import Failure, Problem
+from mcm.errors import Failure, Problem, explain
 from mcm.kube.api import Conflict, NotFound
 from mcm.orphans.assessment import Finding
 from mcm.orphans.calls import CallFailed, CloudCalls
@@ -127,9 +127,7 @@ class Deleter:
             try:
                 self._carry_out(warrant)
             except Exception as error:
-                self._set_back(
-                    warrant, Problem("deletion", f"unexpected {type(error).__name__}; report this")
-                )
+                self._set_back(warrant, Problem("deletion", explain(error)))
             finally:
                 with self._changed:
                     self._active.remove(warrant.finding.key)
@@ -191,6 +189,7 @@ class Deleter:
             attempts=old.attempts + 1,
             attempted_at=format_time(round_up(now)),
             approved=finding.approved,
+            unapproved_at=old.unapproved_at if finding.approved else format_time(round_up(now)),
         )
         try:
             # It fails if a person has edited the record, say to keep the VM, since the read.

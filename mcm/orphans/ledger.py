@@ -8,7 +8,7 @@ import structlog
 
 from mcm.errors import Failure, Problem
 from mcm.frozen import digest
-from mcm.kube.api import Client, Conflict, Identity, NotFound, NotInstalled, Reader
+from mcm.kube.api import Client, Conflict, Identity, NotInstalled, Reader, Unreachable
 from mcm.kube.events import Events
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.plan import Entry
@@ -16,6 +16,7 @@ from mcm.orphans.records import Key, Record, State, Status
 from mcm.runtime.clock import Clock
 
 CLUSTER_LABEL = "safety.mcm.internal/cluster"
+_MOST_PROBLEMS = 10
 _WARNINGS = frozenset((State.HELD, State.DELETE_FAILED, State.UNREACHABLE))
 
 
@@ -73,23 +74,25 @@ class Ledger:
         """The records that were written, and what failed."""
         written: dict[Key, Record] = {}
         problems: list[Problem] = []
+        may_create = True
         for entry in (each for each in entries if each.changes):
             key, record, status = entry.key, entry.record, entry.status
             # While a false alarm is open it restarts all clocks, also those that we failed to restart.
-            if problems and status and status.state == State.RECLAIMED:
-                continue
+            if problems and record and status and status.state == State.RECLAIMED:
+                status = msgspec.structs.replace(record.status, orphan_since=None, due_at=None)
             try:
                 if record and status:
                     written[key] = self.update(record, status, end_approval=entry.end_approval)
-                elif status:
+                elif status and may_create:
                     written[key] = self.create(key, entry.provider_id, status)
                 elif record:
                     self.remove(record)
-            except (Conflict, NotFound) as failure:
+            except Failure as failure:
                 problems.append(failure.problem)
-            except Failure as failure:  # the rest would fail too, each after its time-out
-                return written, [*problems, failure.problem]
-        return written, problems
+                if isinstance(failure, Unreachable):  # so would the rest be, each after its time-out
+                    break
+                may_create &= record is not None or isinstance(failure, Conflict)  # say, a full quota
+        return written, problems[:_MOST_PROBLEMS]
 
     def announce(self, record: Record, note: str = "") -> bool:
         """Logs the record's new state and emits its Event; False if that failed."""

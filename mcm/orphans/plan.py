@@ -114,21 +114,24 @@ def _suspect(finding: Finding, situation: Situation) -> Entry:
     old = record.status if record else Status()
     end_approval = record is not None and record.spec.approved_at is not None and not finding.approved
     if key in situation.due and record and record.suspect:
-        status = old  # the deletion rewrites it in a moment, or its failure is the news
+        # The deletion rewrites the rest in a moment, or its failure is the news.
+        status = _timed(old, situation.waits[key], due=old.due_at is not None) if old.orphan_since else old
     elif finding.verdict.kind != ORPHAN:
         status = describe(old, finding, State.HELD, now)
     elif situation.blocked:
         message = f"{finding.verdict.message}, but nothing is deleted: {situation.blocked}"
         status = describe(old, finding, State.HELD, now, message)
     else:
-        wait = situation.waits[key]
         waiting = situation.approval_only and not finding.approved
-        status = replace(
-            describe(old, finding, State.AWAITING_APPROVAL if waiting else State.PENDING, now),
-            orphan_since=format_time(wait.since),
-            due_at=None if waiting else format_time(wait.until),
-        )
+        status = describe(old, finding, State.AWAITING_APPROVAL if waiting else State.PENDING, now)
+        status = _timed(status, situation.waits[key], due=not waiting)
     return Entry(key, record, status, finding.vm.provider_id, end_approval)
+
+
+def _timed(status: Status, wait: Wait, *, due: bool) -> Status:
+    return replace(
+        status, orphan_since=format_time(wait.since), due_at=format_time(wait.until) if due else None
+    )
 
 
 def _kept(record: Record, finding: Finding, now: datetime) -> Status | None:

@@ -82,6 +82,7 @@ class Status(_Stored, frozen=True):
     attempts: int = 0
     attempted_at: str | None = None
     approved: bool | None = None
+    unapproved_at: str | None = None
 
 
 class Record(_Stored, frozen=True):
@@ -113,11 +114,16 @@ class Record(_Stored, frozen=True):
         return not self.closed and given is not None and -_CLOCK_SKEW <= now - given < APPROVAL_LIFE
 
     def attempted_lately(self, now: datetime) -> bool:
-        if self.status.attempted_at is None:
-            return False
-        attempted = parse_time(self.status.attempted_at)
-        return attempted is None or now - attempted <= BREAKER_MEMORY
+        return _lately(self.status.attempted_at, now)
+
+    def unapproved_lately(self, now: datetime) -> bool:
+        return _lately(self.status.unapproved_at, now)
 
     def unchanged_for(self, duration: timedelta, now: datetime) -> bool:
         since = parse_time(self.status.since)
         return since is not None and now - since > duration
+
+
+def _lately(stored: str | None, now: datetime) -> bool:
+    """A time that cannot be read may be recent."""
+    return stored is not None and now - (parse_time(stored) or now) <= BREAKER_MEMORY
