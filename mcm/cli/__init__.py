@@ -10,7 +10,7 @@ from mcm import __version__
 from mcm.cli import approve, crds, demo, drivers, keep, run, sandbox, scan, sweep
 from mcm.cli.flags import KubeStyleCommand
 from mcm.cli.output import complain
-from mcm.errors import Failure
+from mcm.errors import explain
 from mcm.runtime.logs import configure_logs
 
 _EXAMPLES = """Examples:
@@ -57,9 +57,9 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         build_app()(prog_name="mcm")
-    except Failure as failure:
-        complain("error", failure.problem)
-        sys.exit(1)
     except BrokenPipeError:  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        complain("error", explain(error))
         sys.exit(1)

@@ -8,6 +8,7 @@ import durationpy
 import typer
 from typer.core import TyperCommand
 
+from mcm.kube.api import NAMESPACE_NAME
 from mcm.kube.selectors import Selector
 
 _BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
@@ -84,7 +85,7 @@ def _selector(text: str) -> str:
 
 
 def _namespace(text: str) -> str:
-    if text and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if text and not NAMESPACE_NAME.fullmatch(text):
         raise typer.BadParameter(f"{text!r} is not a namespace; use lower-case letters, digits and dashes")
     return text
 

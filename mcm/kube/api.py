@@ -1,5 +1,6 @@
 """The cluster as the rest of mcm sees it. A real API server, manifest files and the fake all fit."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -9,6 +10,7 @@ import msgspec
 from mcm.errors import Failure
 
 T = TypeVar("T")
+NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from mcm.errors import Failure
 from mcm.frozen import to_json
-from mcm.kube.api import Listing, NotFound, Resource, T, decode, guess_resource
+from mcm.kube.api import NAMESPACE_NAME, Listing, NotFound, Resource, T, decode, guess_resource
 from mcm.kube.documents import MAX_BYTES, parse_documents
 from mcm.kube.resources import GARDENER
 from mcm.kube.selectors import Selector
@@ -136,6 +136,10 @@ def _normalise(original: dict[str, Any], place: str) -> dict[str, Any]:
     metadata = document["metadata"]
     for key in metadata.keys() & {"name", "namespace", "uid", "resourceVersion"}:
         metadata[key] = _as_text(metadata[key])
+    if (namespace := metadata.get("namespace")) and not NAMESPACE_NAME.fullmatch(namespace):
+        raise Failure(place, f"{namespace!r} is not a namespace; use lower-case letters, digits and dashes")
+    if document["kind"] == "Cluster" and not all(map(NAMESPACE_NAME.fullmatch, metadata["name"].split("."))):
+        raise Failure(place, f"{metadata['name']!r} is not a name; use lower-case letters, digits and dashes")
     for holder, key in ((metadata, "labels"), (metadata, "annotations"), (document, "stringData")):
         if not isinstance(holder.get(key, {}), dict):
             raise Failure(

@@ -3,12 +3,11 @@
 import math
 import threading
 import time
-import traceback
 from collections.abc import Callable
 
 import structlog
 
-from mcm.errors import Failure
+from mcm.errors import explain
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import backoff
 
@@ -17,13 +16,7 @@ STUCK_AFTER = 900.0
 
 
 def log_failure(event: str, error: Exception, **fields: object) -> None:
-    """Of an unforeseen error only type and place are logged, as its text could hold anything."""
-    if isinstance(error, Failure):
-        structlog.get_logger().error(event, error=str(error), **fields)
-        return
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    where = " < ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in reversed(frames))
-    structlog.get_logger().error(event, error=f"unexpected {type(error).__name__} at {where}", **fields)
+    structlog.get_logger().error(event, error=explain(error), **fields)
 
 
 class Loop:

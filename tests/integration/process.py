@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def run_mcm(*arguments, env=None, input=None):
         text=True,
         timeout=240,
     )
-    assert "Traceback" not in result.stderr, result.stderr
+    assert not re.search(r"Traceback|unexpected \w+ at ", result.stderr), result.stderr
     return result
 
 
