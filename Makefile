@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo sandbox test test-unit lint bench soak mutants churn clean
+.PHONY: demo sandbox test test-unit test-alerts lint bench soak mutants churn clean
 
 demo: $(VENV)/.testing
 	@$(BIN)/mcm demo
@@ -16,6 +16,11 @@ test: $(VENV)/.dev
 
 test-unit: $(VENV)/.dev
 	$(BIN)/pytest tests/unit $(ARGS)
+
+# Apart from `test`, which sets itself up: conda-forge has no promtool.
+test-alerts: $(VENV)/.dev
+	@command -v promtool >/dev/null || { echo "promtool is not on PATH; install Prometheus, which has it" >&2; exit 1; }
+	$(BIN)/pytest -m promtool tests/integration/test_chart_alerts.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
