@@ -104,5 +104,9 @@ spec:
                   type: string
                   format: date-time
                 approved:
-                  description: Whether that deletion was approved. The breaker counts those that were not.
+                  description: Whether that deletion was approved.
                   type: boolean
+                unapprovedAt:
+                  description: When its deletion was last begun without approval. The breaker counts it for an hour.
+                  type: string
+                  format: date-time
