@@ -1,0 +1,135 @@
+"""A real control plane that can be filled with 50,000 Machines and Nodes in a minute.
+
+The API server builds a model of each. Copies of the bytes that it stored go straight into its etcd, since
+450,000 writes through the server would take longer than all the rows together.
+"""
+
+import base64
+import json
+import uuid
+from collections import Counter
+from dataclasses import astuple, dataclass
+
+import msgspec
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from mcm.errors import Failure
+from mcm.kube.api import Named
+from mcm.kube.crds import own_crds
+from mcm.kube.kubeconfig import Kubeconfig
+from mcm.kube.resources import GARDENER, MACHINES, NAMESPACES, NODES
+from mcm.runtime.clock import SystemClock
+from mcm.testing.control_plane import ControlPlane
+from mcm.testing.machine_crds import machine_crds
+from mcm.testing.scenery import Scenery
+from tests.benchmarks import objects
+from tests.waiting import eventually
+
+_BATCH = 64  # under etcd's limits of 128 operations and 1.5 MiB a transaction
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    provider_id: str
+    node: str
+    node_provider_id: str
+
+
+class Plane(ControlPlane):
+    """It serves Gardener's machine API and no other, as a seed does."""
+
+    def __init__(self):
+        super().__init__(crds=False)
+        self._models = {}
+
+    def __enter__(self):
+        super().__enter__()
+        try:
+            self.install([*(crd for crd in machine_crds() if crd["spec"]["group"] == GARDENER), *own_crds()])
+            self._connection = Kubeconfig(str(self.kubeconfig)).connect(renew=False)
+            self._etcd = urllib3.HTTPConnectionPool("127.0.0.1", self._etcd_port, timeout=120)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def namespace(self, name):
+        self.client.create(NAMESPACES, {"metadata": {"name": name}})
+        return Scenery(self.client, SystemClock(), name)
+
+    def add_machines(self, namespace, workers):
+        path = f"/apis/{MACHINES.api_version}/namespaces/{namespace}/machines"
+        self._add(
+            MACHINES, path, f"/registry/{GARDENER}/machines/{namespace}/", objects.machine_steps, workers
+        )
+
+    def add_nodes(self, workers):
+        self._add(NODES, "/api/v1/nodes", "/registry/minions/", objects.node_steps, workers)
+
+    def wait_until_served(self, *, machines, nodes):
+        def served():
+            try:
+                return [len(self.client.list(kind, Named).items) for kind in (MACHINES, NODES)]
+            except Failure:  # its caches are still catching up
+                return None
+
+        eventually(lambda: served() == [machines, nodes], "the API server serves the fleet", timeout=600)
+
+    def writes(self):
+        """Requests so far that would change something, refused ones too, by resource."""
+        lines = self._request("GET", "/metrics").decode().splitlines()
+        text = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
+        counts = Counter()
+        for family in text_string_to_metric_families(text):
+            for sample in family.samples:
+                if sample.labels["verb"] not in ("GET", "LIST", "WATCH"):
+                    counts[sample.labels["resource"]] += int(sample.value)
+        return counts
+
+    def _add(self, resource, collection, prefix, steps, workers):
+        puts = []
+        for worker in workers:
+            # Nodes are stored as protobuf, where a text can be swapped only for one of its length.
+            fields = astuple(worker)
+            blanks = tuple(f"blank{index}".ljust(len(text), "x") for index, text in enumerate(fields))
+            assert list(map(len, blanks)) == list(map(len, fields)), f"{worker} has too short a name"
+            if (prefix, blanks) not in self._models:
+                self._models[prefix, blanks] = self._model(
+                    resource, collection, prefix, steps(Worker(*blanks))
+                )
+            key, value, uid = self._models[prefix, blanks]
+            for blank, text in zip((*blanks, uid), (*fields, str(uuid.uuid4())), strict=True):
+                key, value = (each.replace(blank.encode(), text.encode()) for each in (key, value))
+            puts.append({"requestPut": {"key": key, "value": value}})
+        for start in range(0, len(puts), _BATCH):
+            self._ask_etcd("txn", {"success": puts[start : start + _BATCH]})
+
+    def _model(self, resource, collection, prefix, steps):
+        """The key, stored value and UID of the object that these steps make. It is removed again."""
+        (manager, _, body), *patches = steps
+        name = body["metadata"]["name"]
+        typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        created = json.loads(self._request("POST", f"{collection}?fieldManager={manager}", typed))
+        for manager, subresource, patch in patches:
+            self._request("PATCH", f"{collection}/{name}{subresource}?fieldManager={manager}", patch)
+        key = (prefix + name).encode()
+        (stored,) = self._ask_etcd("deleterange", {"key": key, "prev_kv": True})["prev_kvs"]
+        return key, base64.b64decode(stored["value"]), created["metadata"]["uid"]
+
+    def _request(self, method, path, body=None):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": self._connection.authorization(), "Content-Type": kind}
+        reply = self._connection.pool.request(
+            method, self.url + path, body=body and json.dumps(body), headers=headers, timeout=120
+        )
+        assert reply.status < 300, f"{method} {path}: {reply.data[:500]}"
+        return reply.data
+
+    def _ask_etcd(self, call, body):
+        reply = self._etcd.request(
+            "POST", f"/v3/kv/{call}", body=msgspec.json.encode(body)
+        )  # bytes as base64
+        assert reply.status == 200, f"etcd: {reply.data[:500]}"
+        return json.loads(reply.data)
