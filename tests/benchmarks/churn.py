@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import deque
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import durationpy
 import psutil
@@ -40,8 +41,11 @@ FLAGS = (
     "--mass-deletion-count=1000000",
     "--mass-deletion-limit=1000000",
 )
-ALLOWED_GROWTH = {"memory (MiB)": 5, "threads": 3, "open files": 3}
-"""From the second quarter's median to the last's. The first quarter is the warm-up."""
+ALLOWED_GROWTH = {"memory (MiB)": 5, "threads": 3, "API connections": 16, "other open files": 3}
+"""From the second quarter's median to the last's. The first quarter is the warm-up.
+
+The client's pool keeps as many connections as were ever busy at once: a burst of deletions can add 16.
+"""
 
 
 class Shoot:
@@ -80,17 +84,18 @@ class Shoot:
         self._scene.remove_node(vm.name)
         self._scene.remove_machine(vm.name)
 
-    def expire_records(self, *, everything=False):
-        for record in self._client.list(ORPHAN_VMS, Record, self.name).items:
-            if record.closed or everything:
-                with contextlib.suppress(Conflict, NotFound):
-                    self._client.delete(ORPHAN_VMS, record.metadata.name, self.name)
-
     def dissolve(self):
         while self.owned:
             self.scale_down(leak=False)
         self._client.delete(MACHINE_CLASSES, "pool", self.name)
-        self.expire_records(everything=True)
+
+
+def expire_records(client, lasting):
+    """Closed ones, and any that a dissolved cluster left, which would keep it alive for a person to see."""
+    for record in client.list(ORPHAN_VMS, Record).items:
+        if record.closed or record.metadata.namespace != lasting:
+            with contextlib.suppress(Conflict, NotFound):
+                client.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
 
 
 def churn(plane, ec2, shoot):
@@ -104,7 +109,7 @@ def churn(plane, ec2, shoot):
                 visitor.dissolve()
             visitor = Shoot(plane, ec2, f"visitor-{number}", machines=3)
         if number % 20 == 10:
-            shoot.expire_records()
+            expire_records(plane.client, shoot.name)
             ec2.requests.clear()
         if number % 30 == 15:
             shoot.rotate_credentials()
@@ -115,8 +120,9 @@ def churn(plane, ec2, shoot):
         yield
 
 
-def measure(process):
-    return process.memory_info().rss / 2**20, process.num_threads(), process.num_fds()
+def measure(process, api_port):
+    to_api = sum(1 for each in process.net_connections("tcp") if each.raddr and each.raddr.port == api_port)
+    return process.memory_info().rss / 2**20, process.num_threads(), to_api, process.num_fds() - to_api
 
 
 def verdict(samples):
@@ -157,11 +163,11 @@ def main():
             for _ in churn(plane, ec2, shoot):
                 if mcm.process.poll() is not None:
                     sys.exit(f"FAILED: mcm exited\n{mcm.output[-4000:]}")
-                samples.append(measure(process))
+                samples.append(measure(process, urlsplit(plane.url).port))
                 elapsed = time.monotonic() - began
                 if len(samples) % 60 == 0:
                     print(
-                        "{:4.0f} s: {:.1f} MiB, {} threads, {} files".format(elapsed, *samples[-1]),
+                        "{:4.0f} s: {:.1f} MiB, {} threads, {} + {} files".format(elapsed, *samples[-1]),
                         flush=True,
                     )
                 if elapsed > seconds and len(samples) >= 4:

@@ -46,7 +46,7 @@ def _caught(copy, mutant):
     file.write_text(mutate(mutant, copy))
     result = _test(copy, _RANDOM if mutant.unaided else _STORIES + _RANDOM)
     file.write_text(original)
-    test = re.search(r"^FAILED tests/simulation/(\S+)", result.stdout, re.MULTILINE)
+    test = re.search(r"^FAILED tests/simulation/([^\s[]+)", result.stdout, re.MULTILINE)
     broken = re.search(r"^E .*Violation: guarantee ('.*?') is broken", result.stdout, re.MULTILINE)
     if test and broken:
         print(f"caught    {mutant.name:22} {broken[1]:13} {test[1]}", flush=True)

@@ -74,7 +74,12 @@ MUTANTS = (
     # The last checks
     Mutant("window", "orphans/deleter.py", "now - warrant.read_began > FRESH_FOR", "False"),
     Mutant("later-pass", "orphans/deleter.py", "warrant.epoch != self._epoch", "False"),
-    Mutant("last-check", "orphans/deleter.py", "if not self._holds(warrant, begin=True):", "if False:"),
+    Mutant(
+        "last-check",
+        "orphans/deleter.py",
+        "if self._refusal() or",
+        "if begin: pass\n            elif self._refusal() or",
+    ),
     Mutant("record-version", "orphans/ledger.py", '"" if force else record.metadata.resource_version', '""'),
     Mutant(
         "record-first", "orphans/deleter.py", "self._ledger.update(warrant.record, status)", "warrant.record"
@@ -90,7 +95,7 @@ MUTANTS = (
     Mutant("breaker-limit", "orphans/breaker.py", "self.suspects > limits.limit", "False"),
     Mutant("breaker-no-machine", "orphans/breaker.py", "not self.has_machines", "False"),
     Mutant("breaker-failed-scope", "orphans/assessment.py", "if not all_listed:", "if False:"),
-    Mutant("breaker-ledger", "orphans/assessment.py", "r.attempted_lately(now)", "False"),
+    Mutant("breaker-ledger", "orphans/assessment.py", "record.unapproved_lately(now)", "False"),
     Mutant(
         "breaker-memory", "orphans/deleter.py", "return frozenset(self._unapproved)", "return frozenset()"
     ),

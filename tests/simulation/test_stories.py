@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from mcm.kube.api import Forbidden
 from tests.simulation.simulation import Setup, Simulation
 from tests.simulation.world import DAY, HOUR
 
@@ -92,6 +93,20 @@ def test_a_clash_on_one_record_does_not_hide_the_claim_on_another(approved):
         simulation.elapse(20)
         simulation.cycle()
         assert world.exists(claimed)
+
+
+def test_a_record_that_cannot_be_made_does_not_hide_the_claim_on_another():
+    with story(mode="once", limits=NO_BREAKER) as (simulation, world):
+        claimed = world.launch("claimed")
+        simulation.cycle()
+        simulation.elapse(590)
+        world.launch("unrecorded")
+        world.cluster.fail("create", "OrphanVM", Forbidden("OrphanVM", "exceeds the quota"), times=None)
+        blink(simulation, claimed)
+        simulation.elapse(20)
+        simulation.cycle()
+        assert world.exists(claimed)
+        world.cluster.clear_faults()
 
 
 def test_a_restore_restarts_the_stored_clock_of_an_approved_vm_too():
