@@ -10,7 +10,7 @@ from mcm.runtime.deadlines import in_background
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce import is_deletion
 from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
-from tests.unit.test_healthchecks_scene import Services, a_class
+from tests.unit.healthchecks_scene import Services, a_class
 from tests.waiting import eventually
 
 PROJECT = f"{wire.LINK}/projects/my-project/"

@@ -42,8 +42,8 @@ from tests.integration.chart import (
 )
 from tests.integration.process import run_mcm
 from tests.unit import test_readiness as readiness
-from tests.unit.test_healthchecks_scene import Services
-from tests.unit.test_overshoot_scene import FROZEN, THAWED, Pools
+from tests.unit.healthchecks_scene import Services
+from tests.unit.overshoot_scene import FROZEN, THAWED, Pools
 from tests.unit.test_unmanaged_nodes import marks
 from tests.waiting import eventually
 

@@ -10,7 +10,7 @@ from mcm.kube.resources import SERVICES
 from tests.clouds.gce import GCE, is_deletion
 from tests.drivers.test_gcp_health_checks import PERMISSIONS, assert_serves_exactly, paths
 from tests.integration.process import run_mcm
-from tests.unit.test_healthchecks_scene import Services
+from tests.unit.healthchecks_scene import Services
 
 RBAC = "rbac.authorization.k8s.io"
 ROLES = Resource(RBAC, "v1", "clusterroles", "ClusterRole", namespaced=False)

@@ -6,7 +6,7 @@ from mcm.kube.resources import MACHINE_DEPLOYMENTS, MACHINE_SETS
 from mcm.kube.server import ApiServer
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
-from tests.unit.test_overshoot_scene import FROZEN, THAWED, Pools
+from tests.unit.overshoot_scene import FROZEN, THAWED, Pools
 from tests.waiting import eventually
 
 SET, DEPLOYMENT = MACHINE_SETS, MACHINE_DEPLOYMENTS

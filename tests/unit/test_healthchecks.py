@@ -13,7 +13,7 @@ from mcm.kube.resources import SERVICES
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_health_checks import FakeHealthChecks
-from tests.unit.test_healthchecks_scene import FINALIZER, LINK, OPT_IN, OWNER, Services, a_class
+from tests.unit.healthchecks_scene import FINALIZER, LINK, OPT_IN, OWNER, Services, a_class
 from tests.waiting import eventually
 
 

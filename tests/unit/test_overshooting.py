@@ -7,7 +7,7 @@ from mcm.kube.resources import EVENTS, MACHINE_DEPLOYMENTS, MACHINE_SETS, MACHIN
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
-from tests.unit.test_overshoot_scene import FROZEN, THAWED, UNFREEZE, Pools, value
+from tests.unit.overshoot_scene import FROZEN, THAWED, UNFREEZE, Pools, value
 from tests.waiting import eventually
 
 SET, DEPLOYMENT = MACHINE_SETS, MACHINE_DEPLOYMENTS

@@ -8,7 +8,7 @@ from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
-from tests.unit.test_overshoot_scene import value
+from tests.unit.overshoot_scene import value
 from tests.waiting import eventually
 
 MARK = "node.machine.sapcloud.io/not-managed-by-mcm"
