@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
@@ -27,6 +28,7 @@ __all__ = [
     "RefusedError",
     "ThrottledError",
     "UnavailableError",
+    "confirm_deletion",
     "hookimpl",
     "only_tag",
     "require_extra",
@@ -221,6 +223,20 @@ def mcm_health_check_driver(
     machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool
 ) -> HealthCheckDriver | None:
     """Optional: build what `l4-health-checks` calls, under the rules of `mcm_driver`."""
+
+
+deletion_refusal: ContextVar[Callable[[], str]] = ContextVar("deletion_refusal")
+"""Not for drivers: mcm sets it for the thread of one `delete_vm` call."""
+
+
+def confirm_deletion() -> None:
+    """Call it in `delete_vm`'s own thread, just before the first request that destroys anything.
+
+    A last look can stall. This raises RefusedError if mcm has meanwhile given the call up, lost its lease or
+    changed its verdict. Outside mcm it does nothing.
+    """
+    if refusal := deletion_refusal.get(lambda: "")():
+        raise RefusedError(f"the deletion was called off, as {refusal}; the next pass judges the VM afresh")
 
 
 def secret_text(secret: Mapping[str, bytes], *keys: str) -> str:

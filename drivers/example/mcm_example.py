@@ -59,6 +59,7 @@ class ExampleDriver:
         now = _vm(server)
         if self._tag not in server["tags"] or now.protected or now != vm:
             raise mcm.RefusedError(f"server {vm.uid} has changed; the next pass judges it afresh")
+        mcm.confirm_deletion()
         self._call("DELETE", path)
 
     def _call(self, method: str, path: str) -> Any:

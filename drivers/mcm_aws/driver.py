@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mcm.driver import VM, RefusedError
+from mcm.driver import VM, RefusedError, confirm_deletion
 from mcm_aws.identities import Identity, account
 from mcm_aws.instances import INSTANCE_ID
 from mcm_aws.selectors import ClusterAPISelector, GardenerSelector
@@ -55,6 +55,7 @@ class AWSDriver:
                 return
             if change := _change(vm, self._selector.select(instance, self._region)):
                 raise RefusedError(f"{instance_id} {change}; the next pass judges it afresh")
+            confirm_deletion()
             ec2.terminate(instance_id)
 
     def _connect(self) -> EC2:

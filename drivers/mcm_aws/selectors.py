@@ -39,7 +39,8 @@ class GardenerSelector:
         tags = instance.tags
         if self.cluster_tag not in tags or self.role_tag not in tags:
             return None
-        owner = "Cluster API" if _has_prefix(tags, _CLUSTER_API) else ""
+        owner = _other_cluster(tags, CLUSTER_PREFIX, self.cluster_tag)
+        owner = "Cluster API" if _has_prefix(tags, _CLUSTER_API) else owner
         return _vm(instance, region, owner=owner, worker=True)
 
 
@@ -59,7 +60,7 @@ class ClusterAPISelector:
         tags = instance.tags
         if tags.get(f"{_CLUSTER_API}cluster/{self.cluster}") != "owned":
             return None
-        owner = ""
+        owner = _other_cluster(tags, f"{_CLUSTER_API}cluster/", f"{_CLUSTER_API}cluster/{self.cluster}")
         # The cluster's tag holds only its name, which a cluster in another namespace may have too.
         if "MachineName" in tags and not tags["MachineName"].startswith(f"{self.namespace}/"):
             owner = f"Machine {tags['MachineName']}"
@@ -89,6 +90,11 @@ def _manager(instance: Instance) -> str:
         if key in instance.tags:
             return f"{kind} {instance.tags[key]}".strip()
     return "Karpenter" if _has_prefix(instance.tags, "karpenter.sh/") else instance.operator
+
+
+def _other_cluster(tags: Mapping[str, str], prefix: str, ours: str) -> str:
+    others = [key for key in tags if key.startswith(prefix) and key != ours]
+    return f"cluster {min(others).removeprefix(prefix)} too" if others else ""
 
 
 def _has_prefix(tags: Mapping[str, str], prefix: str) -> bool:

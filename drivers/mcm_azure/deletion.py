@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mcm.driver import VM, RefusedError, UnavailableError
+from mcm.driver import VM, RefusedError, UnavailableError, confirm_deletion
 from mcm_azure.machines import Machines, listed_parts, mark
 from mcm_azure.resources import Attachment, Kind, Part, Server
 from mcm_azure.stock import Resources
@@ -24,8 +24,9 @@ class Deletion:
         # A NIC holds its address. It is also the likeliest to be refused, and a machine that has lost
         # no part keeps its uid, and so its approval.
         order = self.machines.convention.kinds
-        for part in sorted(parts, key=lambda part: order.index(part.kind)):
-            self._delete_part(part)
+        for number, part in enumerate(sorted(parts, key=lambda part: order.index(part.kind))):
+            # Once the VM is gone its parts follow it, however long it took.
+            self._delete_part(part, first=bool(listed) and not number)
 
     def _delete_server(self) -> list[Part]:
         """Returns the parts that were the VM's own. If it is gone already, a listing must judge them."""
@@ -45,6 +46,7 @@ class Deletion:
                 f"VM {self.name} would take disk {min(foreign).rpartition('/')[2]} with it, which is not "
                 "its own; set that disk's delete option to Detach"
             )
+        confirm_deletion()
         self.azure.delete(Kind.VM, self.name, self.deadline)
         found = self.azure.server(self.name, self.deadline)
         if found and found[0].uid == self.uid:
@@ -115,7 +117,7 @@ class Deletion:
         self._check_free(self.machines.left_over(self.name, parts))
         return [*(part for part in parts if convention.machine_of(part) == self.name), *self._held_address()]
 
-    def _delete_part(self, seen: Part) -> None:
+    def _delete_part(self, seen: Part, *, first: bool) -> None:
         part = self.azure.part(seen.kind, seen.name, self.deadline)
         if part is None or part.uid != seen.uid:
             return
@@ -125,6 +127,8 @@ class Deletion:
             return
         if part.in_use or part.tags != seen.tags:
             raise self._changed(f"{part.kind.noun} {part.name} is in use or has other tags")
+        if first:
+            confirm_deletion()
         self.azure.delete(part.kind, part.name, self.deadline)
         part = self.azure.part(seen.kind, seen.name, self.deadline)
         if part and part.uid == seen.uid:

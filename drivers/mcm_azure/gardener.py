@@ -57,6 +57,8 @@ class Gardener:
         for manager in resource.managers if isinstance(resource, Server) else ():
             if manager != self.scale_set:
                 return manager
+        if others := [key for key in resource.tags if key.startswith(_CLUSTER) and key != self.cluster_tag]:
+            return f"cluster {min(others).removeprefix(_CLUSTER)} too"
         return other_controller(resource.tags, "sigs.k8s.io_cluster-api-provider-azure_")
 
     def is_worker(self, resources: Sequence[Server | Part]) -> bool:

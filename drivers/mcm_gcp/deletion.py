@@ -10,7 +10,7 @@ import uuid
 
 from google.cloud import compute_v1
 
-from mcm.driver import VM, RefusedError
+from mcm.driver import VM, RefusedError, confirm_deletion
 from mcm_gcp import names, operations
 from mcm_gcp.connection import TIMEOUT, Connection
 from mcm_gcp.errors import Call, NotFoundError
@@ -38,6 +38,7 @@ def delete_vm(connection: Connection, selector: Selector, vm: VM) -> None:
                 raise look.untrusted("the reply is not that VM")
             if objection := _objection(current, selector, project, zone, name):
                 raise RefusedError(f"VM {name} {objection}")
+            confirm_deletion()
             with delete.translated():
                 request = {**target, "request_id": str(uuid.uuid4())}
                 operation = client.delete_unary(request, retry=None, timeout=TIMEOUT)

@@ -91,6 +91,11 @@ def _keep(live: Live, handles: Handles, name: str, until: str | None) -> Record:
         raise Failure(
             f"VM {record.spec.provider_id}", "is marked as kept, but its deletion had begun; check the cloud"
         )
+    if record.attempted_lately(live.clock.now()):
+        complain(
+            "warning",
+            f"VM {record.spec.provider_id}: a deletion that failed may still take effect; check the cloud",
+        )
     say(f"{record.spec.provider_id}: kept {f'until {until}' if until else 'for good'}")
     return record
 

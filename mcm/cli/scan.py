@@ -13,6 +13,7 @@ from mcm.cli.output import Advance, progress
 from mcm.cli.report import Report, print_document, print_notes, print_tables
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled
+from mcm.kube.resources import GARDENER
 from mcm.orphans.assessment import Memory
 from mcm.orphans.breaker import Limits
 from mcm.orphans.calls import CloudCalls, Timeouts
@@ -25,7 +26,9 @@ from mcm.runtime.clock import SystemClock
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
+from mcm.sources import gardener
 from mcm.sources.base import Found
+from mcm.sources.cluster_api_machines import CORE
 
 _PARALLEL_CLUSTERS = 16
 
@@ -69,7 +72,7 @@ def scan(
     Examples:
       mcm scan -n shoot--dev--web --control-kubeconfig seed.yaml --target-kubeconfig shoot.yaml
       mcm scan -A -o json
-      kubectl get machineclasses,machines,secrets,nodes -o yaml | mcm scan --from-file -
+      kubectl get machineclasses,machines.machine.sapcloud.io,secrets,nodes -o yaml | mcm scan -f -
     """
     where = Where(
         namespace=namespace,
@@ -157,10 +160,11 @@ class _Scan:
         if seen.breaker is None:
             return []
         files, caveats = isinstance(self._world, Files), []
+        group = GARDENER if found.api == gardener.API else CORE
         if not seen.machines and (files or seen.findings):
             caveats.append(
                 f"{'the input' if files else 'it'} has no Machines, so all VMs look orphaned"
-                + ("; add the output of `kubectl get machines -o yaml`" if files else "")
+                + (f"; add the output of `kubectl get machines.{group} -o yaml`" if files else "")
             )
         if self._world.target(found) is None:
             caveats.append(

@@ -12,11 +12,13 @@ from mcm.cli.connect import NONE, Files, Live, Where, nothing_found
 from mcm.cli.output import ask, complain, progress, say, table
 from mcm.cli.report import age, in_order
 from mcm.errors import Failure
-from mcm.kube.api import Unreachable, Unwell
+from mcm.kube.api import Absent, NotInstalled
 from mcm.kube.kubeconfig import NoKubeconfig
+from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Machine, Snapshot
 from mcm.orphans.assessment import Finding
 from mcm.orphans.calls import CloudCalls, Timeouts
+from mcm.orphans.records import Key, Record
 from mcm.orphans.sweep import Sweep, sign_of_life, spared
 from mcm.orphans.verdicts import ORPHAN
 from mcm.runtime.clock import SystemClock
@@ -69,11 +71,11 @@ def sweep(
     cluster = found.open(None)
     if paused := cluster.snapshot(wide=False).paused:
         raise Failure("the input", f"{paused}, as after a move; if it is really gone, remove the pause there")
-    job = Sweep(cluster, CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts), clock)
+    live, calls = _witness(where), CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
+    job = Sweep(cluster, calls, clock, _keeps(files, live, found))
     with progress(("VMs listed", None)) as (listed,):
         findings = in_order(job.look(listed))
-    if caveat := _require_gone(where, found, findings):
-        complain("warning", caveat)
+    _require_gone(live, found, findings)
     if files.control.has("Machine"):
         complain("warning", "the Machines in the input spare nothing: a sweep takes the cluster to be gone")
 
@@ -90,7 +92,7 @@ def sweep(
     problems = []
     if doomed:
         _confirm(found, doomed, confirm, piped="-" in from_file)
-        _require_gone(where, found, findings)  # the answer may have taken a while
+        _require_gone(live, found, findings)  # the answer may have taken a while
         with progress(("Deleting", len(doomed))) as (deleted,):
             problems = job.delete(doomed, deletions, lambda: deleted(1))
     for problem in problems:
@@ -139,26 +141,40 @@ def _confirm(found: Found, doomed: Sequence[Finding], answer: str, *, piped: boo
         )
 
 
-def _require_gone(where: Where, found: Found, findings: Sequence[Finding]) -> str:
-    """Returns a caveat if there is nobody to ask. A server that answers but will not tell is a refusal."""
+def _witness(where: Where) -> Live | None:
+    """None if there is nobody to ask. A server that is there but will not tell is a refusal."""
     try:
         live = Live(replace(where, namespace="", all_namespaces=True, machine_api="auto", target=NONE))
         live.control.ping()
-    except (NoKubeconfig, Unreachable) as failure:
-        if isinstance(failure, Unwell):
-            raise _cannot_tell(failure) from None
-        return f"nothing shows whether the cluster is gone ({failure})"
+    except (NoKubeconfig, Absent) as failure:
+        complain("warning", f"nothing shows whether the cluster is gone ({failure})")
+        return None
     except Failure as failure:
         raise _cannot_tell(failure) from None
+    return live
+
+
+def _keeps(files: Files, live: Live | None, found: Found) -> dict[Key, Record]:
+    records = list(files.control.list(ORPHAN_VMS, Record).items)
     try:
-        sign = _sign_of_life(live, found, findings)
+        records += live.control.list(ORPHAN_VMS, Record, found.namespace).items if live else ()
+    except NotInstalled:
+        pass
+    except Failure as failure:
+        raise _cannot_tell(failure) from None
+    now = SystemClock().now()
+    return {record.key: record for record in records if record.spared(now)}
+
+
+def _require_gone(live: Live | None, found: Found, findings: Sequence[Finding]) -> None:
+    try:
+        sign = live and _sign_of_life(live, found, findings)
     except Failure as failure:
         raise _cannot_tell(failure) from None
     if sign:
         raise Failure(
             f"cluster {found.name}", f"is alive: the current kubeconfig shows {sign}; use `mcm run` instead"
         )
-    return ""
 
 
 def _sign_of_life(live: Live, found: Found, findings: Sequence[Finding]) -> str:

@@ -119,8 +119,8 @@ class Unreachable(ApiError):
     pass
 
 
-class Unwell(Unreachable):
-    """The server is there, but overloaded or without its storage."""
+class Absent(Unreachable):
+    """Nothing is at its address: not even a connection came about."""
 
 
 class Undecodable(ApiError):

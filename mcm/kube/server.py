@@ -213,7 +213,8 @@ class ApiServer:
                     return response
                 status = _status(response)
             except (*_TRANSPORT_ERRORS, ValueError) as error:
-                raise api.Unreachable(
+                absent = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
+                raise (api.Absent if absent else api.Unreachable)(
                     f"API server {connection.host}",
                     f"no answer ({_cause(error)}); check that it is up and that the kubeconfig is right",
                 ) from None
@@ -275,7 +276,7 @@ class _Call:
             case 410:
                 return api.Expired(self.object, "changed too much while it was read; it is read again")
             case code if code == 429 or code >= 500:
-                return api.Unwell(self.object, f"the API server answered {code}; check its health")
+                return api.Unreachable(self.object, f"the API server answered {code}; check its health")
         return api.ApiError(self.object, f"{self.verb} was refused ({status.code}): {status.message[:500]}")
 
 

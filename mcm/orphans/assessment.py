@@ -42,6 +42,8 @@ class Memory:
     """Without approval, in the last hour."""
     void_approvals: Set[tuple[Key, str | None]] = frozenset()
     """They met a `keep`, whether or not we managed to remove them."""
+    listings: tuple[Scope, ...] = ()
+    """The last good one of each scope."""
 
 
 def find(
@@ -72,6 +74,7 @@ def weigh(
     *,
     has_machines: bool,
     all_listed: bool,
+    unlisted: Mapping[Key, Finding],
 ) -> Breaker:
     ours = {key for key, finding in findings.items() if not finding.vm.owner}
     suspects = {key for key in ours if findings[key].verdict.kind != KEEP}
@@ -87,6 +90,10 @@ def weigh(
     if not all_listed:
         # Or a scope that fails would take its suspects with it and so clear the breaker for the rest.
         known = {key for key, record in records.items() if record.suspect} | memory.suspects
+        closed = {
+            key for key, record in records.items() if record.status.state in (State.DELETED, State.GONE)
+        }
+        known |= {key for key, each in unlisted.items() if each.verdict.kind != KEEP} - closed
         alive |= {key for key in known - findings.keys() - deleted if not _settled(records.get(key), now)}
     total = len(ours | alive | deleted)
     return Breaker(

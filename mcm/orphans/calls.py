@@ -1,12 +1,13 @@
 """Deadlines, rate limits, metrics and redaction around every driver call, so that drivers hold none."""
 
+import contextvars
 import threading
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from mcm.driver import VM, DriverError, ThrottledError, UnavailableError
+from mcm.driver import VM, DriverError, ThrottledError, UnavailableError, deletion_refusal
 from mcm.errors import Failure
 from mcm.model import Binding
 from mcm.orphans.records import Key
@@ -74,9 +75,22 @@ class CloudCalls:
         """Waits for the account's rate limit. Apart from `delete`, so that the last checks come after it."""
         self._guards(binding).limit.wait()
 
-    def delete(self, binding: Binding, vm: VM) -> None:
-        with self._measured(binding, "delete"):
-            self._guards(binding).deletion.call(lambda: binding.driver.delete_vm(vm))
+    def delete(self, binding: Binding, vm: VM, refusal: Callable[[], str] = lambda: "") -> None:
+        """`refusal` answers the driver's `confirm_deletion`."""
+        abandoned = threading.Event()
+
+        def call() -> None:
+            context = contextvars.copy_context()
+            context.run(
+                deletion_refusal.set, lambda: "its deadline has passed" if abandoned.is_set() else refusal()
+            )
+            context.run(binding.driver.delete_vm, vm)
+
+        try:
+            with self._measured(binding, "delete"):
+                self._guards(binding).deletion.call(call)
+        finally:
+            abandoned.set()
 
     def retain(self, scopes: Set[str]) -> None:
         """Forgets all other scopes, their metric series included."""

@@ -10,18 +10,18 @@ import structlog
 
 from mcm.errors import Problem
 from mcm.model import Cluster
-from mcm.orphans.assessment import Memory
 from mcm.orphans.breaker import Limits
 from mcm.orphans.calls import CloudCalls, Timeouts
-from mcm.orphans.deleter import Deleter, Warrant, Workers
+from mcm.orphans.deleter import BEGIN_WITHIN, Deleter, Warrant, Workers
 from mcm.orphans.grace import Grace, Wait
 from mcm.orphans.ledger import Ledger
 from mcm.orphans.listing import list_cloud
 from mcm.orphans.meters import Meters
 from mcm.orphans.plan import Situation, plan
+from mcm.orphans.recall import Recall
 from mcm.orphans.records import Key, Record, State
 from mcm.orphans.survey import Survey, survey
-from mcm.orphans.verdicts import KEEP, ORPHAN, OWNED, Reason
+from mcm.orphans.verdicts import ORPHAN, OWNED, Reason
 from mcm.runtime.controller import Context
 from mcm.runtime.ratelimit import RateLimits, backoff
 from mcm.text import parse_time
@@ -62,14 +62,14 @@ class Collector:
             self._ledger, self._calls, clock, self._meters, workers, context.refusal, settings.period
         )
         self._one_at_a_time = threading.Lock()
-        self._memory = Memory()
-        self._last_scope: dict[Key, str] = {}
+        self._recall = Recall()
         self._resume = settings.trust_ledger
         self._bad_passes = 0
 
     def restart_clocks(self) -> None:
         """From any thread: every grace period starts again, and no waiting deletion begins."""
         self.deleter.revoke()
+        self.deleter.confirm(frozenset(), 0)
         self._grace.restart()
 
     def run_pass(self) -> Outcome:
@@ -87,7 +87,7 @@ class Collector:
 
         # From here on this pass's read is the last word, so the one before may justify nothing more.
         epoch, busy = self.deleter.revoke(), self.deleter.touched()
-        memory = replace(self._memory, deleted=self.deleter.deleted_lately())
+        memory = replace(self._recall.memory, deleted=self.deleter.deleted_lately())
         seen = survey(self._cluster, inventory, self._ledger.read, self._clock, settings.limits, memory)
         seen = replace(seen, blocked=seen.blocked or self._context.refusal())
 
@@ -97,8 +97,10 @@ class Collector:
             for key, wait in waits.items()
             if seen.findings[key].approved or (wait.left <= 0 and not settings.approval_only)
         }
+        self.deleter.confirm(due, seen.read_began)
+        slow = self._too_slow(seen) if due else []
         entries = plan(self._situation(seen, waits, due, busy))
-        self._remember(seen)
+        self._recall.remember(seen)
         written, write_problems = ({}, []) if self._context.dry_run else self._ledger.apply(entries)
         records = {
             entry.key: entry.record for entry in entries if entry.record and not entry.changes
@@ -111,7 +113,7 @@ class Collector:
                 structlog.get_logger().info(
                     "dry run: would delete", vm=finding.vm.provider_id, reason=finding.verdict.reason.value
                 )
-        else:
+        elif not slow:
             warrants = [
                 Warrant(
                     finding=seen.findings[key],
@@ -126,17 +128,26 @@ class Collector:
             self.deleter.submit(warrants, more_to_come=0 < len(warrants) < len(ready))
         self._announce(seen, written)
 
-        problems = (*seen.problems, *write_problems)
+        problems = (*seen.problems, *slow, *write_problems)
         self._report(seen, written, problems, self._clock.monotonic() - began)
         return Outcome(seen, problems, self._next_in(seen, waits, backoffs, bool(problems)))
+
+    def _too_slow(self, seen: Survey) -> list[Problem]:
+        if (took := self._clock.monotonic() - seen.read_began) <= BEGIN_WITHIN:
+            return []
+        cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
+        return [Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")]
 
     def _count_grace(self, seen: Survey) -> dict[Key, Wait]:
         if self._resume:
             self._resume = False
             stored = {key: parse_time(record.status.orphan_since) for key, record in seen.records.items()}
             self._grace.resume({key: time for key, time in stored.items() if time})
-        suspects = self._memory.suspects | {key for key, record in seen.records.items() if record.suspect}
-        if any(key in seen.findings and seen.findings[key].verdict.reason in OWNED for key in suspects):
+        suspects = self._recall.memory.suspects | {
+            key for key, record in seen.records.items() if record.suspect
+        }
+        known = (seen.findings.get(key) or seen.unlisted.get(key) for key in suspects)
+        if any(each and each.verdict.reason in OWNED for each in known):
             structlog.get_logger().info(
                 "a Machine claimed a suspect, as in a restore; all grace periods start again"
             )
@@ -145,13 +156,6 @@ class Collector:
         return self._grace.observe(set() if seen.blocked else orphans, seen.read_began)
 
     def _situation(self, seen: Survey, waits: Mapping[Key, Wait], due: Set[Key], busy: Set[Key]) -> Situation:
-        scopes = {scope.binding.scope for scope in seen.inventory.scopes}
-        fingerprints = {each for scope in seen.inventory.scopes for each in scope.fingerprints}
-        gone = {
-            key
-            for key, record in seen.records.items()
-            if self._last_scope.get(key) in scopes or not fingerprints.isdisjoint(record.status.covered_by)
-        }
         return Situation(
             now=seen.now,
             findings=seen.findings,
@@ -159,32 +163,12 @@ class Collector:
             waits=waits,
             due=due,
             busy=busy,
-            gone=gone - seen.findings.keys(),
+            gone=self._recall.gone(seen),
             all_listed=seen.inventory.complete,
             blocked=seen.blocked,
             paused=seen.paused,
             approval_only=self._settings.approval_only,
         )
-
-    def _remember(self, seen: Survey) -> None:
-        """What a failed read or listing does not show stays as it was last known."""
-        findings, complete = seen.findings, seen.inventory.complete
-        listed = {scope.binding.scope for scope in seen.inventory.scopes}
-        suspects = {key for key, finding in findings.items() if finding.verdict.kind != KEEP}
-        approvals: set[tuple[Key, str | None]] = {
-            (key, r.spec.approved_at) for key, r in seen.records.items() if r.spec.approved_at
-        }
-        void = {each for each in approvals if each[0] in findings and each[0] not in suspects}
-        void |= self._memory.void_approvals & approvals if complete else self._memory.void_approvals
-        if not complete:
-            unseen = self._memory.suspects - findings.keys()
-            suspects |= {key for key in unseen if self._last_scope.get(key) not in listed}
-        self._memory = Memory(suspects=suspects, void_approvals=void)
-        self._last_scope = {
-            key: findings[key].scope.binding.scope if key in findings else self._last_scope[key]
-            for key in suspects | seen.records.keys()
-            if key in findings or key in self._last_scope
-        }
 
     def _announce(self, seen: Survey, written: Mapping[Key, Record]) -> None:
         working = True

@@ -23,6 +23,8 @@ from mcm.text import format_time, round_up
 
 FRESH_FOR = 30.0
 """How long a read can justify a deletion."""
+BEGIN_WITHIN = 25.0
+"""The rest is for the driver's last look."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +72,7 @@ class Deleter:
         self._touched: set[Key] = set()
         self._setbacks: dict[Key, _Setback] = {}
         self._unapproved: dict[Key, float] = {}
+        self._confirmed: tuple[Set[Key], float] = (frozenset(), 0)
         self.unfinished = False
         """Something due was not begun, and needs a fresh verdict."""
         self.begun = 0
@@ -85,6 +88,10 @@ class Deleter:
             self._queue.clear()
             self._epoch += 1
             return self._epoch
+
+    def confirm(self, due: Set[Key], read_began: float) -> None:
+        """The latest read's word on calls that have begun, but not destroyed anything yet."""
+        self._confirmed = (due, read_began)
 
     def touched(self) -> frozenset[Key]:
         """What a worker has had in hand since the listing began."""
@@ -157,7 +164,7 @@ class Deleter:
         if record is None:
             return
         try:
-            self._calls.delete(finding.scope.binding, finding.vm)
+            self._calls.delete(finding.scope.binding, finding.vm, lambda: self._second_thoughts(finding.key))
         except CallFailed as failure:
             failed = moved(record.status, State.DELETE_FAILED, failure.problem.message, self._clock.now())
             status = replace(failed, orphan_since=record.status.orphan_since, due_at=record.status.due_at)
@@ -169,7 +176,10 @@ class Deleter:
                 self._setbacks.pop(finding.key, None)
         try:
             ended = status.state == State.DELETED
-            self._ledger.announce(self._ledger.update(record, status, end_approval=ended, force=True))
+            outcome = self._ledger.update(record, status, end_approval=ended, force=True)
+            # Both only now: an Event that hangs before the call would use up the read's 30 seconds.
+            self._ledger.announce(record)
+            self._ledger.announce(outcome)
         except Failure as failure:  # the next pass closes a record that is left at Deleting
             structlog.get_logger().warning(
                 "outcome not recorded", vm=finding.vm.provider_id, error=str(failure)
@@ -200,7 +210,6 @@ class Deleter:
         except Failure as failure:
             self._set_back(warrant, failure.problem)
             return None
-        self._ledger.announce(record)
         structlog.get_logger().info("deleting", **self._evidence(warrant))
         # Last of all, as each step above can block for any time.
         if not self._holds(warrant, begin=True):
@@ -213,7 +222,7 @@ class Deleter:
     def _holds(self, warrant: Warrant, *, begin: bool = False) -> bool:
         with self._changed:
             now = self._clock.monotonic()
-            if self._refusal() or warrant.epoch != self._epoch or now - warrant.read_began > FRESH_FOR:
+            if self._refusal() or warrant.epoch != self._epoch or now - warrant.read_began > BEGIN_WITHIN:
                 self.unfinished = True
                 return False
             if begin:
@@ -221,6 +230,13 @@ class Deleter:
                 if not warrant.finding.approved:
                     self._unapproved[warrant.finding.key] = now
             return True
+
+    def _second_thoughts(self, key: Key) -> str:
+        due, read_began = self._confirmed
+        if key not in due:
+            return "the VM is no longer due"
+        stale = self._clock.monotonic() - read_began > FRESH_FOR
+        return f"the last read is older than {FRESH_FOR:.0f}s" if stale else self._refusal()
 
     def _evidence(self, warrant: Warrant) -> dict[str, object]:
         finding = warrant.finding

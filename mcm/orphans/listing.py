@@ -1,6 +1,6 @@
 """Lists a cluster's scopes: each once, all in parallel, and each failure on its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +22,19 @@ class Inventory:
     problems: tuple[Problem, ...] = ()
     complete: bool
     """Every class has a scope, and every scope was listed."""
+
+    def missing(self, earlier: Iterable[Scope]) -> tuple[Scope, ...]:
+        """Those of these listings that a fault has kept us from renewing."""
+        troubled = {problem.object for problem in self.problems}
+        listed = {scope.binding.scope for scope in self.scopes}
+        covered = {each for scope in self.scopes for each in scope.fingerprints}
+        return tuple(
+            scope
+            for scope in earlier
+            if (scope.binding.scope in self.failed or scope.binding.object in troubled)
+            and scope.binding.scope not in listed
+            and covered.isdisjoint(scope.fingerprints)
+        )
 
 
 def list_cloud(cluster: Cluster, calls: CloudCalls, progress: Callable[[int], object]) -> Inventory:

@@ -136,7 +136,9 @@ def _timed(status: Status, wait: Wait, *, due: bool) -> Status:
 
 def _kept(record: Record, finding: Finding, now: datetime) -> Status | None:
     if finding.verdict.reason == Reason.DELETING and not record.closed:
-        return _vanished(record, now)
+        if _by_us(record, now):
+            return _vanished(record, now)
+        return describe(record.status, finding, State.HELD, now)  # on some clouds a stop looks the same
     if record.spared(now):
         return describe(record.status, finding, State.KEPT, now)
     if record.closed:
@@ -157,8 +159,12 @@ def _absent(record: Record, situation: Situation) -> Status | None:
     return moved(record.status, State.UNREACHABLE, message, situation.now)
 
 
+def _by_us(record: Record, now: datetime) -> bool:
+    return record.status.state == State.DELETING or record.attempted_lately(now)
+
+
 def _vanished(record: Record, now: datetime) -> Status:
-    if record.status.state == State.DELETING or record.attempted_lately(now):
+    if _by_us(record, now):
         return moved(
             record.status, State.DELETED, "it went after a deletion whose success was not recorded", now
         )

@@ -22,6 +22,8 @@ class Survey:
     read_began: float
     records: Mapping[Key, Record] = field(default_factory=dict)
     findings: Mapping[Key, Finding] = field(default_factory=dict)
+    unlisted: Mapping[Key, Finding] = field(default_factory=dict)
+    """The VMs that failed scopes last had, judged by this read. They count towards the guards only."""
     breaker: Breaker | None = None
     """None if nothing was judged."""
     blocked: str = ""
@@ -57,7 +59,10 @@ def survey(
         snapshot = cluster.snapshot(wide=False)
         judged, findings = _judge(inventory, snapshot, records, memory, clock.now())
         if not snapshot.complete and any(each.verdict.kind != KEEP for each in findings.values()):
-            first, snapshot = findings, cluster.snapshot(wide=True)
+            first, wide = findings, cluster.snapshot(wide=True)
+            snapshot = replace(
+                wide, problem=wide.problem or snapshot.problem, paused=wide.paused or snapshot.paused
+            )
             judged, findings = _judge(inventory, snapshot, records, memory, clock.now())
             findings |= {key: each for key, each in first.items() if each.verdict.kind == KEEP}
     except Failure as failure:
@@ -75,6 +80,8 @@ def survey(
         cause = "the target cluster has none of the Nodes that Running Machines name"
         problem = Problem(f"cluster {cluster.name}", f"{cause}; check that its kubeconfig is the right one")
     now = clock.now()
+    last_known = Inventory(scopes=judged.missing(memory.listings), complete=False)
+    _, unlisted = _judge(last_known, snapshot, records, memory, now)
     breaker = weigh(
         findings,
         records,
@@ -83,6 +90,7 @@ def survey(
         now,
         has_machines=bool(snapshot.machines),
         all_listed=judged.complete,
+        unlisted=unlisted,
     )
     return Survey(
         inventory=replace(judged, problems=(*judged.problems, problem)) if problem else judged,
@@ -90,6 +98,7 @@ def survey(
         read_began=began,
         records=records,
         findings=apply_breaker(findings, breaker),
+        unlisted=unlisted,
         breaker=breaker,
         blocked=snapshot.paused or (str(problem) if problem else ""),
         paused=bool(snapshot.paused),

@@ -1,6 +1,6 @@
-"""A person's last clean-up of a cluster that is gone. The cloud's own marks are the only guards left."""
+"""A person's last clean-up of a cluster that is gone. Only keeps and the cloud's own marks spare a VM."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from mcm.errors import Failure, Problem
@@ -8,6 +8,7 @@ from mcm.model import Cluster, Snapshot
 from mcm.orphans.assessment import Finding, Memory, find
 from mcm.orphans.calls import CallFailed, CloudCalls
 from mcm.orphans.listing import list_cloud
+from mcm.orphans.records import Key, Record
 from mcm.orphans.verdicts import ORPHAN, Claims, Reason
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
@@ -17,8 +18,10 @@ _NOTHING = Snapshot(machines=(), nodes=None)
 
 
 class Sweep:
-    def __init__(self, cluster: Cluster, calls: CloudCalls, clock: Clock) -> None:
-        self._cluster, self._calls, self._clock = cluster, calls, clock
+    def __init__(
+        self, cluster: Cluster, calls: CloudCalls, clock: Clock, keeps: Mapping[Key, Record]
+    ) -> None:
+        self._cluster, self._calls, self._clock, self._keeps = cluster, calls, clock, keeps
 
     def look(self, progress: Callable[[int], object] = lambda _: None) -> list[Finding]:
         """Raises Failure unless every class was listed: a part proves nothing."""
@@ -26,7 +29,7 @@ class Sweep:
         if not inventory.complete:
             raise Failure(inventory.problems[0].object, inventory.problems[0].message)
         scopes = [(scope, Claims.index(_NOTHING, scope.binding.driver.vm_id)) for scope in inventory.scopes]
-        return list(find(scopes, {}, Memory(), self._clock.now()).values())
+        return list(find(scopes, self._keeps, Memory(), self._clock.now()).values())
 
     def delete(
         self, doomed: Sequence[Finding], workers: int, progress: Callable[[], object]

@@ -18,6 +18,7 @@ from mcm.sources.base import Access, Discovery, Found
 from mcm.sources.binder import Binder
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
+from mcm.sources.widest import WidestReader
 
 API = "gardener"
 
@@ -121,7 +122,9 @@ class Gardener:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._all_machines = SharedRead(partial(_read_machines, access.control, ""))
+        self._all_machines = SharedRead(
+            partial(_read_machines, WidestReader(access.control, access.namespace), "")
+        )
 
     def installed(self) -> bool:
         return self._access.control.find(GARDENER, MACHINE_CLASSES.kind) is not None
@@ -147,8 +150,7 @@ class Gardener:
         return Discovery([self.cluster(name, gone=name not in present) for name in sorted(names)])
 
     def cluster(self, namespace: str, *, gone: bool = False) -> Found:
-        wider = None if self._access.namespace and not self._access.from_files else self._all_machines
-        opener = partial(GardenerCluster, self._access, namespace, wider)
+        opener = partial(GardenerCluster, self._access, namespace, self._all_machines)
         return Found(name=namespace, namespace=namespace, api=API, gone=gone, open=opener)
 
 
@@ -157,7 +159,7 @@ class GardenerCluster:
         self,
         access: Access,
         namespace: str,
-        all_machines: SharedRead[tuple[tuple[str, Machine], ...]] | None,
+        all_machines: SharedRead[tuple[tuple[str, Machine], ...]],
         target: Reader | None,
     ) -> None:
         self.name = self.namespace = namespace
@@ -194,14 +196,11 @@ class GardenerCluster:
 
     def snapshot(self, *, wide: bool) -> Snapshot:
         nodes, problem = read_nodes(self._target)
-        if wide and self._all_machines:
-            found = self._all_machines.get()
-        else:
-            found = _read_machines(self._access.control, self.namespace)
+        found = self._all_machines.get() if wide else _read_machines(self._access.control, self.namespace)
         return Snapshot(
             machines=tuple(machine for home, machine in found if home == self.namespace),
             neighbours=tuple(machine for home, machine in found if home != self.namespace),
             nodes=nodes,
-            complete=wide or not self._all_machines,
+            complete=wide,
             problem=problem,
         )

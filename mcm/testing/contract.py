@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Protocol
 
 import pytest
 
-from mcm.driver import VM, Driver, DriverError, RefusedError
+from mcm.driver import VM, Driver, DriverError, RefusedError, deletion_refusal
 
 
 class AddVM(Protocol):
@@ -104,6 +105,14 @@ class DriverContract:
         with pytest.raises(RefusedError):
             driver.delete_vm(replace(vm, protected=False))
         _expect(driver, ["kept"])
+
+    def test_asks_before_it_deletes(self, driver: Driver, add_vm: AddVM) -> None:
+        vm, call = _find(driver, add_vm("reprieved")), copy_context()
+        call.run(deletion_refusal.set, lambda: "the test says so")
+        with suppress(RefusedError):
+            call.run(driver.delete_vm, vm)
+        left = [each for each in driver.list_vms() if not each.deleting]
+        assert left, "delete_vm must call confirm_deletion() just before the request that deletes"
 
     def test_gives_all_spellings_one_id(self, driver: Driver, add_vm: AddVM) -> None:
         first, second = add_vm("first"), add_vm("second")

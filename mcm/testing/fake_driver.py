@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mcm.driver import VM, RefusedError
+from mcm.driver import VM, RefusedError, confirm_deletion
 
 _PROVIDER_ID = re.compile(r"fake:///(?:[^/]+/)?([^/]+)", re.IGNORECASE)
 
@@ -60,6 +60,7 @@ class FakeDriver:
     def delete_vm(self, vm: VM) -> None:
         for callback in self._delete_callbacks:
             callback(vm)
+        confirm_deletion()
         key = self.vm_id(vm.provider_id)
         if key is None:
             raise RefusedError(f"{vm.provider_id} is not a provider ID of this driver")

@@ -116,6 +116,7 @@ def test_reports_other_owners(arm):
     arm.add_machine("karpenter", tags={"karpenter.sh_nodepool": "default"})
     arm.add_machine("aks", tags={"aks-managed-poolName": "default"})
     arm.add_machine("capz", tags={f"{CAPZ_CLUSTER}x": "owned"})
+    arm.add_machine("shared", tags={"kubernetes.io-cluster-other": "1"})
     arm.add_machine("ours")
 
     assert {name: vm.owner for name, vm in listed(gardener(arm)).items()} == {
@@ -123,6 +124,7 @@ def test_reports_other_owners(arm):
         "karpenter": "karpenter.sh_nodepool",
         "aks": "aks-managed-poolname",
         "capz": f"{CAPZ_CLUSTER}x",
+        "shared": "cluster other too",
         "ours": "",
     }
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from mcm.driver import VM, DriverError, PermissionDeniedError, RefusedError
+from mcm.driver import VM, DriverError, PermissionDeniedError, RefusedError, confirm_deletion
 from mcm.testing.contract import DriverContract
 
 SECRET = "hunter2"
@@ -52,7 +52,11 @@ class Sound:
         if row and row["vm"].uid == vm.uid:
             if row["vm"].protected:
                 raise RefusedError("protected")
+            self.ask()
             del self.cloud[vm.machine_name]
+
+    def ask(self):
+        confirm_deletion()
 
     def vm_id(self, provider_id):
         scheme, _, name = provider_id.lower().partition(":///")
@@ -62,6 +66,11 @@ class Sound:
 class FirstPageOnly(Sound):
     def pages(self):
         return itertools.islice(super().pages(), 1)
+
+
+class NeverAsks(Sound):
+    def ask(self):
+        pass
 
 
 class NoTagFilter(Sound):
@@ -200,6 +209,7 @@ def test_a_sound_driver_passes():
     ("kind", "test"),
     [
         (FirstPageOnly, "lists_every_page"),
+        (NeverAsks, "asks_before_it_deletes"),
         (NoTagFilter, "lists_no_vm_of_another_cluster"),
         (RunningOnly, "lists_and_deletes_a_stopped_vm"),
         (SwallowsListingErrors, "a_failed_listing_raises"),

@@ -48,7 +48,7 @@ FIRST_PAGE = '{"metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a
         (Reply(200, FIRST_PAGE[:30], {"Content-Length": "99"}), api.Unreachable),
         (Reply(302, "", {"Location": "/"}), api.ApiError),
         (Reply(410, "{}"), api.Expired),
-        (Reply(503, "no upstream"), api.Unwell),
+        (Reply(503, "no upstream"), api.Unreachable),
         (None, api.Unreachable),
     ],
 )

@@ -60,16 +60,20 @@ def sweep(shoot, tmp_path):
     )
 
 
-def test_sweep_clears_a_cluster_that_is_gone(shoot, sweep):
+def test_sweep_clears_a_cluster_that_is_gone(shoot, sweep, tmp_path):
     """karpenter aws 1134."""
     shoot.vm("tagged", tags={"mcm-safety-keep": ""})
     shoot.vm("grouped", tags={"aws:autoscaling:groupName": "group"})
     shoot.vm("foreign", "another-cluster")
+    shoot.vm("shared", tags={"kubernetes.io/cluster/another-cluster": "owned"})
+    shoot.mcm("keep", shoot.vm("kept").provider_id)
+    with open(tmp_path / "class.yaml", "a") as saved:
+        saved.write("---\n" + shoot.kubectl("get", "orphanvms", "-o=yaml").stdout)
     locked = shoot.vm("locked", termination_protection=True)
 
     wrong = sweep(input="yes\n", env=shoot.ec2.env)
     assert (wrong.returncode, shoot.deleted) == (1, [])
-    assert "3 VMs to delete, 2 to spare." in wrong.stdout
+    assert "3 VMs to delete, 4 to spare." in wrong.stdout
 
     partly = sweep(input=f"{shoot.namespace}\n", env=shoot.ec2.env)
     assert (partly.returncode, shoot.deleted) == (1, ["crashing", "healthy"])
@@ -81,7 +85,13 @@ def test_sweep_clears_a_cluster_that_is_gone(shoot, sweep):
 
     shoot.ec2.update(locked.id, state="terminated")
     assert sweep("--confirm", shoot.namespace, env=shoot.ec2.env).returncode == 0
-    assert sorted(each.name for each in shoot.ec2.alive()) == ["foreign", "grouped", "tagged"]
+    assert sorted(each.name for each in shoot.ec2.alive()) == [
+        "foreign",
+        "grouped",
+        "kept",
+        "shared",
+        "tagged",
+    ]
 
 
 def test_sweep_refuses_while_the_kubeconfig_shows_any_sign_of_life_or_will_not_tell(shoot, sweep, tmp_path):
@@ -100,6 +110,10 @@ def test_sweep_refuses_while_the_kubeconfig_shows_any_sign_of_life_or_will_not_t
     shoot.scene.remove_node("node-1")
     (tmp_path / "expired").write_text(shoot.plane.kubeconfig_text("expired"))
     assert "cannot see that the cluster is gone" in refusal(f"--kubeconfig={tmp_path / 'expired'}")
+    (tmp_path / "other-ca").write_text(
+        shoot.plane.kubeconfig_text().replace("certificate-authority-data", "x")
+    )
+    assert "cannot see that the cluster is gone" in refusal(f"--kubeconfig={tmp_path / 'other-ca'}")
     shoot.ec2.drop(times=None, when=action("DescribeInstances"))
     assert "MachineClass" in refusal()
     shoot.ec2.clear_faults()

@@ -1,10 +1,10 @@
 import pytest
 
 from mcm.driver import UnavailableError
-from mcm.kube.resources import ORPHAN_VMS
+from mcm.kube.resources import ORPHAN_VMS, SECRETS
 from mcm.orphans.breaker import Breaker, Limits
 from mcm.testing import FakeDriver
-from tests.unit.world import World
+from tests.unit.world import GRACE, World
 
 
 @pytest.mark.parametrize(
@@ -135,3 +135,41 @@ def test_approved_deletions_do_not_count():
 
     world.run()
     assert world.deleted == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("fault", ["listing", "Secret"])
+def test_machines_that_vanish_count_even_if_their_scope_fails_just_then(fault):
+    world = World(grace=0)
+    other = world.add_class("other", FakeDriver("other"))
+    names = [world.healthy(f"b{number}", other).machine_name for number in range(20)]
+    world.healthy("a")
+    world.run()
+    for name in (*names, "a"):
+        world.cluster.remove_machine(name)
+    if fault == "listing":
+        other.fail_list(UnavailableError("down"), times=None)
+    else:
+        world.cluster.delete(SECRETS, "other", "default")
+
+    world.run(), world.run()
+    assert (world.reason("a"), world.deleted) == ("MassDeletion", [])
+
+    for name in names:
+        world.cluster.add_machine(name, provider_id=f"fake:///{name}")
+    world.run()
+    assert world.deleted == ["a"]
+
+
+def test_a_claim_in_a_failed_scope_restarts_the_clocks_too():
+    world = World()
+    other = world.add_class("other", FakeDriver("other"))
+    world.vm("leak"), world.vm("restored", driver=other)
+    world.run()
+    world.cluster.add_machine("restored", provider_id="fake:///restored")
+    other.fail_list(UnavailableError("down"))
+
+    world.run(after=GRACE)
+    assert world.deleted == []
+
+    world.run_past_grace()
+    assert world.deleted == ["leak"]

@@ -40,7 +40,7 @@ def test_a_deletion_does_not_begin_on_a_read_that_no_longer_holds(moment, change
     pending = [happen]
     if moment == "queued":
         pending.pop()()
-    world.cluster.on_call(lambda verb, kind: kind == "Event" and pending and pending.pop()())
+    world.cluster.on_call(lambda verb, kind: verb == "patch" and pending and pending.pop()())
 
     deferred.finish()
     assert (world.deleted, world.state("leak"), world.record("leak").status.attempts) == ([], "Pending", 0)
@@ -214,3 +214,62 @@ def test_no_secret_reaches_a_log_a_record_or_an_event(spelling):
     assert "hunter2" not in everything
     assert "2retnuh" not in everything
     assert world.record("leak").status.message.isprintable()
+
+
+@pytest.mark.parametrize("change", ["a claim", "a keep", "the lease lapses", "time passes", "the deadline"])
+def test_a_driver_whose_last_look_stalls_is_stopped_by_what_happened_meanwhile(change):
+    timeouts = Timeouts(deletion=0.01 if change == "the deadline" else 600)
+    world = World(grace=0, timeouts=timeouts, workers=Workers(spawn=in_background))
+    world.vm("leak")
+    stalled, release = [], threading.Event()
+    world.driver.on_delete(lambda vm: (stalled.append(threading.current_thread()), release.wait()))
+    world.run()
+    (call,) = eventually(lambda: stalled)
+
+    if change == "a claim":
+        world.cluster.add_machine("leak", phase="CrashLoopBackOff"), world.run()
+    elif change == "a keep":
+        world.edit("leak", spec={"keep": True}), world.run()
+    elif change == "the lease lapses":
+        world.refusal = "no lease"
+    elif change == "time passes":
+        world.clock.advance(31)
+    else:
+        world.collector.deleter.wait_until_idle()
+    release.set(), call.join(), world.collector.deleter.wait_until_idle()
+
+    assert (world.deleted, world.state("leak")) == ([], "DeleteFailed")
+
+
+def test_a_pass_that_confirms_the_verdict_does_not_stop_a_stalled_driver():
+    world = World(grace=0, workers=Workers(spawn=in_background))
+    world.vm("leak")
+    stalled, release = threading.Event(), threading.Event()
+    world.driver.on_delete(lambda vm: (stalled.set(), release.wait()))
+    world.run(), stalled.wait()
+
+    world.run(after=60), release.set(), world.collector.deleter.wait_until_idle()
+
+    assert world.deleted == ["leak"]
+
+
+def test_slow_events_do_not_use_up_the_read():
+    world = World()
+    world.vm("leak")
+    world.cluster.on_call(lambda verb, kind: kind == "Event" and world.clock.advance(31))
+
+    world.run_past_grace()
+
+    assert world.deleted == ["leak"]
+
+
+def test_a_read_that_is_too_slow_to_delete_on_is_an_error_and_backs_off():
+    deferred = Deferred()
+    world = World(grace=0, workers=deferred.workers)
+    world.vm("leak")
+    world.cluster.on_call(lambda verb, kind: kind == "Node" and world.clock.advance(31))
+
+    waits = [world.run().next_in for _ in range(3)]
+
+    assert (waits, deferred.waiting, deferred.wakes) == ([5, 10, 20], [], [])
+    assert "--kube-api-qps" in world.outcome.problems[0].message

@@ -177,3 +177,17 @@ def test_records_of_the_first_release_open_unchanged():
 
     assert world.deleted == ["approved", "due"]
     assert (world.state("kept"), world.state("kept-until"), len(world.records)) == ("Kept", "Kept", 4)
+
+
+def test_a_vm_that_only_seems_to_be_going_keeps_its_record_open():
+    world = World()
+    world.vm("vm", uid="1")
+    world.run()
+    world.vm("vm", uid="1", deleting=True)
+
+    world.run()
+    assert world.state("vm") == "Held"
+
+    world.driver.remove_machine("fake:///vm")
+    world.run()
+    assert world.state("vm") == "Gone"

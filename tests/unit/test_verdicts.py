@@ -142,3 +142,16 @@ def test_deletes_nothing_while_a_machine_cannot_be_decoded():
     world.cluster.remove_machine("odd")
     world.run()
     assert world.deleted == ["leak"]
+
+
+def test_a_machine_of_another_namespace_can_keep_a_vm_but_not_supersede_one():
+    world = World(grace=0)
+    world.vm("claimed"), world.vm("crashing"), world.vm("leak")
+    other = world.cluster.in_namespace("other")
+    other.add_machine("elsewhere", provider_id="fake:///claimed")
+    other.add_machine("crashing", phase="CrashLoopBackOff")
+    other.add_machine("leak", provider_id=OTHER)
+
+    world.run()
+
+    assert (world.reason("leak"), world.deleted) == ("NoMachine", ["leak"])
