@@ -72,7 +72,7 @@ MUTANTS = (
     Mutant("cordon", "orphans/verdicts.py", "approved and node.cordoned", "approved"),
     Mutant("unread-nodes", "orphans/survey.py", "problem = snapshot.problem", "problem = None"),
     # The last checks
-    Mutant("window", "orphans/deleter.py", "now - warrant.read_began > FRESH_FOR", "False"),
+    Mutant("window", "orphans/deleter.py", "now - warrant.read_began > BEGIN_WITHIN", "False"),
     Mutant("later-pass", "orphans/deleter.py", "warrant.epoch != self._epoch", "False"),
     Mutant(
         "last-check",
@@ -85,7 +85,11 @@ MUTANTS = (
         "record-first", "orphans/deleter.py", "self._ledger.update(warrant.record, status)", "warrant.record"
     ),
     Mutant("uid-in-record", "orphans/calls.py", "vm_id, vm.uid)", 'vm_id, "")'),
+    Mutant("confirm-verdict", "orphans/deleter.py", "if key not in due:", "if False:"),
+    Mutant("confirm-window", "orphans/deleter.py", "read_began > FRESH_FOR", "read_began > 1e18"),
+    Mutant("confirm-lease", "orphans/deleter.py", "else self._refusal()", 'else ""'),
     # Grace and approval
+    Mutant("restore-failed-scope", "orphans/collector.py", " or seen.unlisted.get(key)", ""),
     Mutant("restore-rule", "orphans/collector.py", "verdict.reason in OWNED", "verdict.reason in ()"),
     Mutant("own-clock", "orphans/collector.py", "= settings.trust_ledger", "= True"),
     Mutant("approval-only", "orphans/collector.py", "and not settings.approval_only", ""),
@@ -95,6 +99,7 @@ MUTANTS = (
     Mutant("breaker-limit", "orphans/breaker.py", "self.suspects > limits.limit", "False"),
     Mutant("breaker-no-machine", "orphans/breaker.py", "not self.has_machines", "False"),
     Mutant("breaker-failed-scope", "orphans/assessment.py", "if not all_listed:", "if False:"),
+    Mutant("breaker-last-listing", "orphans/survey.py", "judged.missing(memory.listings)", "()"),
     Mutant("breaker-ledger", "orphans/assessment.py", "record.unapproved_lately(now)", "False"),
     Mutant(
         "breaker-memory", "orphans/deleter.py", "return frozenset(self._unapproved)", "return frozenset()"

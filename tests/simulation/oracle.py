@@ -27,6 +27,8 @@ class Look:
     listed: dict = field(default_factory=dict)
     scopes: set = field(default_factory=set)
     machines: dict | None = None
+    earlier_machines: dict = field(default_factory=dict)
+    """A pass can read twice, and must honour both reads."""
     nodes: dict | None = None
     keeps: dict | None = None
     approvals: dict = field(default_factory=dict)
@@ -42,6 +44,9 @@ class Look:
     disturbed: bool = False
     """It may not have been able to write what it saw."""
 
+    def owner(self, vm):
+        return owner(vm, self.machines) or owner(vm, self.earlier_machines)
+
 
 @dataclass(eq=False)
 class View:
@@ -55,6 +60,8 @@ class View:
     orphan_since: dict | None = None
     suspects: dict = field(default_factory=dict)
     ended_approvals: set = field(default_factory=set)
+    listed: dict = field(default_factory=dict)
+    """The last good listing of each scope."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ class Oracle:
         self._skews = {0}
         self._renewed_at = -math.inf
         self._first_suspected = {}
-        self._had_node = set()
+        self._had_node, self._recorded = set(), set()
         # What a later process can be held to: only what a pass was able to write.
         self._stored_since, self._stored_suspects, self._ended_approvals = {}, {}, set()
 
@@ -99,6 +106,13 @@ class Oracle:
         view.current.scopes.add(scope)
         view.current.listed |= {vm.serial: vm for vm in vms}
 
+    def read_begins(self, view, kind):
+        look = view.current
+        if kind == "Machine":
+            look.earlier_machines, look.machines = look.machines or {}, None
+        elif kind == "Node":
+            look.nodes = None
+
     def read(self, view, kind):
         """The truth at this instant. Call the result if the answer reaches the replica."""
         world, look, now = self._world, view.current, self._world.now
@@ -113,6 +127,7 @@ class Oracle:
                 "approvals": {k: v for k, v in world.approvals.items() if v not in self._ended_approvals},
                 "recorded_suspects": dict(self._stored_suspects),
             }
+            self._recorded |= world.keeps.keys() | self._first_suspected.keys()
             if view.orphan_since is None:
                 view.orphan_since = dict(self._stored_since) if view.once else {}
         else:
@@ -128,11 +143,14 @@ class Oracle:
     def conclude(self, view):
         """Before a replica acts on a look."""
         look = view.last
-        if look is None or look.concluded:
+        if look is None or look.machines is None or look.concluded:
             return
         look.concluded = True
         known = look.recorded_suspects | view.suspects
-        owned = {serial for serial, vm in look.listed.items() if owner(vm, look.machines)}
+        owned = {serial for serial, vm in look.listed.items() if look.owner(vm)}
+        unlisted = {serial: vm for serial, vm in view.listed.items() if vm.scope not in look.scopes}
+        view.listed = unlisted | look.listed
+        owned |= {serial for serial, vm in unlisted.items() if owner(vm, look.machines)}
         since = view.orphan_since or {}
         if not owned.isdisjoint(known):
             self.seen["suspect claimed"] += 1
@@ -152,6 +170,12 @@ class Oracle:
             if look.nodes is not None and not self._held(view, look, vm):
                 view.orphan_since[serial] = since.get(serial, look.machines_at)
         unseen = {serial: vm for serial, vm in known.items() if vm.scope not in look.scopes}
+        # A VM of a failed scope that has lost its Machine since, and whose record cannot say that it is gone.
+        unseen |= {
+            serial: vm
+            for serial, vm in unlisted.items()
+            if not (serial in owned or vm.untouchable or serial in self._recorded or serial in look.keeps)
+        }
         look.suspects = unseen | view.suspects
         for serial, at in view.orphan_since.items():
             self._stored_since[serial] = min(at, self._stored_since.get(serial, at))
@@ -204,40 +228,49 @@ class Oracle:
 
         `ledger` is how often the ledger had been lost when the deletion was recorded.
         """
+        world, now = self._world, self._world.now
+        approved = self.check_deletion(view, vm)
+        keep, record = world.keeps.get(vm.serial), world.records().get(vm.serial)
+        if self._in_force(keep, now) and keep.promised:
+            raise self._violation(view, vm, "kept", "it has been kept since the read")
+        if not (record and record.status.attempted_at) and ledger == world.ledger_losses:
+            raise self._violation(view, vm, "record", f"its record is {record}")
+        self.seen["approved deletion" if approved else "deletion by --once" if view.once else "deletion"] += 1
+        for suspects in (view.suspects, self._stored_suspects):
+            suspects.pop(vm.serial, None)
+        return lambda: self.deletions.append(Deletion(vm, now, view, approved, ledger))
+
+    def check_deletion(self, view, vm):
+        """When the driver is called, and again when it has been told to go ahead. True if it is approved."""
         self.conclude(view)
         world, look, now = self._world, view.last, self._world.now
 
         def require(holds, guarantee, detail):
             if not holds:
-                raise Violation(guarantee, f"at {now:g} s {view.identity} deletes {vm}, but {detail}")
+                raise self._violation(view, vm, guarantee, detail)
 
         require(world.lease_holder == view.identity, "leader", f"{world.lease_holder} has the lease")
-        complete = look and look.nodes is not None and look.keeps is not None
+        complete = look and None not in (look.machines, look.nodes, look.keeps)
         require(complete, "fresh read", "its last pass did not read Machines, Nodes and records")
         require(now - look.began <= WINDOW, "fresh read", f"its read began at {look.began:g} s")
         require(vm.serial <= look.newest_vm, "unowned", "the Machines were read before that VM was made")
-        require(not owner(vm, look.machines), "unowned", f"{owner(vm, look.machines)} owned it at the read")
+        vm = look.listed.get(vm.serial, vm)
+        require(not look.owner(vm), "unowned", f"{look.owner(vm)} owned it at the read")
         require(not vm.untouchable, "protected", "the cloud listed it as not ours to delete")
         require(not self._held(view, look, vm), "held", self._held(view, look, vm))
-        keep = world.keeps.get(vm.serial)
         require(not self._in_force(look.keeps.get(vm.serial), now), "kept", "it was kept at the read")
-        require(not (self._in_force(keep, now) and keep.promised), "kept", "it has been kept since the read")
-        record = world.records().get(vm.serial)
-        recorded = record and record.status.attempted_at
-        require(recorded or ledger != world.ledger_losses, "record", f"its record is {record}")
+        if self._approved(view, look, vm):
+            return True
+        require(not self._settings.approval_only, "approval", "nobody has approved that")
+        since = view.orphan_since.get(vm.serial, now)
+        grace = self._settings.grace - (self.clock_error if view.once else 0)
+        require(now - since >= grace, "grace", f"it has been an orphan only since {since:g} s")
+        excess = self._excess(view, look)
+        require(not excess, "breaker", excess)
+        return False
 
-        approved = self._approved(view, look, vm)
-        if not approved:
-            require(not self._settings.approval_only, "approval", "nobody has approved that")
-            since = view.orphan_since.get(vm.serial, now)
-            grace = self._settings.grace - (self.clock_error if view.once else 0)
-            require(now - since >= grace, "grace", f"it has been an orphan only since {since:g} s")
-            excess = self._excess(view, look)
-            require(not excess, "breaker", excess)
-        self.seen["approved deletion" if approved else "deletion by --once" if view.once else "deletion"] += 1
-        for suspects in (view.suspects, self._stored_suspects):
-            suspects.pop(vm.serial, None)
-        return lambda: self.deletions.append(Deletion(vm, now, view, approved, ledger))
+    def _violation(self, view, vm, guarantee, detail):
+        return Violation(guarantee, f"at {self._world.now:g} s {view.identity} deletes {vm}, but {detail}")
 
     def _excess(self, view, look):
         now, error = self._world.now, self.clock_error
@@ -251,7 +284,7 @@ class Oracle:
         alive = {
             serial
             for serial, vm in look.suspects.items()
-            if vm.id not in self._had_node or now - self._first_suspected[serial] < DAY - error
+            if vm.id not in self._had_node or now - self._first_suspected.get(serial, now) < DAY - error
         }
         suspects = alive | deleted
         total = suspects | {serial for serial, vm in look.listed.items() if not vm.foreign}

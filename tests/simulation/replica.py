@@ -8,7 +8,7 @@ import contextlib
 import math
 from datetime import timedelta
 
-from mcm.driver import UnavailableError
+from mcm.driver import RefusedError, UnavailableError
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, NotFound, Unreachable
 from mcm.kube.fenced import FencedClient
@@ -157,6 +157,7 @@ class _Api:
         self._world, self._oracle = replica.simulation.world, replica.simulation.oracle
 
     def list(self, resource, into, namespace="", *, labels=""):
+        self._oracle.read_begins(self._leader.view, resource.kind)
         self._reach(f"list {resource.kind}")
         listing = self._world.cluster.list(resource, into, namespace, labels=labels)
         answered = self._oracle.read(self._leader.view, resource.kind)
@@ -184,7 +185,7 @@ class _Api:
     def _write(self, resource, name, body, write):
         kind, leader, world = resource.kind, self._leader, self._world
         point = f"{self._replica.thread} writes {kind}" if leader else f"write {kind}"
-        if leader:
+        if leader and self._replica.thread == "pass":
             self._oracle.conclude(leader.view)
         self._reach(point)
         try:
@@ -240,9 +241,15 @@ class _Cloud:
         with self._simulation.own_code():
             ledger = leader.ledger_at_attempt.get(vm.serial, world.ledger_losses)
             went = self._oracle.deletion_begins(leader.view, vm, ledger)
-        self._reach("delete VM")
+        self._reach("delete VM")  # the driver's last look
         existed = world.exists(vm)
-        world.drivers[self.scope].delete_vm(shown)
+        try:
+            world.drivers[self.scope].delete_vm(shown)
+        except RefusedError:
+            self._simulation.failures += 1
+            raise
+        with self._simulation.own_code():
+            self._oracle.check_deletion(leader.view, vm)
         if existed:
             world.vanish(vm)
             went()

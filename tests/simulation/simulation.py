@@ -74,7 +74,7 @@ class Simulation:
         self.oracle = Oracle(self.world, self.settings)
         self._armed = defaultdict(list)
         self._calls = []
-        self._started = self._failures = 0
+        self._started = self.failures = 0
         self.replicas = [self._start(), self._start()]
         for number in range(setup.machines):
             name = self.world.new_name()
@@ -99,7 +99,7 @@ class Simulation:
             self.oracle.seen[f"at {point}"] += 1
         if replica.dead:
             raise Death
-        self._failures += failing
+        self.failures += failing
         return failing
 
     @contextlib.contextmanager
@@ -233,7 +233,7 @@ class Simulation:
                 replica.stop()
         self.elapse(self.oracle.clock_error + 1)  # until the times that a fast clock wrote have passed
         orphans, may_be_held = self.oracle.orphans()
-        backoff = min(setup.period, 2 ** min(self._failures, 16))
+        backoff = min(setup.period, 2 ** min(self.failures, 16))
         left = self._outlast(orphans, 2 * setup.period + setup.grace + backoff + TAKEOVER)
         if left and may_be_held:
             self.elapse(1)

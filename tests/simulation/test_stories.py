@@ -144,6 +144,39 @@ def test_a_failed_scope_does_not_clear_the_breaker():
         assert all(map(world.exists, vms))
 
 
+def test_the_vms_of_a_failed_scope_become_suspects_when_their_machines_go():
+    with story(grace=0, limits=TWO_AN_HOUR) as (simulation, world):
+        simulation.cycle()
+        vms = list(world.vms.values())
+        for vm in vms[1:]:
+            world.delete_machine(vm.name)
+        simulation.at("list west", simulation.fail)
+        simulation.cycle()
+        assert all(map(world.exists, vms))
+
+
+def test_a_claimed_suspect_of_a_failed_scope_restarts_every_clock():
+    with story() as (simulation, world):
+        first, second = world.launch("first", "west"), world.launch("second")
+        simulation.cycle()
+        simulation.elapse(601)
+        world.claim("first", first)
+        simulation.at("list west", simulation.fail)
+        simulation.cycle()
+        assert world.exists(second)
+
+
+def test_a_call_that_stalls_is_called_off_by_a_later_claim_or_by_its_age():
+    with story(grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at("delete VM", lambda: blink(simulation, vm))
+        simulation.cycle()
+        simulation.at("delete VM", lambda: simulation.elapse(31))
+        simulation.tick()
+        assert world.records()[vm.serial].status.attempts == 2
+        assert world.exists(vm)
+
+
 def test_a_cluster_without_machines_loses_no_vms():
     with story(grace=0, limits=NO_BREAKER, machines=0) as (simulation, world):
         vms = [world.launch("first"), world.launch("second")]
@@ -176,10 +209,11 @@ def test_approving_a_vm_that_is_already_gone_does_not_take_it_out_of_the_breaker
         assert world.exists(third)
 
 
-def test_a_leader_that_was_paused_after_its_record_does_not_delete():
+@pytest.mark.parametrize("point", ["worker writes OrphanVM done", "delete VM"])
+def test_a_leader_that_was_paused_after_its_record_does_not_delete(point):
     with story(grace=0) as (simulation, world):
         vm = world.launch("leaked")
-        simulation.at("worker writes Event", simulation.take_over)
+        simulation.at(point, simulation.take_over)
         simulation.cycle()
         assert world.exists(vm)
 
