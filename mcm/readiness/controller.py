@@ -10,7 +10,7 @@ from mcm.kube.events import Events
 from mcm.kube.informer import Informer
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.kube.resources import NODES
-from mcm.readiness.evaluation import Node
+from mcm.readiness.evaluation import Leftover, Node, left_behind
 from mcm.readiness.node_writer import NodeWriter
 from mcm.readiness.results import Results
 from mcm.readiness.rule import RuleObject
@@ -63,17 +63,17 @@ class NodeReadiness:
 
 class _Watcher:
     def __init__(self, context: Context, client: Client) -> None:
-        self._results, node_writer, self._rule_writer = _parts(
+        self._results, self._node_writer, self._rule_writer = _parts(
             context, client, self._status_is_due, self._later
         )
         self._nodes = Informer(client, NODES, Node, on_change=self._node_changed)
         self._rules = Informer(client, RULES, RuleObject, on_change=self._rule_changed)
-        self._node_queue: WorkQueue[str] = WorkQueue(
-            "node readiness", lambda name: node_writer.reconcile(name, self._nodes.get(name))
-        )
+        self._node_queue: WorkQueue[str] = WorkQueue("node readiness", self._write_node)
         self._rule_queue: WorkQueue[str] = WorkQueue("readiness rule", self._write_rule)
         self._event_queue: WorkQueue[Callable[[], object]] = WorkQueue("readiness event", self._catch_up)
         self._event_slots = threading.Semaphore(_EVENT_BACKLOG)
+        self._leftovers: dict[str, frozenset[Leftover]] = {}
+        self._leftovers_lock = threading.Lock()
         self._node_count = 0
         self._synced = threading.Event()
 
@@ -97,8 +97,25 @@ class _Watcher:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         # Heartbeats too: a look costs no request, and a filter could miss a change between two lists.
         self._node_count += (new is not None) - (old is not None)
+        if old and new:  # the workers see only the latest labels
+            self._keep(new.metadata.name, left_behind(old, new, self._results.rules()))
         if node := new or old:
             self._node_queue.add(node.metadata.name)
+
+    def _keep(self, name: str, leftovers: frozenset[Leftover]) -> None:
+        if leftovers:
+            with self._leftovers_lock:
+                self._leftovers[name] = leftovers.union(self._leftovers.get(name, ()))
+
+    def _write_node(self, name: str) -> None:
+        # Taken before the Node is, so that the Node is not from before they were left.
+        with self._leftovers_lock:
+            leftovers = self._leftovers.pop(name, frozenset())
+        try:
+            self._node_writer.reconcile(name, self._nodes.get(name), leftovers)
+        except Failure:
+            self._keep(name, leftovers)
+            raise
 
     def _rule_changed(self, old: RuleObject | None, new: RuleObject | None) -> None:
         if self._synced.is_set():

@@ -6,7 +6,7 @@ that no rule ever selected is left alone.
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -64,6 +64,13 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class Leftover:
+    node_uid: str
+    rule_uid: str
+    taint: str
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     steps: tuple[Step, ...]
     patch: Mapping[str, Any]
@@ -82,7 +89,19 @@ def evaluate(node: Node, rules: Sequence[Rule]) -> dict[str, Outcome]:
     return outcomes
 
 
-def plan(node: Node, rules: Sequence[Rule]) -> Plan:
+def left_behind(old: Node, new: Node, rules: Sequence[Rule]) -> frozenset[Leftover]:
+    """The taints of the rules that a Node was relabelled out of before they could note their claim."""
+    if old.metadata.labels == new.metadata.labels:
+        return frozenset()
+    unclaimed = _taint_ids(old) - set(_claims(old).values())
+    return frozenset(
+        Leftover(old.metadata.uid, rule.uid, spec.taint.id)
+        for rule, spec in _selecting(old, rules)
+        if spec.taint.id in unclaimed and not spec.dry_run and not rule.selector.matches(new.metadata.labels)
+    )
+
+
+def plan(node: Node, rules: Sequence[Rule], leftovers: Iterable[Leftover] = ()) -> Plan:
     """A taint stays while any rule holds it, so rules that share one cannot make it flap."""
     present, claims = _taint_ids(node), _claims(node)
     held: dict[str, Taint] = {}
@@ -106,7 +125,8 @@ def plan(node: Node, rules: Sequence[Rule]) -> Plan:
     # A rule that was put into dry run, or is invalid, leaves its taints to any rule still in force.
     paused = {rule.uid for rule in rules if not rule.enforced and not rule.deleting}
     kept = {uid: taint for uid, taint in claims.items() if uid in paused and taint in present}
-    for uid, taint in claims.items():
+    unnoted = {each.rule_uid: each.taint for each in leftovers if each.node_uid == node.metadata.uid}
+    for uid, taint in (unnoted | claims).items():
         if taint not in kept.values():
             released.setdefault(taint, uid)
     removed = {taint: uid for taint, uid in released.items() if taint in present and taint not in held}

@@ -11,7 +11,7 @@ from mcm.errors import Failure
 from mcm.kube.api import Client, Conflict, Identity, NotFound
 from mcm.kube.events import Events
 from mcm.kube.resources import NODES
-from mcm.readiness.evaluation import Node, Outcome, Step, evaluate, plan
+from mcm.readiness.evaluation import Leftover, Node, Outcome, Step, evaluate, left_behind, plan
 from mcm.readiness.results import Results
 from mcm.readiness.rule import Rule
 
@@ -38,22 +38,22 @@ class NodeWriter:
         self._later, self._dry_run = later, dry_run
         self._previewed: dict[str, tuple[Step, ...]] = {}
 
-    def reconcile(self, name: str, node: Node | None) -> None:
+    def reconcile(self, name: str, node: Node | None, leftovers: frozenset[Leftover] = frozenset()) -> None:
         """`node` may be stale, as a write names the version that it rests on. None if the Node is gone."""
         rules = self._results.rules()
         if self._dry_run:
-            self._preview(name, plan(node, rules).steps if node else (), rules)
+            self._preview(name, plan(node, rules, leftovers).steps if node else (), rules)
         elif node:
             try:
-                return self._enforce(node, rules)
+                return self._enforce(node, rules, leftovers)
             except NotFound:
                 node = None
         self._record(name, rules, evaluate(node, rules) if node else {})
 
-    def _enforce(self, node: Node, rules: Sequence[Rule]) -> None:
+    def _enforce(self, node: Node, rules: Sequence[Rule], leftovers: frozenset[Leftover]) -> None:
         name, attempts = node.metadata.name, 0
         try:
-            while (intent := plan(node, rules)).patch:
+            while (intent := plan(node, rules, leftovers)).patch:
                 attempts += 1
                 try:
                     reply = self._client.patch(
@@ -62,7 +62,8 @@ class NodeWriter:
                 except Conflict:
                     if attempts == _ATTEMPTS:
                         raise
-                    node = self._client.get(NODES, Node, name)
+                    stale, node = node, self._client.get(NODES, Node, name)
+                    leftovers |= left_behind(stale, node, rules)
                 else:
                     node = msgspec.convert(reply, Node)
                     break

@@ -20,6 +20,8 @@ class _Tally:
     """Nodes not yet evaluated against this version of the rule."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     reported: frozenset[str] = frozenset()
+    written: tuple[str, Mapping[str, Outcome]] | None = None
+    """The resource version that the last write of the status made, and the results in it."""
 
 
 class Results:
@@ -105,6 +107,16 @@ class Results:
             self._failed.labels(rule.name, "TaintConflict").set(sum(bool(each.rivals) for each in all_of))
             self._invalid.labels(rule.name).set(rule.spec is None)
             return dict(tally.outcomes)
+
+    def is_written(self, rule: Rule, version: str, outcomes: Mapping[str, Outcome]) -> bool:
+        with self._lock:
+            tally = self._tallies.get(rule.uid)
+            return tally is not None and tally.written == (version, outcomes)
+
+    def set_written(self, rule: Rule, version: str, outcomes: Mapping[str, Outcome]) -> None:
+        with self._lock:
+            if (tally := self._tallies.get(rule.uid)) and tally.rule == rule:
+                tally.written = (version, outcomes)
 
     def reported(self, rule: Rule) -> frozenset[str]:
         """The complaints about a rule that have had their Event."""

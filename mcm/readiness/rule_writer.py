@@ -63,9 +63,13 @@ class RuleWriter:
                 return False
             self._set_finalizers(rule, [each for each in finalizers if each != FINALIZER], version)
             return True
+        # Another release's CRD may drop a field of ours, and then the stored status never looks right.
+        if self._results.is_written(rule, version, outcomes):
+            return True
         stored: dict[str, Any] = msgspec.json.decode(source.status) or {}
         if patch := status_patch(rule, outcomes, stored, format_time(self._clock.now())):
-            self._client.patch(RULES, rule.name, {"status": patch}, version=version, status=True)
+            reply = self._client.patch(RULES, rule.name, {"status": patch}, version=version, status=True)
+            self._results.set_written(rule, reply["metadata"]["resourceVersion"], outcomes)
         return True
 
     def _set_finalizers(self, rule: Rule, finalizers: list[str], version: str) -> str:

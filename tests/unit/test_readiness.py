@@ -553,6 +553,22 @@ def test_a_taint_added_by_another_between_read_and_write_survives(scene):
     assert scene.taints("a") == [theirs, TAINT]
 
 
+def test_a_node_relabelled_between_read_and_write_loses_the_taint_it_came_with(scene):
+    """NRC 83, 347, 382."""
+    scene.add_rule()
+    scene.add_node("a", taints=[TAINT])
+    meddling = [{"metadata": {"labels": {"pool": "b"}}}]
+
+    def meddle(verb, kind):
+        if (verb, kind) == ("patch", "Node") and meddling:
+            scene.client.put(NODES, "a", meddling.pop())
+
+    scene.client.on_call(meddle)
+    scene.run()
+
+    assert (scene.node("a")["metadata"]["labels"], scene.tainted()) == ({"pool": "b"}, set())
+
+
 def test_a_cut_status_keeps_the_nodes_that_are_held_back(scene):
     types = [f"example.com/{'Long' * 70}{number}" for number in range(32)]
     scene.add_rule(conditions=needs(*types, defaultStatus="True"))

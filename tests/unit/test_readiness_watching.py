@@ -4,12 +4,14 @@ import threading
 
 import pytest
 
+from mcm.kube.events import Events
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.kube.resources import NODES
 from mcm.readiness import controller
 from mcm.readiness.evaluation import Outcome, Step
 from mcm.readiness.results import Results
 from mcm.readiness.rule import RuleObject
+from mcm.readiness.rule_writer import RuleWriter
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
@@ -108,6 +110,73 @@ def test_a_failed_write_is_tried_again_and_the_node_leaves_failed_nodes(scene, s
 
     eventually(lambda: not scene.failed())
     assert (scene.tainted(), scene.status()["appliedNodes"]) == ({"a"}, ["a"])
+
+
+def test_a_node_relabelled_before_its_taint_could_be_adopted_loses_it(scene, start):
+    """NRC 83, 347, 382."""
+    scene.add_rule()
+    scene.add_rule("trial", dryRun=True, nodeSelector={"matchLabels": {"pool": "trial"}})
+    scene.add_rule("successor", nodeSelector={"matchLabels": {"pool": "gated"}})
+    moves = {
+        "leaves": ("a", "b"),
+        "handed-over": ("a", "gated"),
+        "tried": ("trial", "b"),
+        "never": ("c", "b"),
+    }
+    for name, (pool, _) in moves.items():
+        scene.add_node(name, pool=pool, taints=[TAINT])
+    scene.client.fail("patch", "Node", REFUSED, times=None)
+    start()
+    eventually(lambda: len(scene.failed()) == 2)
+
+    for name, (_, pool) in reversed(moves.items()):
+        scene.client.put(NODES, name, {"metadata": {"labels": {"pool": pool}}})
+    eventually(lambda: scene.failed("successor") and not scene.evaluated())
+    scene.client.clear_faults()
+
+    eventually(lambda: not scene.failed() and not scene.failed("successor"))
+    eventually(lambda: scene.tainted() == {"handed-over", "tried", "never"})
+
+
+def test_workers_handle_nodes_at_once(scene, start):
+    scene.add_rule()
+    for name in "abcd":
+        scene.add_node(name)
+    all_four = threading.Barrier(4)
+    scene.client.on_call(lambda *call: call == ("patch", "Node") and all_four.wait(120))
+
+    start(workers=4)
+
+    eventually(lambda: scene.tainted() == set("abcd"))
+
+
+def test_a_crd_that_drops_a_status_field_causes_no_further_write(scene):
+    """Older releases of upstream's CRD have no defaultStatus in conditionResults."""
+
+    class Pruning:
+        writes = 0
+
+        def patch(self, resource, name, patch, **options):
+            self.writes += 1
+            for evaluation in patch.get("status", {}).get("nodeEvaluations", ()):
+                del evaluation["conditionResults"][0]["defaultStatus"]
+            return scene.client.patch(resource, name, patch, **options)
+
+    uid = scene.add_rule()
+    client, results = Pruning(), Results(scene.metrics)
+    results.set_rules(lambda: scene.client.list(RULES, RuleObject).items, list)
+    writer = RuleWriter(client, Events(scene.client, scene.clock), results, scene.clock, dry_run=False)
+
+    def writes_after(outcome):
+        results.record("a", results.rules(), {uid: outcome})
+        scene.clock.advance(1)
+        writer.reconcile(scene.client.get(RULES, RuleObject, "net"))
+        return client.writes
+
+    first = writes_after(Outcome(statuses=("True",)))
+    assert writes_after(Outcome(statuses=("True",))) == first
+    assert writes_after(Outcome(statuses=("False",), tainted=True)) == first + 1
+    assert scene.evaluated() == {"a": "Present"}
 
 
 def test_slow_events_hold_up_no_taint(scene, start):
