@@ -7,9 +7,10 @@ from functools import partial
 
 from mcm.errors import Failure, Problem
 from mcm.healthchecks.cloud import Cloud, StillInUse, accesses
+from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.reconciler import Busy, Reconciler
 from mcm.healthchecks.reports import Reports
-from mcm.healthchecks.service import Notice, Service, ServiceObject, parse
+from mcm.healthchecks.service import Claim, Notice, Service, ServiceObject, parse
 from mcm.kube.api import Conflict, Named, NotFound
 from mcm.kube.events import Events
 from mcm.kube.informer import Informer
@@ -27,7 +28,7 @@ _WORKERS = 4
 _ROUNDS = 5
 _CALL_SECONDS = 180
 _CLASSES_LAST = 15.0
-"""Seconds for which one read of the classes serves, so that a burst of Services does not repeat it."""
+"""Seconds for which one read of the classes, or of a shared check, serves a whole burst of Services."""
 _LOCK_PATIENCE = 0.5
 """A worker that has waited this long for the lock moves on, so that unshared work is not held up."""
 _DUAL_STACK = Notice("IPv6NotSupported", "Health checks are IPv4 only; its IPv6 load balancer gets none.")
@@ -54,6 +55,7 @@ class L4HealthChecks:
         self._plugins, self._classes, self._ambient = plugins, classes, ambient
         self._lock, self._period = lock, period
         self._deadline = Deadline(_CALL_SECONDS, most_hung=_WORKERS)
+        self._memory = Memory(context.clock.monotonic)
         self._reports = Reports(Events(self._target, context.clock), context.metrics)
 
     def start(self, tasks: Tasks) -> None:
@@ -61,7 +63,7 @@ class L4HealthChecks:
 
         def handle(key: _Key) -> None:
             try:
-                self._serve(key, recent.get)
+                self._serve(key, recent.get, lambda: queue.add(key, _CLASSES_LAST))
             except Busy:
                 queue.add(key, _LOCK_PATIENCE)
                 return
@@ -96,13 +98,13 @@ class L4HealthChecks:
 
         def serve(key: _Key) -> Problem | None:
             try:
-                return self._serve(key, recent.get)
+                return self._serve(key, recent.get, lambda: None)
             except Failure as failure:
                 return failure.problem
 
         return list(filter(None, in_parallel([partial(serve, key) for key in keys], _WORKERS)))
 
-    def _serve(self, key: _Key, prepare: _Prepare) -> Problem | None:
+    def _serve(self, key: _Key, prepare: _Prepare, look_again: Callable[[], None]) -> Problem | None:
         """Raises Failure only if the Service cannot be read, as then there is nothing to report it on."""
         namespace, name = key
         attempt = 0
@@ -115,7 +117,10 @@ class L4HealthChecks:
                 return None
             try:
                 if service.wants or (service.claims and not service.keeps):
-                    prepare().reconcile(service, self._reports.announce_link)
+                    reconciler = prepare()
+                    reconciler.reconcile(service, self._reports.announce_link)
+                    if reconciler.in_doubt(service):
+                        look_again()
                 return self._served(service)
             except Failure as failure:
                 if attempt == _ROUNDS or not isinstance(failure, Conflict | NotFound):
@@ -143,7 +148,8 @@ class L4HealthChecks:
         usable = accesses(self._classes(), self._plugins, self._ambient, self._context.namespace)
         cluster_uid = self._target.get(NAMESPACES, Named, "kube-system").metadata.uid
         cloud = Cloud(self._context, usable, cluster_uid, self._deadline)
-        return Reconciler(self._target, cloud, self._lock, patience)
+        self._memory.forget(*Claim)
+        return Reconciler(self._target, cloud, self._memory, self._lock, patience)
 
 
 class _Recent:

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from mcm.errors import Failure
 from mcm.healthchecks.blueprint import Blueprint, R, blueprint, repaired
-from mcm.healthchecks.cloud import Cloud, describe
+from mcm.healthchecks.cloud import Cloud, StillInUse, describe
+from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.service import OWNER, Claim, Service, ServiceObject, parse, store
 from mcm.kube.api import Client, Conflict
 from mcm.kube.resources import SERVICES
@@ -18,12 +19,12 @@ class Busy(Exception):
 
 
 class Reconciler:
-    """Lives for a few seconds, and so does what it remembers."""
-
-    def __init__(self, target: Client, cloud: Cloud, lock: threading.Lock, patience: float) -> None:
+    def __init__(
+        self, target: Client, cloud: Cloud, memory: Memory, lock: threading.Lock, patience: float
+    ) -> None:
         """`patience` is how many seconds to wait for the lock; -1 is for ever."""
         self._target, self._cloud, self._lock, self._patience = target, cloud, lock, patience
-        self._verified: dict[Claim, str] = {}
+        self._memory = memory
 
     def reconcile(self, service: Service, on_new_link: Callable[[Service], object]) -> None:
         """Raises Conflict if the Service changed meanwhile."""
@@ -44,9 +45,14 @@ class Reconciler:
             if claim != wants:
                 service = self._release(service, claim)
 
+    def in_doubt(self, service: Service) -> bool:
+        """Whether a deletion that is still under way may yet take its check or its rule."""
+        wants = service.wants
+        return bool(wants and self._memory.in_doubt(blueprint(self._cloud.owner, service, wants).check.name))
+
     def _ensure(self, service: Service, claim: Claim) -> str:
         # One look at a shared check serves all the Services that have it already.
-        if service.link and service.link == self._verified.get(claim):
+        if service.link and service.link == self._memory.link(claim):
             return service.link
         plan = blueprint(self._cloud.owner, service, claim)
         with self._exclusive(claim):
@@ -65,7 +71,7 @@ class Reconciler:
             check = check or self._cloud.read_check(plan.check)
             link = check.link if check else ""
             if claim.shared:
-                self._verified[claim] = link
+                self._memory.saw(claim, link)
             return link
 
     def _converge(self, wanted: R, found: R | None) -> None:
@@ -77,6 +83,8 @@ class Reconciler:
     def _release(self, service: Service, claim: Claim) -> Service:
         # The claim goes under the lock too, or two last users could each leave the check to the other.
         with self._exclusive(claim):
+            # Before the users are listed, so that one who comes too late for the list looks for itself.
+            self._memory.forget(claim)
             others = self._other_users(service) if claim.shared else []
             service = self._confirm(service)
             if not any(other.uses(claim) for other in others):
@@ -89,11 +97,19 @@ class Reconciler:
         if check := self._cloud.read_check(plan.check):
             if not plan.owns(check):
                 return
-            self._cloud.change("delete", check)
+            self._delete(check)
         if rule_is_claimed or self._cloud.read_check(replace(plan.check, regional=not plan.check.regional)):
             return
         if (rule := self._cloud.read_rule(plan.rule)) and plan.owns(rule):
-            self._cloud.change("delete", rule)
+            self._delete(rule)
+
+    def _delete(self, resource: R) -> None:
+        try:
+            self._cloud.change("delete", resource)
+        except Failure as failure:
+            if not isinstance(failure, StillInUse):
+                self._memory.doubt(resource.name)
+            raise
 
     def _other_users(self, service: Service) -> Sequence[Service]:
         """From a consistent read. A check that is wanted but unclaimed is handed to one of its users."""
@@ -112,7 +128,7 @@ class Reconciler:
             return service
         claimed = self._store(service, (*service.claims, claim), service.link)
         # Until now nothing kept the check there, whatever link the Service came with.
-        self._verified.pop(claim, None)
+        self._memory.forget(claim)
         return claimed
 
     def _store(self, service: Service, claims: tuple[Claim, ...], link: str) -> Service:

@@ -1,17 +1,24 @@
 import contextlib
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from structlog.testing import capture_logs
 
+from mcm.cli import wiring
 from mcm.driver import ConfigurationError, UnavailableError, hookimpl
 from mcm.errors import Problem
+from mcm.healthchecks import controller
 from mcm.healthchecks.blueprint import blueprint, owner_id
+from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.service import Claim, ServiceObject, parse
 from mcm.kube.resources import SERVICES
 from mcm.runtime.clock import SystemClock
+from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
+from mcm.sources import gardener
+from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_health_checks import FakeHealthChecks
 from tests.unit.healthchecks_scene import FINALIZER, LINK, OPT_IN, OWNER, Services, a_class
 from tests.waiting import eventually
@@ -523,6 +530,19 @@ def test_unshared_work_takes_no_lock_and_does_not_queue_behind_it(cloud, service
     eventually(lambda: all(map(services.link, shared)))
 
 
+def test_production_gives_every_cluster_the_lock_of_its_process(monkeypatch):
+    locks = []
+    monkeypatch.setattr(wiring, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
+    options = Mock(controllers=("l4-health-checks",), probe_period=1, probe_timeout=1)
+    first, second = (wiring.Process(live=Mock(), options=options, cloud_rates=Mock()) for _ in range(2))
+
+    for process, name in ((first, "a"), (first, "b"), (second, "a")):
+        found = Mock(api=gardener.API, gone=False, namespace=name)
+        wiring.Wired(process, found, MetricSet(), lambda: "", threading.Event())
+
+    assert locks[0] is locks[1] is not locks[2]
+
+
 def test_each_fake_has_its_own_lock(cloud, services):
     services.add("web")
 
@@ -561,3 +581,57 @@ def test_a_failure_is_retried_without_waiting_for_the_period(cloud, services, ta
     services.controller().start(tasks)
 
     assert eventually(lambda: services.link("web")) in cloud.resources()
+
+
+def test_a_service_restored_with_its_finalizer_and_link_gets_its_check_back(cloud, services, tasks):
+    services.add("web")
+    services.controller().start(tasks)
+    link = eventually(lambda: services.link("web"))
+    saved = {key: services.get("web")["metadata"][key] for key in ("annotations", "finalizers")}
+    services.delete("web")
+    eventually(lambda: services.get("web") is None and services.states() == {})
+    assert kinds(cloud) == []
+
+    services.add("web", metadata=saved)
+
+    eventually(lambda: services.states() == {"ready": 1})
+    assert cloud.resources().keys() == {link, link.replace("global", "rule")}
+
+
+@pytest.mark.parametrize("add", [Services.add, Services.add_local])
+@pytest.mark.parametrize("kind", ["global", "rule"])
+def test_a_deletion_that_failed_and_takes_effect_later_is_made_good(
+    cloud, services, tasks, monkeypatch, add, kind
+):
+    monkeypatch.setattr(controller, "_CLASSES_LAST", 0.05)
+    add(services, "web")
+    services.settle()
+    good = cloud.resources().keys()
+    doomed = services.link("web").replace("global", kind)
+
+    def no_answer(verb, path):
+        if (verb, path) == ("delete", doomed):
+            raise UnavailableError("the operation is not done")
+
+    cloud.on_call(no_answer)
+    services.annotate("web", OPT_IN, None)
+    services.controller().start(tasks)
+    eventually(lambda: services.states() == {"failed": 1})
+    services.annotate("web", OPT_IN, "internal")
+    eventually(lambda: services.states() == {"ready": 1})
+
+    # Twice, since the echo of the link's write brings one more look anyway.
+    for _ in range(2):
+        cloud.remove(doomed)
+        eventually(lambda: cloud.resources().keys() == good)
+
+
+def test_doubt_about_a_deletion_ends():
+    clock = FakeClock()
+    memory = Memory(clock.monotonic)
+    memory.doubt("doomed")
+    assert (memory.in_doubt("doomed"), memory.in_doubt("other")) == (True, False)
+
+    clock.advance(601)
+
+    assert not memory.in_doubt("doomed")
