@@ -39,7 +39,7 @@ extraVolumeMounts: []
 rbac:
   create: true
   # These two matter only without allNamespaces.
-  # Read the Machines and Clusters of every namespace, as they too can claim a VM or a Node.
+  # Read the Machines, Clusters and keeps of every namespace, as they too can claim a VM or a Node.
   readAllMachines: true
   # Other namespaces that hold credentials, such as capa-system: Secrets and AzureClusterIdentities.
   credentialNamespaces: []

@@ -1,5 +1,6 @@
 """The command line: one module a command, and the only place where parts are wired together."""
 
+import logging
 import os
 import sys
 from typing import Annotated
@@ -52,7 +53,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    configure_logs()
+    configure_logs(logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -12,6 +12,7 @@ from mcm.cli.output import ask, complain, say, table
 from mcm.errors import Failure
 from mcm.kube.api import Conflict
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.orphans.plan import BLOCKED
 from mcm.orphans.records import Record, State
 from mcm.orphans.verdicts import Reason
 from mcm.text import count, format_time
@@ -148,7 +149,7 @@ def _outlook(record: Record) -> str:
         return f"held until its Node is cordoned ({status.message}); `kubectl drain` that Node within a day"
     if status.reason == Reason.UNKNOWN_PROVIDER_ID:
         return f"still held, as {status.message}; correct or delete that Machine"
-    if status.state == State.HELD and status.reason != Reason.MASS_DELETION:
+    if BLOCKED in status.message or status.reason == Reason.DELETING:
         return f"still held ({status.message}); it goes once that is over"
     if status.state == State.DELETE_FAILED:
         return f"it is tried again, but the last attempt failed: {status.message}"

@@ -32,6 +32,7 @@ class Where:
     target: str = ""
     target_secret: str = ""
     ambient: bool = False
+    require_all: bool = False
     qps: float = 100
     burst: int = 200
     build_timeout: float = 120
@@ -49,6 +50,7 @@ class Where:
             namespace=namespace,
             selector=self.selector,
             ambient=self.ambient,
+            require_all=self.require_all,
             from_files=isinstance(control, Manifests),
             build_timeout=self.build_timeout,
         )

@@ -158,6 +158,10 @@ TargetSecret = Annotated[
 Ambient = Annotated[
     bool, typer.Option("--ambient-credentials", help="Let drivers use their SDK's default credentials.")
 ]
+RequireAll = Annotated[
+    bool,
+    typer.Option("--require-all-machines", help="Fail if other namespaces' Machines may not be listed."),
+]
 FromFile = Annotated[
     list[str] | None,
     _text("--from-file", "-f", metavar="PATH", help="Manifests: a file, a folder or -. May be repeated."),

@@ -13,6 +13,8 @@ from mcm.cli.output import complain, say
 from mcm.errors import Failure
 from mcm.kube.api import Conflict
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import Cluster
+from mcm.orphans.assessment import Finding
 from mcm.orphans.ledger import Ledger
 from mcm.orphans.plan import describe
 from mcm.orphans.records import Record, State, Status
@@ -76,17 +78,16 @@ def _keep(live: Live, handles: Handles, name: str, until: str | None) -> Record:
     spec = {"keep": None if until else True, "keepUntil": until, "approvedAt": None}
     if record := handles.record(name, lambda each: not each.closed):
         record = _patch(live, record.metadata.name, record.metadata.namespace, spec)
+        # The record may be of an earlier VM of this name, and the person means the one that runs now.
+        if record.spec.uid not in record.spec.vm_id and name != record.metadata.name:
+            try:
+                cluster, finding = handles.vm(record.spec.provider_id)
+            except Failure as failure:
+                complain("warning", f"{failure}. If the VM was re-created lately, the new one is not kept")
+            else:
+                record = record if finding.key == record.key else _record(live, cluster, finding, spec)
     else:
-        cluster, finding = handles.vm(name)
-        status = describe(Status(), finding, State.KEPT, live.clock.now(), "spared with `mcm keep`")
-        status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value)
-        ledger = Ledger(live.control, live.clock, cluster.name, cluster.namespace)
-        try:
-            record = ledger.create(
-                finding.key, finding.vm.provider_id, status, {k: v for k, v in spec.items() if v}
-            )
-        except Conflict:
-            record = _patch(live, finding.key.record_name, cluster.namespace, spec)
+        record = _record(live, *handles.vm(name), spec)
     if record.status.state in (State.DELETING, State.DELETED):
         raise Failure(
             f"VM {record.spec.provider_id}", "is marked as kept, but its deletion had begun; check the cloud"
@@ -100,8 +101,23 @@ def _keep(live: Live, handles: Handles, name: str, until: str | None) -> Record:
     return record
 
 
+def _record(live: Live, cluster: Cluster, finding: Finding, spec: dict[str, Any]) -> Record:
+    status = describe(Status(), finding, State.KEPT, live.clock.now(), "spared with `mcm keep`")
+    status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value)
+    ledger = Ledger(live.control, live.clock, cluster.name, cluster.namespace)
+    try:
+        return ledger.create(
+            finding.key, finding.vm.provider_id, status, {k: v for k, v in spec.items() if v}
+        )
+    except Conflict:
+        return _patch(live, finding.key.record_name, cluster.namespace, spec)
+
+
 def _undo(live: Live, handles: Handles, name: str) -> None:
-    record = handles.record(name, lambda each: bool(each.spec.keep or each.spec.keep_until))
+    def kept(record: Record) -> bool:
+        return bool(record.spec.keep or record.spec.keep_until)
+
+    record = handles.record(name, lambda each: kept(each) and not each.closed) or handles.record(name, kept)
     if record is None:
         raise Failure(f"VM {name}", f"is not kept in {handles.place}; `kubectl get orphanvms` shows what is")
     _patch(

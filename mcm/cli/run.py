@@ -61,6 +61,7 @@ def run(
     target_kubeconfig: flags.TargetKubeconfig = "",
     target_secret: flags.TargetSecret = "",
     ambient: flags.Ambient = False,
+    require_all: flags.RequireAll = False,
     period: Annotated[
         float, duration_option("--machine-safety-orphan-vms-period", help="Time between passes.")
     ] = default("5m"),
@@ -170,6 +171,7 @@ def run(
         target=target_kubeconfig,
         target_secret=target_secret,
         ambient=ambient,
+        require_all=require_all,
         qps=qps,
         burst=burst,
         build_timeout=list_timeout,

@@ -2,30 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from mcm.cli import flags
-from mcm.cli.connect import NONE, Files, Live, Where, nothing_found
+from mcm.cli.connect import Files, Where, nothing_found
 from mcm.cli.output import ask, complain, progress, say, table
 from mcm.cli.report import age, in_order
+from mcm.cli.signs_of_life import Witnesses
 from mcm.errors import Failure
-from mcm.kube.api import Absent, NotInstalled
-from mcm.kube.kubeconfig import NoKubeconfig
-from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Machine, Snapshot
 from mcm.orphans.assessment import Finding
 from mcm.orphans.calls import CloudCalls, Timeouts
-from mcm.orphans.records import Key, Record
-from mcm.orphans.sweep import Sweep, sign_of_life, spared
+from mcm.orphans.sweep import Sweep, spared
 from mcm.orphans.verdicts import ORPHAN
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.base import Found
-from mcm.sources.nodes import read_nodes
 from mcm.text import count
 
 
@@ -71,11 +65,12 @@ def sweep(
     cluster = found.open(None)
     if paused := cluster.snapshot(wide=False).paused:
         raise Failure("the input", f"{paused}, as after a move; if it is really gone, remove the pause there")
-    live, calls = _witness(where), CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
-    job = Sweep(cluster, calls, clock, _keeps(files, live, found))
+    witnesses = Witnesses(where, files, found, clock)
+    calls = CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
+    job = Sweep(cluster, calls, clock, witnesses.keeps())
     with progress(("VMs listed", None)) as (listed,):
         findings = in_order(job.look(listed))
-    _require_gone(live, found, findings)
+    witnesses.require_gone(findings)
     if files.control.has("Machine"):
         complain("warning", "the Machines in the input spare nothing: a sweep takes the cluster to be gone")
 
@@ -92,7 +87,7 @@ def sweep(
     problems = []
     if doomed:
         _confirm(found, doomed, confirm, piped="-" in from_file)
-        _require_gone(live, found, findings)  # the answer may have taken a while
+        witnesses.require_gone(findings)  # the answer may have taken a while
         with progress(("Deleting", len(doomed))) as (deleted,):
             problems = job.delete(doomed, deletions, lambda: deleted(1))
     for problem in problems:
@@ -139,60 +134,3 @@ def _confirm(found: Found, doomed: Sequence[Finding], answer: str, *, piped: boo
             f"cluster {name}",
             f"was not confirmed, so nothing was deleted; type its name, or pass --confirm {name}",
         )
-
-
-def _witness(where: Where) -> Live | None:
-    """None if there is nobody to ask. A server that is there but will not tell is a refusal."""
-    try:
-        live = Live(replace(where, namespace="", all_namespaces=True, machine_api="auto", target=NONE))
-        live.control.ping()
-    except (NoKubeconfig, Absent) as failure:
-        complain("warning", f"nothing shows whether the cluster is gone ({failure})")
-        return None
-    except Failure as failure:
-        raise _cannot_tell(failure) from None
-    return live
-
-
-def _keeps(files: Files, live: Live | None, found: Found) -> dict[Key, Record]:
-    records = list(files.control.list(ORPHAN_VMS, Record).items)
-    try:
-        records += live.control.list(ORPHAN_VMS, Record, found.namespace).items if live else ()
-    except NotInstalled:
-        pass
-    except Failure as failure:
-        raise _cannot_tell(failure) from None
-    now = SystemClock().now()
-    return {record.key: record for record in records if record.spared(now)}
-
-
-def _require_gone(live: Live | None, found: Found, findings: Sequence[Finding]) -> None:
-    try:
-        sign = live and _sign_of_life(live, found, findings)
-    except Failure as failure:
-        raise _cannot_tell(failure) from None
-    if sign:
-        raise Failure(
-            f"cluster {found.name}", f"is alive: the current kubeconfig shows {sign}; use `mcm run` instead"
-        )
-
-
-def _sign_of_life(live: Live, found: Found, findings: Sequence[Finding]) -> str:
-    machines: list[Machine] = []
-    for source in live.finder.sources:
-        if source.installed():
-            if any(each.name == found.name for each in source.discover(frozenset()).clusters):
-                return "its MachineClasses" if found.name == found.namespace else "its Cluster"
-            machines += source.machines()
-    nodes, problem = read_nodes(live.control)
-    if problem:
-        raise Failure(problem.object, problem.message)
-    return sign_of_life(findings, Snapshot(machines=tuple(machines), nodes=nodes))
-
-
-def _cannot_tell(failure: Failure) -> Failure:
-    return Failure(
-        failure.problem.object,
-        f"{failure.problem.message}. Until then the sweep cannot see that the cluster is gone; "
-        "if this kubeconfig is not that cluster's, run with KUBECONFIG=/dev/null",
-    )

@@ -53,7 +53,7 @@ class Kubeconfig:
             if current:
                 return str(current)
         if self._paths:
-            raise NoKubeconfig(self._name, "has no current context; pass --context")
+            raise Failure(self._name, "has no current context; pass --context")
         return ""
 
     def _load(self) -> Connection:

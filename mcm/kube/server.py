@@ -7,7 +7,7 @@ than msgspec, so only its authentication and connection pool are used.
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -21,6 +21,9 @@ from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
 
 _PAGE = 1000
+_LIST_DEADLINE = 120.0
+_MOST_ITEMS = 1_000_000
+_MOST_BYTES = 256 * 2**20
 _DISCOVERY_LIFE = 60.0
 _TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 
@@ -35,6 +38,12 @@ class Connection:
 class Connector(Protocol):
     def connect(self, *, renew: bool) -> Connection:
         """With `renew`, the credentials were rejected: read them again."""
+
+
+class _Reply(NamedTuple):
+    stream: urllib3.BaseHTTPResponse
+    body: bytes
+    """Empty if the stream is the caller's to read."""
 
 
 class _ListMeta(Wire, frozen=True):
@@ -114,15 +123,18 @@ class ApiServer:
         call = _Call.on("list", resource, namespace)
         items: list[T] = []
         query: dict[str, object] = {"limit": _PAGE} | ({"labelSelector": labels} if labels else {})
+        deadline = self._clock.monotonic() + _LIST_DEADLINE
         while True:
-            page = _decode_page(self._send(call, "GET", query).data, into, resource, call)
+            if self._clock.monotonic() > deadline or len(items) > _MOST_ITEMS:
+                raise api.Unreachable(call.object, "the list does not end; check the API server")
+            page = _decode_page(self._send(call, "GET", query).body, into, resource, call)
             items += page.items
             if not page.metadata.next:
                 return Listing(tuple(items), page.metadata.resource_version)
             query["continue"] = page.metadata.next
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
-        return decode(self._send(_Call.one("get", resource, namespace, name), "GET").data, into, resource)
+        return decode(self._send(_Call.one("get", resource, namespace, name), "GET").body, into, resource)
 
     def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
@@ -156,7 +168,7 @@ class ApiServer:
             "timeoutSeconds": seconds,
         }
         # The server ends the watch in time, so silence beyond that is a dead connection.
-        response = self._send(call, "GET", query, timeout=seconds + 10, stream=True)
+        response = self._send(call, "GET", query, timeout=seconds + 10, stream=True).stream
         try:
             for line in response:
                 event = msgspec.json.decode(line, type=_Event)
@@ -172,7 +184,7 @@ class ApiServer:
 
     def _json(self, call: "_Call", method: str, body: object = None) -> dict[str, Any]:
         try:
-            return msgspec.json.decode(self._send(call, method, body=body).data, type=dict[str, Any])
+            return msgspec.json.decode(self._send(call, method, body=body).body, type=dict[str, Any])
         except msgspec.DecodeError:
             raise call.garbled() from None
 
@@ -186,7 +198,7 @@ class ApiServer:
         timeout: float | None = None,
         stream: bool = False,
         limited: bool = True,
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> _Reply:
         if limited and self._limit:
             self._limit.wait()
         headers = {"Accept": "application/json", "User-Agent": "mcm-safety"}
@@ -207,11 +219,13 @@ class ApiServer:
                     timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
                     retries=_retries(),
                     redirect=False,
-                    preload_content=not stream,
+                    preload_content=False,
                 )
-                if 200 <= response.status < 300:
-                    return response
-                status = _status(response)
+                good = 200 <= response.status < 300
+                data = b"" if good and stream else self._read(response, timeout)
+                if good:
+                    return _Reply(response, data)
+                status = _status(response.status, data)
             except (*_TRANSPORT_ERRORS, ValueError) as error:
                 absent = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
                 raise (api.Absent if absent else api.Unreachable)(
@@ -221,6 +235,20 @@ class ApiServer:
             if status.code != 401:
                 break
         raise call.refused(status)
+
+    def _read(self, response: urllib3.BaseHTTPResponse, seconds: float) -> bytes:
+        """A socket's time-out is for each read, so a server that trickles could hold us for ever."""
+        deadline, size, parts = self._clock.monotonic() + 2 * seconds, 0, []
+        try:
+            while part := response.read1(2**20):
+                parts.append(part)
+                size += len(part)
+                if self._clock.monotonic() > deadline or size > _MOST_BYTES:
+                    response.close()
+                    raise TimeoutError("the reply does not end")
+        finally:
+            response.release_conn()
+        return b"".join(parts)
 
 
 class _Unauthorized(api.Forbidden):
@@ -295,12 +323,12 @@ def _retries() -> urllib3.Retry:
     )
 
 
-def _status(response: urllib3.BaseHTTPResponse) -> _Status:
+def _status(code: int, body: bytes) -> _Status:
     try:
-        status = msgspec.json.decode(response.data, type=_Status)
+        status = msgspec.json.decode(body, type=_Status)
     except msgspec.DecodeError:
         status = _Status()
-    return msgspec.structs.replace(status, code=response.status)
+    return msgspec.structs.replace(status, code=code)
 
 
 def _cause(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from mcm.errors import Problem
+from mcm.errors import Failure, Problem
 from mcm.model import Cluster
 from mcm.orphans.breaker import Limits
 from mcm.orphans.calls import CloudCalls, Timeouts
@@ -97,8 +97,8 @@ class Collector:
             for key, wait in waits.items()
             if seen.findings[key].approved or (wait.left <= 0 and not settings.approval_only)
         }
+        due, objections = self._last_objections(seen, due) if due else (due, [])
         self.deleter.confirm(due, seen.read_began)
-        slow = self._too_slow(seen) if due else []
         entries = plan(self._situation(seen, waits, due, busy))
         self._recall.remember(seen)
         written, write_problems = ({}, []) if self._context.dry_run else self._ledger.apply(entries)
@@ -113,7 +113,7 @@ class Collector:
                 structlog.get_logger().info(
                     "dry run: would delete", vm=finding.vm.provider_id, reason=finding.verdict.reason.value
                 )
-        elif not slow:
+        else:
             warrants = [
                 Warrant(
                     finding=seen.findings[key],
@@ -128,15 +128,30 @@ class Collector:
             self.deleter.submit(warrants, more_to_come=0 < len(warrants) < len(ready))
         self._announce(seen, written)
 
-        problems = (*seen.problems, *slow, *write_problems)
+        problems = (*seen.problems, *objections, *write_problems)
         self._report(seen, written, problems, self._clock.monotonic() - began)
         return Outcome(seen, problems, self._next_in(seen, waits, backoffs, bool(problems)))
 
-    def _too_slow(self, seen: Survey) -> list[Problem]:
-        if (took := self._clock.monotonic() - seen.read_began) <= BEGIN_WITHIN:
-            return []
-        cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
-        return [Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")]
+    def _last_objections(self, seen: Survey, due: set[Key]) -> tuple[set[Key], list[Problem]]:
+        """What stays due, and why the rest does not."""
+        try:
+            spared = self._ledger.spared_anywhere(seen.now)
+        except Failure as failure:
+            return set(), [failure.problem]
+        if (took := self._clock.monotonic() - seen.read_began) > BEGIN_WITHIN:
+            cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
+            return set(), [
+                Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")
+            ]
+        kept = (spared[key].spec for key in due & spared.keys())
+        return due - spared.keys(), [
+            Problem(
+                f"VM {spec.provider_id}",
+                f"is kept in cluster {spec.cluster}, which lists it too; keep it here as well",
+            )
+            for spec in kept
+            if spec.cluster != self._cluster.name
+        ]
 
     def _count_grace(self, seen: Survey) -> dict[Key, Wait]:
         if self._resume:

@@ -1,6 +1,7 @@
 """Reads and writes a cluster's OrphanVM objects."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import structlog
 
 from mcm.errors import Failure, Problem
 from mcm.frozen import digest
-from mcm.kube.api import Client, Conflict, Identity, NotInstalled, Reader, Unreachable
+from mcm.kube.api import Client, Conflict, Forbidden, Identity, NotInstalled, Reader, Unreachable
 from mcm.kube.events import Events
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.plan import Entry
@@ -43,6 +44,14 @@ class Ledger:
             if self._required:
                 raise
             return {}
+
+    def spared_anywhere(self, now: datetime) -> dict[Key, Record]:
+        """Two clusters with the same tags each have a record of the VM, and a person keeps it in one."""
+        try:
+            records = self._client.list(ORPHAN_VMS, Record).items
+        except (Forbidden, NotInstalled):
+            return {}
+        return {record.key: record for record in records if record.spared(now)}
 
     def create(
         self, key: Key, provider_id: str, status: Status, spec: Mapping[str, Any] | None = None

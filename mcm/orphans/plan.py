@@ -13,6 +13,7 @@ from mcm.orphans.verdicts import KEEP, ORPHAN, Reason
 from mcm.text import format_time
 
 MOST_OPEN = 1000
+BLOCKED = "; nothing is deleted: "
 _MOST_FINGERPRINTS = 5
 
 
@@ -116,11 +117,12 @@ def _suspect(finding: Finding, situation: Situation) -> Entry:
     if key in situation.due and record and record.suspect:
         # The deletion rewrites the rest in a moment, or its failure is the news.
         status = _timed(old, situation.waits[key], due=old.due_at is not None) if old.orphan_since else old
+    elif situation.blocked:
+        status = describe(
+            old, finding, State.HELD, now, f"{finding.verdict.message}{BLOCKED}{situation.blocked}"
+        )
     elif finding.verdict.kind != ORPHAN:
         status = describe(old, finding, State.HELD, now)
-    elif situation.blocked:
-        message = f"{finding.verdict.message}, but nothing is deleted: {situation.blocked}"
-        status = describe(old, finding, State.HELD, now, message)
     else:
         waiting = situation.approval_only and not finding.approved
         status = describe(old, finding, State.AWAITING_APPROVAL if waiting else State.PENDING, now)

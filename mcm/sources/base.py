@@ -18,6 +18,8 @@ class Access:
     """Empty for all."""
     selector: str = ""
     ambient: bool = False
+    require_all: bool = False
+    """Other namespaces' Machines must be readable."""
     from_files: bool = False
     build_timeout: float = 120
 

@@ -47,7 +47,7 @@ class ClusterApi:
         self._access = access
         self._wide: dict[Resource, SharedRead[_Everything]] = {}
         self._lock = threading.Lock()
-        self._widest = WidestReader(access.control, access.namespace)
+        self._widest = WidestReader(access)
 
     def installed(self) -> bool:
         return self._access.control.find(CORE, "Cluster") is not None

@@ -75,7 +75,7 @@ class Finder:
         self.gardener = Gardener(access)
         everything: tuple[Source, ...] = (self.gardener, ClusterApi(access))
         self.sources = [source for source in everything if api in (AUTO, source.api)]
-        widest = replace(access, control=WidestReader(access.control, access.namespace, optional=True))
+        widest = replace(access, control=WidestReader(access, optional=True))
         others: tuple[Source, ...] = (Gardener(widest), ClusterApi(widest)) if api == AUTO else ()
         self._claims = {source.api: _OtherClaims(source) for source in others}
 

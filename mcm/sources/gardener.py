@@ -122,9 +122,7 @@ class Gardener:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._all_machines = SharedRead(
-            partial(_read_machines, WidestReader(access.control, access.namespace), "")
-        )
+        self._all_machines = SharedRead(partial(_read_machines, WidestReader(access), ""))
 
     def installed(self) -> bool:
         return self._access.control.find(GARDENER, MACHINE_CLASSES.kind) is not None

@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from mcm.kube.api import Named
-from mcm.kube.resources import MACHINES, NAMESPACES, NODES
+from mcm.kube.resources import MACHINE_CLASSES, MACHINES, NAMESPACES, NODES, ORPHAN_VMS
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
@@ -21,7 +21,7 @@ def plane():
 
 @pytest.fixture
 def new_scene(plane):
-    """Makes namespaces to set scenes in. Their Machines, and all Nodes, are removed afterwards."""
+    """Makes namespaces for scenes. Their Machines, classes and records, and all Nodes, go afterwards."""
     made = []
 
     def make(labels=None):
@@ -31,10 +31,11 @@ def new_scene(plane):
         return Scenery(plane.client, SystemClock(), name)
 
     yield make
-    # The emulators reuse their IDs, so a Machine that stays would claim another test's VM.
+    # The emulators reuse their IDs, so a Machine or a keep that stays would spare another test's VM.
     for namespace in made:
-        for machine in plane.client.list(MACHINES, Named, namespace).items:
-            plane.client.delete(MACHINES, machine.metadata.name, namespace)
+        for resource in (MACHINES, MACHINE_CLASSES, ORPHAN_VMS):
+            for each in plane.client.list(resource, Named, namespace).items:
+                plane.client.delete(resource, each.metadata.name, namespace)
     for node in plane.client.list(NODES, Named).items:
         plane.client.delete(NODES, node.metadata.name)
 

@@ -80,6 +80,8 @@ def test_by_default_two_locked_down_replicas_delete_only_what_is_approved():
     pod, main = spec["template"]["spec"], container(objects)
 
     assert "--deletion=approved" in main["args"]
+    assert "--require-all-machines" in main["args"]
+    assert "--require-all-machines" not in container(render({"rbac": {"readAllMachines": False}}))["args"]
     assert spec["replicas"] == 2
     assert only(objects, "PodDisruptionBudget")["spec"]["selector"] == spec["selector"]
     assert pod["enableServiceLinks"] is False
@@ -96,6 +98,8 @@ def test_a_shoots_release_has_only_these_rights():
         *granting("home", "machineclasses.machine.sapcloud.io", "list watch"),
         *granting("home", "machines.machine.sapcloud.io", "list watch"),
         *granting("home", "orphanvms.safety.mcm.internal", "list watch create patch delete"),
+        *granting(ALL, "machines.machine.sapcloud.io", "list"),
+        *granting(ALL, "orphanvms.safety.mcm.internal", "list"),
         *granting("home", "secrets", "get"),
         *granting("home", "events", "create"),
         *granting("home", "leases.coordination.k8s.io", "create"),
@@ -108,13 +112,16 @@ def test_a_shoots_release_has_only_these_rights():
     [
         ("orphan-vms", ("home", "orphanvms.safety.mcm.internal", "create")),
         ("overshooting", ("home", "machinesets.machine.sapcloud.io", "list")),
-        ("unmanaged-nodes", (ALL, "machines.machine.sapcloud.io", "list")),
+        ("unmanaged-nodes", (ALL, "nodes", "patch")),
         ("node-readiness", (ALL, "nodereadinessrules.readiness.node.x-k8s.io", "list")),
         ("l4-health-checks", (ALL, "services", "list")),
     ],
 )
 def test_a_controllers_rights_come_only_with_it(controller, grant):
-    others = [each for each in CONTROLLERS if each != controller]
+    twins = (
+        {controller, "node-readiness"} if controller == "unmanaged-nodes" else {controller}
+    )  # both patch Nodes
+    others = [each for each in CONTROLLERS if each not in twins]
     assert grant in grants(render({"machineAPI": "gardener", "controllers": [controller]}))
     assert grant not in grants(render({"machineAPI": "gardener", "controllers": others}))
 

@@ -5,6 +5,7 @@ from mcm.kube import api, server
 from mcm.kube.api import Named
 from mcm.kube.resources import MACHINES
 from mcm.runtime.clock import SystemClock
+from mcm.testing import FakeClock
 from tests.clouds.server import Reply, Server
 from tests.cluster_contract import ClusterContract
 
@@ -69,3 +70,18 @@ def test_a_410_in_a_watch_is_expired():
 
         with pytest.raises(api.Expired):
             next(server.ApiServer(box, SystemClock()).watch(MACHINES, "", "1", 60))
+
+
+class Hurried(FakeClock):
+    def monotonic(self):
+        self.advance(10)
+        return super().monotonic()
+
+
+@pytest.mark.parametrize("reply", [FIRST_PAGE, " " * 20_000_000], ids=["pages", "one body"])
+def test_a_list_that_does_not_end_is_given_up(reply):
+    with Middlebox() as box:
+        box.fail(Reply(200, reply), times=None)
+
+        with pytest.raises(api.Unreachable, match="does not end"):
+            server.ApiServer(box, Hurried()).list(MACHINES, Named)

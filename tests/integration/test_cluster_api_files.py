@@ -110,3 +110,19 @@ def test_sweep_refuses_a_paused_cluster(accounts, save):
     cluster.pause(False)
     run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
     assert accounts.names() == []
+
+
+def test_sweep_refuses_a_cluster_whose_own_kubeconfig_shows_it_alive(accounts, save, plane, scene):
+    """As a dump that was made before a move would."""
+    control = management_cluster()
+    cluster = add_cluster(control, accounts.aws, "team", "prod")
+    control.in_namespace("team").add_secret("prod-kubeconfig", {"value": plane.kubeconfig_text()})
+    scene.add_node("live", provider_id=accounts.aws.add_vm(cluster, "prod-live"))
+
+    result = run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
+
+    assert "its own kubeconfig shows Node live" in result.stderr
+    assert len(accounts.names()) == 3
+    scene.remove_node("live")
+    run_mcm("sweep", save(control), "--confirm=prod", env=accounts.env)
+    assert accounts.names() == []

@@ -1,9 +1,13 @@
 """mcm approve, keep and sweep."""
 
+import re
+
 import pytest
 
 from mcm.kube.resources import MACHINE_CLASSES
 from tests.clouds.ec2 import action
+from tests.clouds.gce import GCE
+from tests.integration.process import run_mcm
 from tests.integration.shoot import NOW
 
 
@@ -121,3 +125,31 @@ def test_sweep_refuses_while_the_kubeconfig_shows_any_sign_of_life_or_will_not_t
     (tmp_path / "gone").write_text(shoot.plane.kubeconfig_text(url="https://127.0.0.1:9"))
     result = sweep("--confirm", shoot.namespace, f"--kubeconfig={tmp_path / 'gone'}")
     assert (result.returncode, shoot.deleted) == (0, ["crashing", "healthy"])
+
+
+def test_sweep_finds_classes_and_keeps_when_the_file_names_no_namespace(shoot, sweep, tmp_path):
+    saved = tmp_path / "class.yaml"
+    saved.write_text(re.sub(r"(?m)^ +namespace: .*$", "", saved.read_text()))
+    shoot.mcm("keep", shoot.healthy.provider_id)
+    shoot.scene.remove_machine("healthy"), shoot.scene.remove_machine("crashing")
+    env = shoot.env | {"MCM_NAMESPACE": "default"}
+
+    assert "shows its MachineClasses" in sweep("--confirm", shoot.namespace, env=env).stderr
+
+    shoot.plane.client.delete(MACHINE_CLASSES, "pool", shoot.namespace)
+    assert (sweep("--confirm", shoot.namespace, env=env).returncode, shoot.deleted) == (0, ["crashing"])
+
+
+def test_keep_spares_the_vm_that_has_the_name_now(plane, scene):
+    with GCE() as cloud:
+        env = cloud.environment() | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        scene.add_class("pool", provider="GCP", provider_spec=cloud.provider_spec(), secret=cloud.secret())
+        scene.add_machine("elsewhere", phase="")
+        first, _ = cloud.add_instance("again"), cloud.add_instance("leak")
+        run_mcm("run", "--once", env=env)
+        cloud.recreate_instance(first)
+
+        assert run_mcm("keep", "again", env=env).returncode == 0
+        run_mcm("run", "--once", NOW, env=env)
+
+        assert list(cloud.names()) == ["again"]

@@ -142,6 +142,20 @@ def test_an_rbac_denial_names_what_to_grant(shoot, tmp_path):
     assert (result.returncode, shoot.deleted) == (1, [])
     assert "grant `list` on machines.machine.sapcloud.io" in result.stderr
 
+    shoot.kubectl("create", "role", "more", "--verb=list", "--resource=machines.machine.sapcloud.io")
+    shoot.kubectl("create", "rolebinding", "more", "--role=more", f"--serviceaccount={shoot.namespace}:mcm")
+    own = (
+        "run",
+        "--once",
+        NOW,
+        "--machine-api=gardener",
+        "--target-kubeconfig=none",
+        f"--kubeconfig={tmp_path / 'config'}",
+    )
+    assert (shoot.mcm(*own, "--require-all-machines").returncode, shoot.deleted) == (1, [])
+    assert "other namespaces' claims are not seen" in shoot.mcm(*own).stderr
+    assert shoot.deleted == ["leak"]
+
 
 def test_sigterm_lets_a_begun_deletion_finish_and_begins_no_other(shoot):
     vms = [shoot.vm(name) for name in ("a", "b")]

@@ -3,6 +3,8 @@ from datetime import timedelta
 import pytest
 
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.orphans.ledger import Ledger
+from mcm.orphans.records import Key, Status
 from mcm.text import format_time
 from tests.unit.world import GRACE, World
 
@@ -129,3 +131,14 @@ def test_a_keep_stays_while_its_vm_exists(spec):
     world.driver.remove_machine("fake:///kept")
     world.run()
     assert world.state("kept") == "Gone"
+
+
+def test_a_keep_in_another_cluster_that_lists_the_vm_counts():
+    world = World(grace=0)
+    vm, _ = world.vm("shared"), world.vm("leak")
+    twin = Ledger(world.cluster, world.clock, "twin", "twin")
+    twin.create(Key("fake", "shared", vm.uid), vm.provider_id, Status(state="Kept"), {"keep": True})
+
+    (problem,) = world.run().problems
+
+    assert (world.deleted, "kept in cluster twin" in problem.message) == (["leak"], True)

@@ -42,6 +42,7 @@
   "namespace" "install the release in that namespace"
   "once" "remove it"
   "port" "set port"
+  "require-all-machines" "set rbac.readAllMachines"
   "target-kubeconfig" "set target.kubeconfig"
   "target-kubeconfig-secret" "set target.kubeconfigSecret"
 }}

@@ -67,8 +67,11 @@
 - {apiGroups: [""], resources: [namespaces], verbs: [list]}
 {{- end }}
 {{- $collects := has "orphan-vms" .Values.controllers }}
-{{- if and $wide (or (has "unmanaged-nodes" .Values.controllers) (and $collects (eq .Values.machineAPI "auto"))) }}
+{{- if and $wide (or (has "unmanaged-nodes" .Values.controllers) (and $collects (ne .Values.machineAPI "cluster-api"))) }}
 - {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list]}
+{{- end }}
+{{- if and $wide $collects }}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
 {{- end }}
 {{- if and $collects (ne .Values.machineAPI "gardener") }}
 - apiGroups: [infrastructure.cluster.x-k8s.io]

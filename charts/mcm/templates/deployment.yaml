@@ -57,6 +57,9 @@ spec:
             {{- with .Values.clusterSelector }}
             - {{ print "--cluster-selector=" . | quote }}
             {{- end }}
+            {{- if or .Values.rbac.readAllMachines .Values.allNamespaces }}
+            - --require-all-machines
+            {{- end }}
             {{- if .Values.ambientCredentials }}
             - --ambient-credentials
             {{- end }}
