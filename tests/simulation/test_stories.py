@@ -166,15 +166,25 @@ def test_a_claimed_suspect_of_a_failed_scope_restarts_every_clock():
         assert world.exists(second)
 
 
-def test_a_call_that_stalls_is_called_off_by_a_later_claim_or_by_its_age():
+@pytest.mark.parametrize(
+    "meanwhile", [blink, lambda simulation, vm: simulation.elapse(31)], ids=["claim", "age"]
+)
+def test_a_call_that_stalls_is_called_off(meanwhile):
     with story(grace=0) as (simulation, world):
         vm = world.launch("leaked")
-        simulation.at("delete VM", lambda: blink(simulation, vm))
+        simulation.at("delete VM", lambda: meanwhile(simulation, vm))
         simulation.cycle()
-        simulation.at("delete VM", lambda: simulation.elapse(31))
-        simulation.tick()
-        assert world.records()[vm.serial].status.attempts == 2
+        assert world.records()[vm.serial].status.state == "DeleteFailed"
         assert world.exists(vm)
+
+
+def test_nothing_is_deleted_while_the_nodes_cannot_be_read():
+    with story(grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        world.cluster.fail("list", "Node", times=None)
+        simulation.cycle()
+        assert world.exists(vm)
+        world.cluster.clear_faults()
 
 
 def test_a_cluster_without_machines_loses_no_vms():
