@@ -1,5 +1,6 @@
 """mcm run"""
 
+import gc
 import logging
 import os
 import signal
@@ -210,12 +211,16 @@ def run(
         )
         process = Process(live=live, options=options, cloud_rates=RateLimits(live.clock, cloud_qps))
         runner = _Runner(process, lease if leader_elect and not dry_run else None, stop)
+        if once:  # a short life makes little garbage, and searching for it costs a fifth of the time
+            gc.freeze()
+            gc.set_threshold(50_000)
         succeeded = runner.once() if once else runner.serve(address, port)
     except Failure as failure:
         log_failure("cannot run", failure)
         succeeded = False
     # Threads that are left behind in a call must not write while the interpreter shuts down.
     configure_logs(logging.CRITICAL)
+    gc.freeze()  # spares the collections at exit
     raise typer.Exit(0 if succeeded else 1)
 
 

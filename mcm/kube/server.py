@@ -20,7 +20,8 @@ from mcm.kube.resources import OURS
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
 
-_PAGE = 1000
+_PAGE = 250
+"""A Node can take 13 kB, and a page is in memory twice."""
 _LIST_DEADLINE = 120.0
 _MOST_ITEMS = 1_000_000
 _MOST_BYTES = 256 * 2**20

@@ -56,7 +56,10 @@ def survey(
         records = read_records()
         if not inventory.scopes:
             return Survey(inventory=inventory, now=clock.now(), read_began=began, records=records)
-        snapshot = cluster.snapshot(wide=False)
+        # With a known suspect the narrow read would only have to be followed by the wide one.
+        snapshot = cluster.snapshot(
+            wide=bool(memory.suspects) or any(each.suspect for each in records.values())
+        )
         judged, findings = _judge(inventory, snapshot, records, memory, clock.now())
         if not snapshot.complete and any(each.verdict.kind != KEEP for each in findings.values()):
             first, wide = findings, cluster.snapshot(wide=True)
