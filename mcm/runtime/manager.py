@@ -40,6 +40,7 @@ class Manager:
         """Calls `lead` at each takeover. On leaving, lets begun work end and releases the lease."""
         try:
             if self._elector:
+                self._take_over(lead)  # `acquire` may have won already, and the next renewal may fail
                 period = self._elector.settings.retry_period
                 self._electing.start(Loop("leader election", lambda: self._elect(lead), period))
             else:
@@ -78,7 +79,10 @@ class Manager:
         if self.standing_by and self._holder != self._elector.holder:
             self._holder = self._elector.holder
             structlog.get_logger().info("standing by", leader=self._holder)
-        if self._elector.term and not self._term:
+        self._take_over(lead)
+
+    def _take_over(self, lead: Callable[[Tasks, Refusal], object]) -> None:
+        if self._elector and self._elector.term and not self._term:
             self._term = self._elector.term
             structlog.get_logger().info("leading")
             self._begin(lead)

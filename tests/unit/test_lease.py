@@ -1,8 +1,13 @@
+import threading
+
 import pytest
 
 from mcm.kube.api import Unreachable
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.kube.resources import LEASES
+from mcm.runtime.manager import Manager
+from mcm.runtime.metrics import MetricSet
+from mcm.runtime.tasks import Tasks
 from mcm.testing import FakeClock, FakeCluster
 
 
@@ -88,3 +93,18 @@ def test_a_deleted_lease_does_not_make_two_leaders(pair):
         pair.clock.advance(1)
 
     assert pair.b.term
+
+
+def test_work_begins_on_a_lease_just_won_even_if_no_renewal_follows():
+    cluster, clock, refusals = FakeCluster(), FakeClock(), []
+    manager = Manager(
+        Tasks(clock), Elector(cluster, clock, "a", LeaseSettings(namespace="default")), MetricSet()
+    )
+    assert manager.acquire(threading.Event())
+    cluster.fail(times=None)
+
+    with manager.running(lambda tasks, refusal: refusals.append(refusal)):
+        (refusal,) = refusals
+        assert refusal() == ""
+
+    assert refusal()
