@@ -157,11 +157,13 @@ class _Api:
         self._world, self._oracle = replica.simulation.world, replica.simulation.oracle
 
     def list(self, resource, into, namespace="", *, labels=""):
-        self._oracle.read_begins(self._leader.view, resource.kind)
-        self._reach(f"list {resource.kind}")
+        # The records of all namespaces are read only for their keeps, and are not the ledger.
+        kind = "keeps" if resource.kind == "OrphanVM" and not namespace else resource.kind
+        self._oracle.read_begins(self._leader.view, kind)
+        self._reach(f"list {kind}")
         listing = self._world.cluster.list(resource, into, namespace, labels=labels)
-        answered = self._oracle.read(self._leader.view, resource.kind)
-        self._reach(f"list {resource.kind} done")
+        answered = self._oracle.read(self._leader.view, kind)
+        self._reach(f"list {kind} done")
         answered()
         return listing
 

@@ -226,10 +226,11 @@ class Simulation:
         self._armed.clear()
         world.catch_up()
         self.work()
+        if self._mode == "mixed":
+            self._mode = "run"  # or each change from `--once` to it would start the clocks again
         for replica in self.replicas:
             replica.clock.error = timedelta()
-            if self._mode != "once" and replica.settings.trust_ledger:
-                self._mode = "run"  # each change to it starts the clocks again
+            if self._mode == "run" and replica.settings.trust_ledger:
                 replica.stop()
         self.elapse(self.oracle.clock_error + 1)  # until the times that a fast clock wrote have passed
         orphans, may_be_held = self.oracle.orphans()

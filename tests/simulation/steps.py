@@ -12,6 +12,7 @@ _CALLS = (
     "list OrphanVM",
     "list Node",
     "list Machine",
+    "list keeps",
     "pass writes OrphanVM",
     "pass writes Event",
     "worker writes OrphanVM",
