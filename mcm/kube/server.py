@@ -16,7 +16,7 @@ import urllib3
 from mcm.frozen import to_json
 from mcm.kube import api
 from mcm.kube.api import Change, Listing, Resource, T, Wire, decode
-from mcm.kube.resources import OURS
+from mcm.kube.calls import Call, Status, Unauthorized, read_status
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
 
@@ -57,12 +57,6 @@ class _Page(Wire, Generic[T], frozen=True):
     items: list[T]
 
 
-class _Status(Wire, frozen=True):
-    code: int = 0
-    message: str = ""
-    details: dict[str, Any] = {}  # noqa: RUF012
-
-
 class _Event(Wire, frozen=True):
     type: str
     object: msgspec.Raw
@@ -82,13 +76,13 @@ class ApiServer:
 
     def ping(self) -> None:
         # /version answers while etcd is down; and /readyz as a whole fails for reasons that harm no read.
-        call = _Call("get", "/readyz/etcd", "API server")
+        call = Call("get", "/readyz/etcd", "API server")
         try:
             self._send(call, "GET", timeout=min(self._timeout, 10), limited=False)
         except (api.Forbidden, api.NotInstalled) as refusal:
-            if isinstance(refusal, _Unauthorized):
+            if isinstance(refusal, Unauthorized):
                 raise
-            self._send(_Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
+            self._send(Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
 
     def find(self, group: str, kind: str) -> Resource | None:
         with self._lock:
@@ -108,7 +102,7 @@ class ApiServer:
 
     def _discover(self, group: str, kind: str) -> Resource | None:
         def read(path: str) -> dict[str, Any]:
-            return self._json(_Call("get", path, f"API group {group}"), "GET")
+            return self._json(Call("get", path, f"API group {group}"), "GET")
 
         # The server lists the preferred version first.
         versions = [v["version"] for v in read(f"/apis/{quote(group)}")["versions"]] if group else ["v1"]
@@ -121,7 +115,7 @@ class ApiServer:
         return None
 
     def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        call = _Call.on("list", resource, namespace)
+        call = Call.on("list", resource, namespace)
         items: list[T] = []
         query: dict[str, object] = {"limit": _PAGE} | ({"labelSelector": labels} if labels else {})
         deadline = self._clock.monotonic() + _LIST_DEADLINE
@@ -135,11 +129,11 @@ class ApiServer:
             query["continue"] = page.metadata.next
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
-        return decode(self._send(_Call.one("get", resource, namespace, name), "GET").body, into, resource)
+        return decode(self._send(Call.one("get", resource, namespace, name), "GET").body, into, resource)
 
     def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
-        return self._json(_Call.on("create", resource, namespace), "POST", typed)
+        return self._json(Call.on("create", resource, namespace), "POST", typed)
 
     def patch(
         self,
@@ -153,15 +147,15 @@ class ApiServer:
     ) -> dict[str, Any]:
         if version:
             patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
-        call = _Call.one("patch", resource, namespace, name, "/status" if status else "")
+        call = Call.one("patch", resource, namespace, name, "/status" if status else "")
         return self._json(call, "PATCH", patch)
 
     def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None:
         options = {"preconditions": {"resourceVersion": version}} if version else None
-        self._json(_Call.one("delete", resource, namespace, name), "DELETE", options)
+        self._json(Call.one("delete", resource, namespace, name), "DELETE", options)
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
-        call = _Call.on("watch", resource, namespace)
+        call = Call.on("watch", resource, namespace)
         query = {
             "watch": 1,
             "resourceVersion": since,
@@ -174,7 +168,7 @@ class ApiServer:
             for line in response:
                 event = msgspec.json.decode(line, type=_Event)
                 if event.type == "ERROR":
-                    raise call.refused(msgspec.json.decode(event.object, type=_Status))
+                    raise call.refused(msgspec.json.decode(event.object, type=Status))
                 version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
                 yield Change(event.type, version, bytes(event.object))
         except (*_TRANSPORT_ERRORS, msgspec.DecodeError) as error:
@@ -183,7 +177,7 @@ class ApiServer:
             response.close()
             response.release_conn()
 
-    def _json(self, call: "_Call", method: str, body: object = None) -> dict[str, Any]:
+    def _json(self, call: Call, method: str, body: object = None) -> dict[str, Any]:
         try:
             return msgspec.json.decode(self._send(call, method, body=body).body, type=dict[str, Any])
         except msgspec.DecodeError:
@@ -191,7 +185,7 @@ class ApiServer:
 
     def _send(
         self,
-        call: "_Call",
+        call: Call,
         method: str,
         query: Mapping[str, object] | None = None,
         *,
@@ -226,7 +220,7 @@ class ApiServer:
                 data = b"" if good and stream else self._read(response, timeout)
                 if good:
                     return _Reply(response, data)
-                status = _status(response.status, data)
+                status = read_status(response.status, data)
             except (*_TRANSPORT_ERRORS, ValueError) as error:
                 absent = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
                 raise (api.Absent if absent else api.Unreachable)(
@@ -252,63 +246,6 @@ class ApiServer:
         return b"".join(parts)
 
 
-class _Unauthorized(api.Forbidden):
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class _Call:
-    verb: str
-    path: str
-    object: str
-    resource: Resource | None = None
-    subresource: str = ""
-
-    @classmethod
-    def on(
-        cls, verb: str, resource: Resource, namespace: str, name: str = "", subresource: str = ""
-    ) -> "_Call":
-        path = f"/apis/{resource.api_version}" if resource.group else "/api/v1"
-        if namespace and resource.namespaced:
-            path += f"/namespaces/{quote(namespace, safe='')}"
-        path += f"/{resource.plural}" + (f"/{quote(name, safe='')}{subresource}" if name else "")
-        return cls(verb, path, resource.describe(name, namespace), resource, subresource)
-
-    @classmethod
-    def one(cls, verb: str, resource: Resource, namespace: str, name: str, subresource: str = "") -> "_Call":
-        # Without a name the request would act on the whole collection.
-        if name in ("", ".", ".."):
-            raise api.NotFound(f"{resource.kind} {name!r}", "is not a name; correct the reference to it")
-        return cls.on(verb, resource, namespace, name, subresource)
-
-    def garbled(self) -> api.ApiError:
-        return api.Undecodable(
-            self.object, "the reply is not Kubernetes' JSON; check the kubeconfig's server"
-        )
-
-    def refused(self, status: _Status) -> api.ApiError:
-        what = self.resource.qualified + self.subresource if self.resource else self.path
-        match status.code:
-            case 401:
-                return _Unauthorized(self.object, "the API server rejected the credentials; renew them")
-            case 403 if "cannot " in status.message or not status.message:
-                return api.Forbidden(self.object, f"access is denied; grant `{self.verb}` on {what} in RBAC")
-            case 404 if status.details.get("name"):
-                missing = f"{status.message}; create it" if self.verb == "create" else "does not exist"
-                return api.NotFound(self.object, missing)
-            case 404:
-                ours = self.resource in OURS
-                fix = "run `mcm crds | kubectl apply -f -`" if ours else "check the kubeconfig, or install it"
-                return api.NotInstalled(what, f"the CRD is not installed in this cluster; {fix}")
-            case 409:
-                return api.Conflict(self.object, "was written by someone else meanwhile; it is read again")
-            case 410:
-                return api.Expired(self.object, "changed too much while it was read; it is read again")
-            case code if code == 429 or code >= 500:
-                return api.Unreachable(self.object, f"the API server answered {code}; check its health")
-        return api.ApiError(self.object, f"{self.verb} was refused ({status.code}): {status.message[:500]}")
-
-
 def _retries() -> urllib3.Retry:
     # A pooled connection may have died while idle, and a busy server says when to come back.
     return urllib3.Retry(
@@ -324,14 +261,6 @@ def _retries() -> urllib3.Retry:
     )
 
 
-def _status(code: int, body: bytes) -> _Status:
-    try:
-        status = msgspec.json.decode(body, type=_Status)
-    except msgspec.DecodeError:
-        status = _Status()
-    return msgspec.structs.replace(status, code=code)
-
-
 def _cause(error: BaseException) -> str:
     if type(error) is ValueError:  # a bad header: its text would hold the token
         return "the credentials are not a valid header"
@@ -341,7 +270,7 @@ def _cause(error: BaseException) -> str:
     return str(getattr(cause, "strerror", None) or cause)[:200] or type(cause).__name__
 
 
-def _decode_page(body: bytes, into: type[T], resource: Resource, call: _Call) -> _Page[T]:
+def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> _Page[T]:
     try:
         return msgspec.json.decode(body, type=_Page[into])  # type: ignore[valid-type]
     except msgspec.DecodeError:
