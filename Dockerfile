@@ -26,6 +26,8 @@ LABEL org.opencontainers.image.title="mcm-safety" \
 COPY --from=build /opt/mcm /opt/mcm
 # Only /tmp is written to, so the root file system can be read-only.
 ENV PATH=/opt/mcm/bin:$PATH HOME=/tmp PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
+# Threads otherwise get a heap each, which adds about a fifth to the memory.
+ENV MALLOC_ARENA_MAX=2
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 10259

@@ -72,7 +72,7 @@ def run(
     count: flags.BreakerCount = 3,
     percent: flags.BreakerPercent = 20,
     limit: flags.BreakerLimit = 50,
-    deletions: flags.Deletions = 16,
+    deletions: flags.Deletions = 32,
     list_timeout: flags.ListTimeout = default("2m"),
     delete_timeout: flags.DeleteTimeout = default("10m"),
     cloud_qps: flags.CloudQps = 20,

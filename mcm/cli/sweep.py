@@ -37,7 +37,7 @@ def sweep(
     kubeconfig: flags.KubeconfigPath = "",
     context: flags.ContextName = "",
     ambient: flags.Ambient = False,
-    deletions: flags.Deletions = 16,
+    deletions: flags.Deletions = 32,
     list_timeout: flags.ListTimeout = flags.default("2m"),
     delete_timeout: flags.DeleteTimeout = flags.default("10m"),
     cloud_qps: flags.CloudQps = 20,

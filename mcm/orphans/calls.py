@@ -105,7 +105,7 @@ class CloudCalls:
                 self._scopes[binding.scope] = _Guards(
                     self._limits.of(binding.scope.partition(" ")[0]),
                     Deadline(self._timeouts.listing, most_hung=8),
-                    Deadline(self._timeouts.deletion, most_hung=32),
+                    Deadline(self._timeouts.deletion, most_hung=64),
                 )
             return self._scopes[binding.scope]
 
