@@ -63,6 +63,7 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
     run = Run(arguments.scale, folder / "performance.svg")
     rows, results = dict.fromkeys(arguments.rows or ROWS), {}
+    page = folder / "performance.md"
     table = Table("row", "work", "target", "figure", "")
     for row in rows:
         print(f"{row} (load {os.getloadavg()[0]:.1f}) ... ", end="", file=sys.stderr, flush=True)
@@ -74,13 +75,12 @@ def main():
             table.add_row(row, "", "", "none: see the error above", "FAILED")
         for each in results.get(row, ()):
             table.add_row(row, *(cell.replace("`", "") for cell in each.cells))
+        if arguments.docs:  # after each row, so that an interrupted run keeps what it has
+            figures.update_page(page, results, ROWS)
+        else:
+            page.write_text(figures.markdown(results, ROWS))
         print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
-    page = folder / "performance.md"
-    if arguments.docs:
-        figures.update_page(page, results, ROWS)
-    else:
-        page.write_text(figures.markdown(results, ROWS))
     print(f"wrote {page.relative_to(ROOT)}" + (" and its plot" if "growth" in results else ""))
     sys.exit(len(results) < len(rows))
 

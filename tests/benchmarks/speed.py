@@ -62,7 +62,7 @@ def growth(run):
         for nominal in SIZES:
             shoot.grow(size := scaled(nominal, run.scale))
             whole = median([once(shoot) for _ in range(3)])
-            warmed, mib = warm_pass(shoot, REPEATS)
+            warmed, mib = warm_pass(shoot, 3)
             points[nominal] = plot.Point(size, whole, warmed, mib, stock_listings(shoot, 1)[0])
     plot.draw(list(points.values()), run.plot)
     small, large = points[5000], points[50000]
