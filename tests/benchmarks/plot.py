@@ -7,7 +7,7 @@ from tests.benchmarks.costs import Cost
 _LINES = (
     ("stock", "one stock listing", "#777777", "s"),
     ("once", "mcm run --once", "#d55e00", "^"),
-    ("warm", "a warm pass of mcm run", "#0072b2", "o"),
+    ("warm", "a warm pass", "#0072b2", "o"),
 )
 
 
