@@ -352,3 +352,11 @@ def test_read_only_credentials_list_and_name_the_permission_that_deleting_lacks(
     assert names(driver) == ["leaked"]
     with pytest.raises(PermissionDeniedError, match=f"ec2:TerminateInstances on {leaked.uid}"):
         driver.delete_vm(leaked)
+
+
+def test_the_last_look_does_not_rest_on_the_lean_parser(ec2, driver, leaked, monkeypatch):
+    monkeypatch.setattr("mcm_aws.ec2.from_xml", lambda body: pytest.fail("the lean parser was used"))
+
+    driver.delete_vm(leaked)
+
+    assert ec2.terminated == [leaked.uid]

@@ -148,3 +148,9 @@ def test_without_any_one_element_it_fails_or_agrees_with_botocore():
             assert page == stock(damaged), name
             agreed += 1
     assert agreed > 50
+
+
+def test_the_emulators_instances_are_as_large_as_real_ones():
+    instance = Instance(id="i-0123456789abcdef0", tags=gardener_tags("shoot"), private_ip="10.0.0.1")
+
+    assert 3000 <= len(reservation(instance)) <= 4000
