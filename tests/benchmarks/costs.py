@@ -57,7 +57,7 @@ def check_passes(passes, verdicts):
 def once(shoot):
     """`mcm run --once` on AWS, from the start of its process to the end."""
     listings, cpu, began = shoot.cloud.listings, _cpu_of_children(), time.monotonic()
-    result = run_mcm("run", "--once", f"--namespace={NAME}", env=shoot.env)
+    result = run_mcm("run", "--once", f"--namespace={NAME}", "--orphan-grace-period=24h", env=shoot.env)
     cost = Cost(time.monotonic() - began, _cpu_of_children() - cpu)
     assert result.returncode == 0, result.stderr
     logged = map(json.loads, result.stderr.splitlines())

@@ -4,11 +4,14 @@ Each has its own namespace, AWS account and kubeconfig Secret. There is no room 
 all lead to one, which has as many Nodes as one cluster does.
 """
 
+import select
 import socket
 import time
 from collections import defaultdict
 from dataclasses import replace
 
+from mcm.kube.api import Named
+from mcm.kube.resources import ORPHAN_VMS
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.plane import Plane
@@ -75,12 +78,16 @@ def fleet(run):
         mib, alive, failing = _rounds(env, period, members, others)
         assert not failing, failing
 
+        # Or only the first run would pay for the first sightings.
+        for record in plane.client.list(ORPHAN_VMS, Named).items:
+            plane.client.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
         key = no_cloud.account.key.id
         hang = ec2.hang(times=None, when=lambda request: key in request.headers["Authorization"])
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
         no_target.scene.add_secret("target", {"kubeconfig": plane.kubeconfig_text(url=url)})
         mib_with_dead, with_dead, failing = _rounds(env, period, members, others)
         assert hang.reached.is_set() and failing == {no_cloud.name, no_target.name}, failing
+        assert select.select([silent], [], [], 0)[0], "mcm never called the dead target"
     work, mib = f"`mcm run -A`: {size} clusters of {WORKERS} VMs", max(mib, mib_with_dead)
     delay = max(late - early for early, late in zip(alive, with_dead, strict=True))
     yield Figure(work, "under 400 MiB", f"{mib:.0f} MiB", mib < 400)
