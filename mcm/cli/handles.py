@@ -6,12 +6,11 @@ from functools import cached_property
 from mcm.cli.connect import Live
 from mcm.errors import Failure
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Cluster, Snapshot
-from mcm.orphans.assessment import Finding, Memory, find
+from mcm.model import Binding, Cluster
+from mcm.orphans.assessment import Finding, find_by_marks
 from mcm.orphans.calls import CloudCalls, Timeouts
 from mcm.orphans.listing import list_cloud
 from mcm.orphans.records import Key, Record
-from mcm.orphans.verdicts import Claims
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 
@@ -43,15 +42,12 @@ class Handles:
     def vm(self, name: str) -> tuple[Cluster, Finding]:
         """Lists the cloud, for a VM that has no open record."""
         clock, found, problems = self._live.clock, [], list(self._live.plugins.problems)
-        rates, nothing = RateLimits(clock, 20), Snapshot(machines=(), nodes=None)
+        rates = RateLimits(clock, 20)
         closed = {record.key for record in self.records if record.metadata.name == name}
         for cluster in self._clusters:
             inventory = list_cloud(cluster, CloudCalls(clock, rates, MetricSet(), Timeouts()), lambda _: None)
             problems += inventory.problems
-            scopes = [
-                (scope, Claims.index(nothing, scope.binding.driver.vm_id)) for scope in inventory.scopes
-            ]
-            for key, each in find(scopes, {}, Memory(), clock.now()).items():
+            for key, each in find_by_marks(inventory.scopes, {}, clock.now()).items():
                 named = _answers_to(name, key, each.vm.provider_id, each.vm.machine_name)
                 if named or key in closed or _vm_id(each.scope.binding, name) == key.vm_id:
                     found.append((cluster, each))

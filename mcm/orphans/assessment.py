@@ -65,6 +65,15 @@ def find(
     return findings
 
 
+def find_by_marks(
+    scopes: Iterable[Scope], records: Mapping[Key, Record], now: datetime
+) -> dict[Key, Finding]:
+    """Without any Machine or Node, so only keeps and the cloud's own marks spare a VM."""
+    nothing = Snapshot(machines=(), nodes=None)
+    indexed = [(scope, Claims.index(nothing, scope.binding.driver.vm_id)) for scope in scopes]
+    return find(indexed, records, Memory(), now)
+
+
 def weigh(
     findings: Mapping[Key, Finding],
     records: Mapping[Key, Record],

@@ -5,7 +5,7 @@ from functools import partial
 
 from mcm.errors import Failure, Problem
 from mcm.model import Cluster, Snapshot
-from mcm.orphans.assessment import Finding, Memory, find
+from mcm.orphans.assessment import Finding, find_by_marks
 from mcm.orphans.calls import CallFailed, CloudCalls
 from mcm.orphans.listing import list_cloud
 from mcm.orphans.records import Key, Record
@@ -13,8 +13,6 @@ from mcm.orphans.verdicts import ORPHAN, Claims, Reason
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.ratelimit import backoff
-
-_NOTHING = Snapshot(machines=(), nodes=None)
 
 
 class Sweep:
@@ -28,8 +26,7 @@ class Sweep:
         inventory = list_cloud(self._cluster, self._calls, progress)
         if not inventory.complete:
             raise Failure(inventory.problems[0].object, inventory.problems[0].message)
-        scopes = [(scope, Claims.index(_NOTHING, scope.binding.driver.vm_id)) for scope in inventory.scopes]
-        return list(find(scopes, self._keeps, Memory(), self._clock.now()).values())
+        return list(find_by_marks(inventory.scopes, self._keeps, self._clock.now()).values())
 
     def delete(
         self, doomed: Sequence[Finding], workers: int, progress: Callable[[], object]
