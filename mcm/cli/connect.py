@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import typer
 
+from mcm.cloud.plugins import Plugins
 from mcm.kube.api import Client, Reader
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.manifests import Manifests, load_manifests
 from mcm.kube.secrets import SecretKubeconfig
 from mcm.kube.server import ApiServer, Connector
 from mcm.model import Cluster
-from mcm.plugins import Plugins
 from mcm.runtime.clock import Clock, SystemClock
 from mcm.runtime.ratelimit import RateLimit
 from mcm.sources.base import Access, Found

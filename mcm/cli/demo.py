@@ -5,9 +5,9 @@ import os
 
 from mcm.cli.output import say, table
 from mcm.cli.report import in_order
+from mcm.cloud.plugins import Plugins
 from mcm.errors import Failure
 from mcm.orphans.collector import Settings
-from mcm.plugins import Plugins
 from mcm.runtime.logs import configure_logs
 from mcm.text import count, format_duration
 

@@ -1,7 +1,7 @@
 """mcm drivers"""
 
 from mcm.cli.output import table
-from mcm.plugins import Plugins
+from mcm.cloud.plugins import Plugins
 
 
 def drivers() -> None:

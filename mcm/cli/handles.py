@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from mcm.cli.connect import Live
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Binding, Cluster
 from mcm.orphans.assessment import Finding, find_by_marks
-from mcm.orphans.calls import CloudCalls, Timeouts
-from mcm.orphans.listing import list_cloud
 from mcm.orphans.records import Key, Record
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits

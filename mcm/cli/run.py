@@ -20,17 +20,17 @@ from mcm.cli.connect import NONE, Live, Where
 from mcm.cli.flags import default, duration_option
 from mcm.cli.supervisor import Supervisor
 from mcm.cli.wiring import CONTROLLERS, HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Options, Process
+from mcm.cloud.calls import Timeouts
 from mcm.errors import Failure
-from mcm.frozen import digest
-from mcm.guards.freeze import Freeze
+from mcm.immutable import digest
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.kube.server import ApiServer
+from mcm.operator.leadership import Manager
+from mcm.operator.probe import Freeze
 from mcm.orphans.breaker import Limits
-from mcm.orphans.calls import Timeouts
 from mcm.orphans.collector import Settings
 from mcm.runtime.endpoints import serve_endpoints
 from mcm.runtime.logs import configure_logs
-from mcm.runtime.manager import Manager
 from mcm.runtime.metrics import Metrics
 from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.tasks import Tasks, log_failure

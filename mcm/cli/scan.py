@@ -11,14 +11,14 @@ from mcm.cli import flags
 from mcm.cli.connect import Files, Live, Where, nothing_found
 from mcm.cli.output import Advance, progress
 from mcm.cli.report import Report, print_document, print_notes, print_tables
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled
 from mcm.kube.resources import GARDENER
 from mcm.orphans.assessment import Memory
 from mcm.orphans.breaker import Limits
-from mcm.orphans.calls import CloudCalls, Timeouts
 from mcm.orphans.ledger import read_records
-from mcm.orphans.listing import list_cloud
 from mcm.orphans.records import Key, Record
 from mcm.orphans.survey import Survey, survey
 from mcm.orphans.verdicts import ORPHAN, Reason

@@ -10,12 +10,12 @@ import structlog
 
 from mcm.cli.connect import nothing_found
 from mcm.cli.wiring import NODE_READINESS, ORPHAN_VMS, Process, Wired
+from mcm.controller import Controller
 from mcm.errors import Failure, Problem
 from mcm.kube import resources
 from mcm.kube.api import Named, Resource, Wire
 from mcm.kube.informer import Informer
 from mcm.orphans.controller import OrphanVMs
-from mcm.runtime.controller import Controller
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
 from mcm.runtime.tasks import Loop, Tasks

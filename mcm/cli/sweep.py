@@ -11,9 +11,9 @@ from mcm.cli.connect import Files, Where, nothing_found
 from mcm.cli.output import ask, complain, progress, say, table
 from mcm.cli.report import age, in_order
 from mcm.cli.signs_of_life import Witnesses
+from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.errors import Failure
 from mcm.orphans.assessment import Finding
-from mcm.orphans.calls import CloudCalls, Timeouts
 from mcm.orphans.sweep import Sweep, spared
 from mcm.orphans.verdicts import ORPHAN
 from mcm.runtime.clock import SystemClock

@@ -9,15 +9,15 @@ from types import MappingProxyType
 import structlog
 
 from mcm.cli.connect import NONE, Live
-from mcm.guards.freeze import Freeze
+from mcm.controller import Context, Controller
 from mcm.guards.overshooting import Overshooting
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.healthchecks.controller import L4HealthChecks
 from mcm.kube.fenced import FencedClient
+from mcm.operator.probe import Freeze
 from mcm.orphans.collector import Settings
 from mcm.orphans.controller import OrphanVMs
 from mcm.readiness.controller import NodeReadiness
-from mcm.runtime.controller import Context, Controller
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources import gardener

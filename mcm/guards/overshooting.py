@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.guards import overshoot_markers as markers
 from mcm.guards.overshoot_limits import Load, measure
@@ -15,7 +16,6 @@ from mcm.kube.api import Conflict, Meta, NotFound, Object, Unreachable
 from mcm.kube.events import Events
 from mcm.kube.informer import Informer
 from mcm.kube.resources import MACHINE_DEPLOYMENTS, MACHINE_SETS, MACHINES
-from mcm.runtime.controller import Context
 from mcm.runtime.tasks import Loop, Tasks, log_failure
 from mcm.text import count, format_time
 

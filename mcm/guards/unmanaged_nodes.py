@@ -6,12 +6,12 @@ from contextlib import suppress
 import msgspec
 import structlog
 
+from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden, Identity, Meta, NotFound, Object, Wire
 from mcm.kube.informer import Informer
 from mcm.kube.resources import MACHINES, NODES
 from mcm.model import RUNNING
-from mcm.runtime.controller import Context
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Tasks, log_failure
 from mcm.runtime.workqueue import WorkQueue

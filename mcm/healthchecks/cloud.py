@@ -7,6 +7,8 @@ from typing import Literal, TypeVar
 
 import structlog
 
+from mcm.cloud.plugins import Plugins
+from mcm.controller import Context
 from mcm.driver import (
     ConfigurationError,
     FirewallRule,
@@ -18,9 +20,7 @@ from mcm.driver import (
 from mcm.errors import Failure, Problem
 from mcm.healthchecks.blueprint import owner_id
 from mcm.model import ClassWithSecret
-from mcm.plugins import Plugins
 from mcm.redaction import Redactor
-from mcm.runtime.controller import Context
 from mcm.runtime.deadlines import Deadline, Overdue
 
 T = TypeVar("T")

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mcm.cloud.plugins import Plugins
+from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.healthchecks.cloud import Cloud, StillInUse, accesses
 from mcm.healthchecks.memory import Memory
@@ -16,8 +18,6 @@ from mcm.kube.events import Events
 from mcm.kube.informer import Informer
 from mcm.kube.resources import NAMESPACES, SERVICES
 from mcm.model import ClassWithSecret
-from mcm.plugins import Plugins
-from mcm.runtime.controller import Context
 from mcm.runtime.deadlines import Deadline, in_parallel
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks

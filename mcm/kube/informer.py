@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 import structlog
 
 from mcm.errors import Failure
-from mcm.frozen import freeze
+from mcm.immutable import read_only
 from mcm.kube.api import Client, Expired, Identity, Resource, Unreachable, decode
 from mcm.runtime.ratelimit import backoff
 
@@ -66,7 +66,7 @@ class Informer(Generic[T]):
                     if stopping.is_set():
                         return
                     if change.type != "BOOKMARK":
-                        item = freeze(decode(change.body, self._into, self._resource))
+                        item = read_only(decode(change.body, self._into, self._resource))
                         self._store(_key(item), None if change.type == "DELETED" else item)
                     version, failures, seen = change.resource_version, 0, True
                 if not seen:  # a proxy that ends each watch at once must not make us spin
@@ -82,7 +82,7 @@ class Informer(Generic[T]):
 
     def _list(self) -> str:
         listing = self._client.list(self._resource, self._into, self._namespace)
-        fresh = {_key(item): freeze(item) for item in listing.items}
+        fresh = {_key(item): read_only(item) for item in listing.items}
         with self._lock:
             before, self._objects = self._objects, fresh
         for key in before.keys() | fresh.keys():

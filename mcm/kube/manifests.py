@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcm.errors import Failure
-from mcm.frozen import to_json
+from mcm.immutable import to_json
 from mcm.kube.api import NAMESPACE_NAME, Listing, NotFound, Resource, T, decode, guess_resource
 from mcm.kube.documents import MAX_BYTES, parse_documents
 from mcm.kube.resources import GARDENER

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 import urllib3
 
-from mcm.frozen import to_json
+from mcm.immutable import to_json
 from mcm.kube import api
 from mcm.kube.api import Change, Listing, Resource, T, Wire, decode
 from mcm.kube.calls import Call, Status, Unauthorized, read_status

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.listing import list_cloud
+from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.model import Cluster
 from mcm.orphans.breaker import Limits
-from mcm.orphans.calls import CloudCalls, Timeouts
 from mcm.orphans.deleter import BEGIN_WITHIN, Deleter, Warrant, Workers
 from mcm.orphans.grace import Grace, Wait
 from mcm.orphans.ledger import Ledger
-from mcm.orphans.listing import list_cloud
 from mcm.orphans.meters import Meters
 from mcm.orphans.plan import Situation, plan
 from mcm.orphans.recall import Recall
 from mcm.orphans.records import Key, Record, State
 from mcm.orphans.survey import Survey, survey
 from mcm.orphans.verdicts import ORPHAN, OWNED, Reason
-from mcm.runtime.controller import Context
 from mcm.runtime.ratelimit import RateLimits, backoff
 from mcm.text import parse_time
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import structlog
 
+from mcm.controller import Context
 from mcm.errors import Problem
 from mcm.model import Cluster
 from mcm.orphans.collector import Collector, Settings
 from mcm.orphans.deleter import Workers
-from mcm.runtime.controller import Context
 from mcm.runtime.deadlines import in_background
 from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.tasks import Loop, Tasks

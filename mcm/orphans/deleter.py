@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
+from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.errors import Failure, Problem, explain
 from mcm.kube.api import Conflict, NotFound
 from mcm.orphans.assessment import Finding
-from mcm.orphans.calls import CallFailed, CloudCalls
 from mcm.orphans.ledger import Ledger
 from mcm.orphans.meters import Meters
 from mcm.orphans.plan import describe, moved

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from mcm.errors import Failure, Problem
-from mcm.frozen import digest
+from mcm.immutable import digest
 from mcm.kube.api import Client, Conflict, Forbidden, Identity, NotInstalled, Reader, Unreachable
 from mcm.kube.events import Events
 from mcm.kube.resources import ORPHAN_VMS

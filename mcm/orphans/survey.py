@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from mcm.cloud.calls import CallFailed
+from mcm.cloud.listing import Inventory
 from mcm.errors import Failure, Problem
 from mcm.model import Cluster, Snapshot
 from mcm.orphans.assessment import Finding, Memory, apply_breaker, find, weigh, wrong_target
 from mcm.orphans.breaker import Breaker, Limits
-from mcm.orphans.calls import CallFailed
-from mcm.orphans.listing import Inventory
 from mcm.orphans.records import Key, Record
 from mcm.orphans.verdicts import KEEP, Claims
 from mcm.runtime.clock import Clock

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from mcm.cloud.calls import CallFailed, CloudCalls
+from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure, Problem
 from mcm.model import Cluster, Snapshot
 from mcm.orphans.assessment import Finding, find_by_marks
-from mcm.orphans.calls import CallFailed, CloudCalls
-from mcm.orphans.listing import list_cloud
 from mcm.orphans.records import Key, Record
 from mcm.orphans.verdicts import ORPHAN, Claims, Reason
 from mcm.runtime.clock import Clock

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client
 from mcm.kube.events import Events
@@ -15,7 +16,6 @@ from mcm.readiness.node_writer import NodeWriter
 from mcm.readiness.results import Results
 from mcm.readiness.rule import RuleObject
 from mcm.readiness.rule_writer import RuleWriter
-from mcm.runtime.controller import Context
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.tasks import Tasks
 from mcm.runtime.workqueue import WorkQueue

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from mcm.frozen import freeze
+from mcm.immutable import read_only
 from mcm.kube.api import Identity, Meta, Wire
 from mcm.kube.selectors import LabelSelector, Selector
 
@@ -100,7 +100,7 @@ def read_rule(source: RuleObject) -> Rule:
 
 def _read_spec(raw: msgspec.Raw) -> tuple[Spec, Selector]:
     try:
-        spec: Spec = freeze(msgspec.json.decode(raw, type=Spec))
+        spec: Spec = read_only(msgspec.json.decode(raw, type=Spec))
     except msgspec.DecodeError as error:
         raise ValueError(f"spec is malformed ({error})") from None
     # The CRD lets a bad value through, and the API server would then refuse the whole patch of a

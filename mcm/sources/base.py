@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from mcm.cloud.plugins import Plugins
 from mcm.errors import Problem
 from mcm.kube.api import Reader, Resource
 from mcm.model import Cluster, Machine
-from mcm.plugins import Plugins
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Set
 from functools import partial
 from typing import Any
 
+from mcm.cloud.binder import Binder
 from mcm.driver import ConfigurationError, Driver, DriverError, InfraCluster
 from mcm.errors import Problem
-from mcm.frozen import freeze
+from mcm.immutable import read_only
 from mcm.kube.api import Named, Reader, Resource
 from mcm.model import Binding, Machine, Snapshot
 from mcm.sources.base import Access, Discovery, Found
-from mcm.sources.binder import Binder
 from mcm.sources.cluster_api_clusters import PAUSED, ClusterObject, find_twin, read_clusters, read_infra
 from mcm.sources.cluster_api_machines import (
     CLUSTER_LABEL,
@@ -132,7 +132,7 @@ class ClusterApiCluster:
         access, cluster = self._access, self._read()
         self._bound_uid, reference = cluster.metadata.uid, cluster.spec.infrastructure_ref
         resource = require(access.control, reference.group, reference.kind)
-        spec = freeze(read_infra(access.control, cluster).spec)
+        spec = read_only(read_infra(access.control, cluster).spec)
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,

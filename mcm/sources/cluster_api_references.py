@@ -8,7 +8,7 @@ import msgspec
 
 from mcm.driver import ConfigurationError
 from mcm.errors import Failure
-from mcm.frozen import freeze
+from mcm.immutable import read_only
 from mcm.kube.api import NotFound, Object, Wire
 from mcm.kube.resources import NAMESPACES
 from mcm.kube.secrets import read_secret
@@ -51,7 +51,7 @@ class ClusterReferences:
                 )
                 raise Failure(resource.describe(name, namespace), message)
         self.read.append(spec)
-        frozen: Mapping[str, Any] = freeze(spec)
+        frozen: Mapping[str, Any] = read_only(spec)
         return frozen
 
     def secret(self, name: str, namespace: str) -> Mapping[str, bytes]:

@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
+from mcm.cloud.binder import Binder
 from mcm.driver import ConfigurationError, Driver, MachineClass
 from mcm.errors import Failure, Problem
-from mcm.frozen import freeze
+from mcm.immutable import read_only
 from mcm.kube.api import Named, NotFound, Reader, Resource, Wire, decode
 from mcm.kube.resources import GARDENER, MACHINE_CLASSES, MACHINES, NAMESPACES
 from mcm.kube.secrets import read_secret
 from mcm.model import Binding, ClassWithSecret, Machine, Snapshot
 from mcm.sources.base import Access, Discovery, Found
-from mcm.sources.binder import Binder
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.widest import WidestReader
@@ -107,7 +107,7 @@ def read_classes(access: Access, namespace: str) -> list[ClassWithSecret | Probl
             name=wire.metadata.name,
             namespace=namespace,
             provider=wire.provider,
-            provider_spec=freeze(wire.provider_spec),
+            provider_spec=read_only(wire.provider_spec),
         )
         classes.append(
             ClassWithSecret(

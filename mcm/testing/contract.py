@@ -11,7 +11,8 @@ from typing import Protocol
 
 import pytest
 
-from mcm.driver import VM, Driver, DriverError, RefusedError, deletion_refusal
+from mcm.driver import VM, Driver, DriverError, RefusedError
+from mcm.driver.calls import CallControl, current_call
 
 
 class AddVM(Protocol):
@@ -108,7 +109,7 @@ class DriverContract:
 
     def test_asks_before_it_deletes(self, driver: Driver, add_vm: AddVM) -> None:
         vm, call = _find(driver, add_vm("reprieved")), copy_context()
-        call.run(deletion_refusal.set, lambda: "the test says so")
+        call.run(current_call.set, CallControl(refusal=lambda: "the test says so"))
         with suppress(RefusedError):
             call.run(driver.delete_vm, vm)
         left = [each for each in driver.list_vms() if not each.deleting]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from mcm.frozen import to_json
+from mcm.immutable import to_json
 from mcm.kube import api, resources
 from mcm.kube.api import Change, Listing, Resource, T, decode
 from mcm.kube.selectors import Selector

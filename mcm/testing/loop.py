@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
+from mcm.cloud.plugins import Plugins
+from mcm.controller import Context
 from mcm.driver import Driver, MachineClass, hookimpl
 from mcm.errors import Problem
 from mcm.kube.api import Client
 from mcm.orphans.collector import Collector, Settings
 from mcm.orphans.deleter import Workers
-from mcm.plugins import Plugins
 from mcm.runtime.clock import Clock
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.base import Access

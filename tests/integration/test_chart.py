@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from mcm import __version__
 from mcm.cli.wiring import CONTROLLERS
-from mcm.frozen import digest
+from mcm.immutable import digest
 from mcm.kube.crds import crd_texts
 from tests.integration.chart import (
     CHART,

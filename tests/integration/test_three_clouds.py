@@ -2,9 +2,9 @@
 
 import pytest
 
+from mcm.cloud.plugins import Plugins
 from mcm.kube.resources import GARDENER, ORPHAN_VMS
 from mcm.orphans.collector import Settings
-from mcm.plugins import Plugins
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
 from mcm.testing.loop import build_collector

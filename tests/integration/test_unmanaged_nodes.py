@@ -1,8 +1,8 @@
 import pytest
 
+from mcm.controller import Context
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.runtime.clock import SystemClock
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from tests.integration.test_overshooting import GARDENER, client_with

@@ -84,7 +84,7 @@ MUTANTS = (
     Mutant(
         "record-first", "orphans/deleter.py", "self._ledger.update(warrant.record, status)", "warrant.record"
     ),
-    Mutant("uid-in-record", "orphans/calls.py", "vm_id, vm.uid)", 'vm_id, "")'),
+    Mutant("uid-in-record", "cloud/calls.py", "vm_id, vm.uid)", 'vm_id, "")'),
     Mutant("confirm-verdict", "orphans/deleter.py", "if key not in due:", "if False:"),
     Mutant("confirm-window", "orphans/deleter.py", "read_began > FRESH_FOR", "read_began > 1e18"),
     Mutant("confirm-lease", "orphans/deleter.py", "else self._refusal()", 'else ""'),

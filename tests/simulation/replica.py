@@ -8,13 +8,13 @@ import contextlib
 import math
 from datetime import timedelta
 
+from mcm.cloud.plugins import Plugins
 from mcm.driver import RefusedError, UnavailableError
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, NotFound, Unreachable
 from mcm.kube.fenced import FencedClient
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.orphans.deleter import Workers
-from mcm.plugins import Plugins
 from mcm.testing.loop import FixedDrivers, build_collector
 from tests.simulation.oracle import View
 from tests.simulation.world import NAMESPACE, SCOPES

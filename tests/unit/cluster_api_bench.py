@@ -1,11 +1,11 @@
 """The real finder and collectors over a fake management cluster and one fake cloud account."""
 
+from mcm.cloud.plugins import Plugins
+from mcm.controller import Context
 from mcm.driver import hookimpl
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.collector import Collector, Settings
 from mcm.orphans.deleter import Workers
-from mcm.plugins import Plugins
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.base import Access

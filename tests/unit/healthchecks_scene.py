@@ -2,16 +2,16 @@
 
 from types import MappingProxyType
 
+from mcm.cloud.plugins import Plugins
+from mcm.controller import Context
 from mcm.driver import MachineClass
-from mcm.frozen import freeze
 from mcm.healthchecks.controller import L4HealthChecks
+from mcm.immutable import read_only
 from mcm.kube.api import NotFound
 from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import EVENTS, NAMESPACES, SERVICES
 from mcm.model import ClassWithSecret
-from mcm.plugins import Plugins
 from mcm.runtime.clock import SystemClock
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.testing.fake_cluster import FakeCluster
 
@@ -24,7 +24,7 @@ FINALIZER = "safety.mcm.internal/health-check-"
 
 def a_class(name="pool", *, provider="Fake", spec=None, secret=None):
     machine_class = MachineClass(
-        name=name, namespace="shoot", provider=provider, provider_spec=freeze(spec or {})
+        name=name, namespace="shoot", provider=provider, provider_spec=read_only(spec or {})
     )
     return ClassWithSecret(
         object=f"MachineClass shoot/{name}",

@@ -1,8 +1,8 @@
 """Deployments, sets and Machines for the overshooting tests, in a fake cluster or a real one."""
 
+from mcm.controller import Context
 from mcm.guards.overshooting import Overshooting
 from mcm.kube.resources import EVENTS, MACHINE_DEPLOYMENTS, MACHINE_SETS, MACHINES
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 
 UNFREEZE = "safety.machine.sapcloud.io/unfreeze"

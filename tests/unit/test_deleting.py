@@ -3,9 +3,9 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
+from mcm.cloud.calls import Timeouts
 from mcm.driver import PermissionDeniedError, RefusedError, ThrottledError
 from mcm.kube.resources import EVENTS
-from mcm.orphans.calls import Timeouts
 from mcm.orphans.deleter import Workers
 from mcm.runtime.deadlines import in_background
 from mcm.testing import FakeDriver

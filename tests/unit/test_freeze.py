@@ -1,6 +1,6 @@
 import pytest
 
-from mcm.guards.freeze import Freeze
+from mcm.operator.probe import Freeze
 from mcm.testing import FakeCluster
 from tests.unit.world import GRACE, World
 

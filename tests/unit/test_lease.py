@@ -5,7 +5,7 @@ import pytest
 from mcm.kube.api import Unreachable
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.kube.resources import LEASES
-from mcm.runtime.manager import Manager
+from mcm.operator.leadership import Manager
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from mcm.testing import FakeClock, FakeCluster

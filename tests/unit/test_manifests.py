@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
+from mcm.cloud.plugins import Plugins
 from mcm.errors import Failure
 from mcm.kube import documents, manifests
 from mcm.kube.documents import parse_documents
 from mcm.kube.manifests import load_manifests
-from mcm.plugins import Plugins
 from mcm.sources.base import Access
 from mcm.sources.gardener import Gardener, read_classes
 

@@ -2,8 +2,8 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
+from mcm.cloud.plugins import GROUP, Plugins
 from mcm.driver import ConfigurationError, MachineClass, hookimpl
-from mcm.plugins import GROUP, Plugins
 from mcm.testing import FakeDriver
 from mcm.testing.loop import FixedDrivers
 

@@ -6,12 +6,12 @@ from typing import Any
 import pytest
 from structlog.testing import capture_logs
 
+from mcm.controller import Context
 from mcm.kube.api import ApiError, NotFound
 from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import EVENTS, NODES
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.readiness.controller import NodeReadiness
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster

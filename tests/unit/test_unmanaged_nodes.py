@@ -1,9 +1,9 @@
 import pytest
 
+from mcm.controller import Context
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.kube.api import Forbidden
 from mcm.kube.resources import MACHINES, NODES
-from mcm.runtime.controller import Context
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_clock import FakeClock

@@ -1,10 +1,10 @@
 """The real collector over the fakes."""
 
+from mcm.cloud.plugins import Plugins
 from mcm.kube.resources import EVENTS, ORPHAN_VMS
 from mcm.orphans.breaker import Limits
 from mcm.orphans.collector import Settings
 from mcm.orphans.records import Record
-from mcm.plugins import Plugins
 from mcm.runtime.metrics import MetricSet
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
 from mcm.testing.loop import FixedDrivers, build_collector

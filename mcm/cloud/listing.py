@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.errors import Failure, Problem
 from mcm.model import Binding, Cluster
 from mcm.orphans.assessment import Scope
-from mcm.orphans.calls import CallFailed, CloudCalls
 from mcm.runtime.deadlines import in_parallel
 
 _PARALLEL_SCOPES = 16

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from mcm.driver import VM, DriverError, ThrottledError, UnavailableError, deletion_refusal
+from mcm.driver import VM, DriverError, ThrottledError, UnavailableError
+from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure
 from mcm.model import Binding
 from mcm.orphans.records import Key
@@ -81,9 +82,7 @@ class CloudCalls:
 
         def call() -> None:
             context = contextvars.copy_context()
-            context.run(
-                deletion_refusal.set, lambda: "its deadline has passed" if abandoned.is_set() else refusal()
-            )
+            context.run(current_call.set, CallControl(refusal=refusal, expired=abandoned.is_set))
             context.run(binding.driver.delete_vm, vm)
 
         try:

@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import pluggy
 
-from mcm import driver as driver_api
-from mcm.driver import ConfigurationError
+from mcm.driver import ConfigurationError, DriverError, hooks
 from mcm.errors import Problem
 from mcm.redaction import Redactor
 
@@ -43,7 +42,7 @@ class Installed:
 class Plugins:
     def __init__(self, plugins: Mapping[str, object] | None = None, entry_points: Iterable[Any] = ()) -> None:
         self._manager = pluggy.PluginManager("mcm")
-        self._manager.add_hookspecs(driver_api)
+        self._manager.add_hookspecs(hooks)
         for name, plugin in (plugins or {}).items():
             self._manager.register(plugin, name)
         self.installed = tuple(Installed(each, self._load(each)) for each in entry_points)
@@ -79,7 +78,7 @@ class Plugins:
         for each in getattr(self._manager.hook, hook).get_hookimpls():
             try:
                 answer = each.function(*(arguments[name] for name in each.argnames))
-            except driver_api.DriverError as refusal:
+            except DriverError as refusal:
                 answer = refusal
             except Exception as error:
                 crashes[each.plugin_name] = error

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mcm.driver import ConfigurationError, Driver
 from mcm.errors import Problem
-from mcm.frozen import digest
+from mcm.immutable import digest
 from mcm.model import Binding
 from mcm.redaction import Redactor
 from mcm.runtime.deadlines import Deadline, Overdue

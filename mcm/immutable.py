@@ -8,16 +8,16 @@ from typing import Any
 import msgspec
 
 
-def freeze(value: Any) -> Any:
+def read_only(value: Any) -> Any:
     if isinstance(value, str):
         return value
     if isinstance(value, msgspec.Struct):
-        fields = {name: freeze(getattr(value, name)) for name in value.__struct_fields__}
+        fields = {name: read_only(getattr(value, name)) for name in value.__struct_fields__}
         return msgspec.structs.replace(value, **fields)
     if isinstance(value, Mapping):
-        return MappingProxyType({key: freeze(item) for key, item in value.items()})
+        return MappingProxyType({key: read_only(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
-        return tuple(freeze(item) for item in value)
+        return tuple(read_only(item) for item in value)
     return value
 
 

@@ -1,0 +1,35 @@
+"""The hooks through which a plugin offers its drivers."""
+
+from collections.abc import Mapping
+
+import pluggy
+
+from mcm.driver.configuration import InfraCluster, MachineClass, References
+from mcm.driver.health_checks import HealthCheckDriver
+from mcm.driver.vms import Driver
+
+hookimpl = pluggy.HookimplMarker("mcm")
+_hookspec = pluggy.HookspecMarker("mcm")
+
+
+@_hookspec
+def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:
+    """Build the driver of a Gardener MachineClass; None for another provider's class.
+
+    Does no I/O and imports no SDK. The SDK's default credential chain may be used only if `ambient`.
+    """
+
+
+@_hookspec
+def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambient: bool) -> Driver | None:
+    """Optional: build the driver of a Cluster API cluster; None for another kind.
+
+    Does no I/O but through `references`.
+    """
+
+
+@_hookspec
+def mcm_health_check_driver(
+    machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool
+) -> HealthCheckDriver | None:
+    """Optional: build what `l4-health-checks` calls, under the rules of `mcm_driver`."""

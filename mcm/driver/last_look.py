@@ -1,0 +1,35 @@
+"""The checks that every driver makes on a fresh read of a VM, just before it deletes or stops it."""
+
+from mcm.driver.errors import RefusedError
+from mcm.driver.vms import KEEP_TAG, VM, Protection
+
+
+def check_last_look(listed: VM, current: VM | None) -> None:
+    """Raise RefusedError if the VM has changed since the listing in a way that could change its verdict.
+
+    `current` is the same VM (by `uid`) as the driver would list it now, or None if it still exists but the
+    scope no longer selects it. For a VM that is gone, return from `delete_vm` without calling this.
+    """
+    if current is None:
+        change = "no longer has the cluster's tags"
+    elif current.protected:
+        change = describe_protection(current)
+    elif current.owner:
+        change = f"belongs to {current.owner}"
+    elif current.machine_name != listed.machine_name:
+        change = f"was renamed to {current.machine_name!r} since it was listed"
+    else:
+        return
+    raise RefusedError(f"VM {listed.provider_id} {change}; the next pass judges it afresh")
+
+
+def describe_protection(vm: VM) -> str:
+    """Say why a VM is protected, as the rest of a sentence about it."""
+    match vm.protection:
+        case Protection.KEEP_TAG:
+            return f"has the keep tag {KEEP_TAG}"
+        case Protection.DELETION_PROTECTION:
+            return "has the cloud's deletion protection"
+        case Protection.NOT_A_WORKER:
+            return "is not a worker"
+    return "is protected, according to its driver"

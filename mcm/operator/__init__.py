@@ -1,0 +1,1 @@
+"""Finds clusters, and builds and supervises their controllers."""
