@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import socket
 import socketserver
 import threading
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler
@@ -36,6 +37,8 @@ class Reply:
     body: bytes | str = b""
     headers: dict[str, str] = field(default_factory=dict)
     """A Content-Length above the body's makes a reply that is cut off."""
+    chunks: Iterable[bytes] | None = None
+    """Sent one by one with chunked encoding, in place of `body`. There may be no end to them."""
 
 
 @dataclass
@@ -96,6 +99,33 @@ class Server:
         def act(request, fault):
             fault.released.wait()
             return self.handle(request)
+
+        return self._queue(Fault(act, when, times, skip))
+
+    def trickle(self, *, interval=0.02, times=1, when=None, skip=0):
+        """Send the true reply one byte every `interval` seconds, and the rest at once after `release()`."""
+
+        def act(request, fault):
+            reply = self.handle(request)
+            body = reply.body.encode() if isinstance(reply.body, str) else reply.body
+
+            def chunks():
+                sent = 0
+                while sent < len(body) and not fault.released.wait(interval):
+                    yield body[sent : sent + 1]
+                    sent += 1
+                yield body[sent:]
+
+            return replace(reply, chunks=chunks())
+
+        return self._queue(Fault(act, when, times, skip))
+
+    def endless(self, *, chunk=b" " * 2**16, interval=0, status=200, times=1, when=None, skip=0):
+        """Send `chunk` every `interval` seconds, until the client hangs up or `release()` is called."""
+
+        def act(request, fault):
+            chunks = itertools.takewhile(lambda _: not fault.released.wait(interval), itertools.repeat(chunk))
+            return Reply(status, chunks=chunks)
 
         return self._queue(Fault(act, when, times, skip))
 
@@ -187,6 +217,9 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:
             self.close_connection = True
             return
+        if reply.chunks is not None:
+            self._send_chunks(reply)
+            return
         body = reply.body.encode() if isinstance(reply.body, str) else reply.body
         headers = {"Content-Length": str(len(body)), **reply.headers}
         self.send_response(reply.status)
@@ -196,6 +229,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
         if int(headers["Content-Length"]) != len(body):
             self.close_connection = True
+
+    def _send_chunks(self, reply):
+        self.send_response(reply.status)
+        for name, value in {"Transfer-Encoding": "chunked", **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in filter(None, reply.chunks):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
