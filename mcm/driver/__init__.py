@@ -20,15 +20,33 @@ from mcm.driver.errors import (
 )
 from mcm.driver.health_checks import FirewallRule, HealthCheck, HealthCheckDriver
 from mcm.driver.hooks import hookimpl
+from mcm.driver.inventory import (
+    GLOBAL,
+    HOURS_PER_MONTH,
+    SWEEP_TAG,
+    Charge,
+    Inventory,
+    Resource,
+    ResourceKind,
+    Role,
+    UnreachableRegion,
+    check_deletion,
+    check_resource,
+    parts_to_spare,
+)
 from mcm.driver.last_look import check_last_look
 from mcm.driver.locking import LOCK_MARK, Lock, LockingDriver
 from mcm.driver.stopping import StoppingDriver, UnstoppableError
 from mcm.driver.vms import KEEP_TAG, VM, Driver, LocatedDriver, Location, PowerState, Protection
 
 __all__ = [
+    "GLOBAL",
+    "HOURS_PER_MONTH",
     "KEEP_TAG",
     "LOCK_MARK",
+    "SWEEP_TAG",
     "VM",
+    "Charge",
     "ConfigurationError",
     "Driver",
     "DriverError",
@@ -37,6 +55,7 @@ __all__ = [
     "HealthCheckDriver",
     "InUseError",
     "InfraCluster",
+    "Inventory",
     "LocatedDriver",
     "Location",
     "Lock",
@@ -47,15 +66,22 @@ __all__ = [
     "Protection",
     "References",
     "RefusedError",
+    "Resource",
+    "ResourceKind",
+    "Role",
     "StoppingDriver",
     "ThrottledError",
     "UnavailableError",
+    "UnreachableRegion",
     "UnstoppableError",
+    "check_deletion",
     "check_last_look",
+    "check_resource",
     "confirm_deletion",
     "hookimpl",
     "only_tag",
     "paginate",
+    "parts_to_spare",
     "read_reply",
     "require_extra",
     "secret_text",

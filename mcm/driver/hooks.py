@@ -6,6 +6,7 @@ import pluggy
 
 from mcm.driver.configuration import InfraCluster, MachineClass, References
 from mcm.driver.health_checks import HealthCheckDriver
+from mcm.driver.inventory import Inventory
 from mcm.driver.vms import Driver
 
 hookimpl = pluggy.HookimplMarker("mcm")
@@ -33,3 +34,16 @@ def mcm_health_check_driver(
     machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool
 ) -> HealthCheckDriver | None:
     """Optional: build what `l4-health-checks` calls, under the rules of `mcm_driver`."""
+
+
+@_hookspec
+def mcm_inventory(provider: str, account: str) -> Inventory | None:
+    """Optional: build the inventory of one cloud account; None for another provider.
+
+    `provider` is the value of `--provider` in lower case, such as `aws`, `gcp` or `azure`. `account` is the
+    value of `--profile`, `--project` or `--subscription`. If it is empty, use the one that the SDK's usual
+    configuration names; if there is none, `account_id` raises a ConfigurationError that names the flag.
+
+    A person runs this with their own login, so the SDK's default credential chain is always allowed. Does no
+    I/O and imports no SDK.
+    """
