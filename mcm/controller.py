@@ -1,11 +1,12 @@
-"""The one way to run a controller: it gets a Context and is started, or run once."""
+"""What every controller is given, and the two ways in which it can be run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 from mcm.errors import Problem
 from mcm.kube.api import Client
+from mcm.kube.watches import Watches
 from mcm.runtime.clock import Clock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
@@ -13,12 +14,15 @@ from mcm.runtime.tasks import Tasks
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
-    """What a controller has of its one cluster. Both clients drop writes in a dry run."""
+    """A controller's access to its one cluster. Both clients drop writes in a dry run."""
 
     cluster: str
     namespace: str
     control: Client
     target: Client | None
+    control_watches: Watches = cast("Watches", None)  # noqa: RUF009
+    target_watches: Watches | None = None
+    """Set whenever `target` is. It must cover all namespaces."""
     clock: Clock
     metrics: MetricSet
     dry_run: bool = False
@@ -26,10 +30,17 @@ class Context:
     refusal: Callable[[], str] = lambda: ""
     """Why nothing may be changed in the cloud right now; empty if it may. Ask just before each change."""
 
+    def __post_init__(self) -> None:
+        if not self.control_watches:
+            watches = Watches(self.control, Tasks(self.clock), self.namespace)
+            object.__setattr__(self, "control_watches", watches)
+        if self.target and not self.target_watches:
+            object.__setattr__(self, "target_watches", Watches(self.target, Tasks(self.clock)))
+
 
 class Controller(Protocol):
     def start(self, tasks: Tasks) -> None:
         """Start working in the background, until `tasks` stop."""
 
     def run_once(self) -> Sequence[Problem]:
-        """Do what is to be done now, and return what failed."""
+        """Do the work that is due now, and return what failed."""

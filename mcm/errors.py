@@ -20,7 +20,7 @@ class Failure(Exception):
         super().__init__(str(self.problem))
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     """Of an unforeseen error only type and place, as its text could hold a Secret."""
     if isinstance(error, Failure):
         return str(error)

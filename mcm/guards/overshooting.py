@@ -14,7 +14,6 @@ from mcm.guards.overshoot_limits import Load, measure
 from mcm.guards.overshoot_markers import Freezable
 from mcm.kube.api import Conflict, Meta, NotFound, Object, Unreachable
 from mcm.kube.events import Events
-from mcm.kube.informer import Informer
 from mcm.kube.resources import MACHINE_DEPLOYMENTS, MACHINE_SETS, MACHINES
 from mcm.runtime.tasks import Loop, Tasks, log_failure
 from mcm.text import count, format_time
@@ -52,8 +51,9 @@ class Overshooting:
 
         tasks.start(loop)
         for resource in (MACHINES, MACHINE_SETS, MACHINE_DEPLOYMENTS):
-            informer = Informer(self._context.control, resource, Object, self._context.namespace, on_change)
-            tasks.spawn(f"overshooting {resource.plural}", partial(informer.run, tasks.stopping), join=False)
+            self._context.control_watches.subscribe(
+                tasks, resource, Object, on_change, self._context.namespace
+            )
 
     def run_once(self) -> Sequence[Problem]:
         for _ in range(_ROUNDS):

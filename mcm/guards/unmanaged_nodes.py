@@ -9,8 +9,8 @@ import structlog
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden, Identity, Meta, NotFound, Object, Wire
-from mcm.kube.informer import Informer
 from mcm.kube.resources import MACHINES, NODES
+from mcm.kube.watches import View
 from mcm.model import RUNNING
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Tasks, log_failure
@@ -70,15 +70,18 @@ class UnmanagedNodes:
         ).labels("unmanaged-nodes")
 
     def start(self, tasks: Tasks) -> None:
+        view: View[_Machine] | None = None
+
         def on_change(old: _Machine | None, new: _Machine | None) -> None:
             if new and new.node and (old is None or old.node != new.node):
                 # The first listing announces every Machine; one pass is cheaper than a read for each.
-                self._queue.add(new.node if informer.synced.is_set() else _EVERY_NODE)
+                self._queue.add(new.node if view and view.synced.is_set() else _EVERY_NODE)
 
-        informer = Informer(self._context.control, MACHINES, _Machine, self._context.namespace, on_change)
+        view = self._context.control_watches.subscribe(
+            tasks, MACHINES, _Machine, on_change, self._context.namespace
+        )
         self._queue.add(_EVERY_NODE)
         self._queue.start(tasks, workers=1)
-        tasks.spawn("unmanaged-nodes machines", lambda: informer.run(tasks.stopping), join=False)
 
     def run_once(self) -> Sequence[Problem]:
         for _ in range(_ROUNDS):

@@ -15,7 +15,6 @@ from mcm.healthchecks.reports import Reports
 from mcm.healthchecks.service import Claim, Notice, Service, ServiceObject, parse
 from mcm.kube.api import Conflict, Named, NotFound
 from mcm.kube.events import Events
-from mcm.kube.informer import Informer
 from mcm.kube.resources import NAMESPACES, SERVICES
 from mcm.model import ClassWithSecret
 from mcm.runtime.deadlines import Deadline, in_parallel
@@ -49,9 +48,9 @@ class L4HealthChecks:
         period: float,
     ) -> None:
         """`lock` serialises work on shared resources: pass every instance in a process the same one."""
-        if context.target is None:
+        if context.target is None or context.target_watches is None:
             raise Failure(_NAME, "needs a target cluster; give one with --target-kubeconfig")
-        self._context, self._target = context, context.target
+        self._context, self._target, self._watches = context, context.target, context.target_watches
         self._plugins, self._classes, self._ambient = plugins, classes, ambient
         self._lock, self._period = lock, period
         self._deadline = Deadline(_CALL_SECONDS, most_hung=_WORKERS)
@@ -78,15 +77,14 @@ class L4HealthChecks:
 
         def look_for_drift() -> None:
             recent.expire()
-            for service in map(parse, informer.items()):
+            for service in map(parse, services.items()):
                 if service.concerns_us:
                     queue.add(service.key)
 
         queue = WorkQueue(_NAME, handle)
-        informer = Informer(self._target, SERVICES, ServiceObject, on_change=on_change)
+        services = self._watches.subscribe(tasks, SERVICES, ServiceObject, on_change)
         queue.start(tasks, _WORKERS)
         tasks.start(Loop(f"{_NAME} drift", look_for_drift, self._period))
-        tasks.spawn(f"{_NAME} services", lambda: informer.run(tasks.stopping), join=False)
 
     def run_once(self) -> Sequence[Problem]:
         try:

@@ -8,19 +8,20 @@ from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client
 from mcm.kube.events import Events
-from mcm.kube.informer import Informer
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.kube.resources import NODES
+from mcm.kube.watches import Watches
 from mcm.readiness.evaluation import Leftover, Node, left_behind
 from mcm.readiness.node_writer import NodeWriter
 from mcm.readiness.results import Results
 from mcm.readiness.rule import RuleObject
 from mcm.readiness.rule_writer import RuleWriter
 from mcm.runtime.deadlines import in_parallel
-from mcm.runtime.tasks import Tasks
+from mcm.runtime.tasks import Loop, Tasks
 from mcm.runtime.workqueue import WorkQueue
 
 _RULE_WORKERS = 2
+_SYNC_POLL_SECONDS = 0.1
 _EVENT_BACKLOG = 10_000
 _BATCH_SECONDS = 1.0
 """How long results gather before a status is written, for each 1,000 Nodes."""
@@ -28,14 +29,15 @@ _BATCH_SECONDS = 1.0
 
 class NodeReadiness:
     def __init__(self, context: Context, *, workers: int) -> None:
-        if context.target is None:
+        if context.target is None or context.target_watches is None:
             raise Failure("node-readiness", "needs the cluster of the Nodes; set --target-kubeconfig")
         if workers < 1:
             raise Failure("--node-concurrent-reconciles", f"is {workers}; make it 1 or more")
         self._context, self._client, self._workers = context, context.target, workers
+        self._watches = context.target_watches
 
     def start(self, tasks: Tasks) -> None:
-        _Watcher(self._context, self._client).start(tasks, self._workers)
+        _Watcher(self._context, self._client, self._watches, tasks).start(tasks, self._workers)
 
     def run_once(self) -> Sequence[Problem]:
         try:
@@ -62,12 +64,10 @@ class NodeReadiness:
 
 
 class _Watcher:
-    def __init__(self, context: Context, client: Client) -> None:
+    def __init__(self, context: Context, client: Client, watches: Watches, tasks: Tasks) -> None:
         self._results, self._node_writer, self._rule_writer = _parts(
             context, client, self._status_is_due, self._later
         )
-        self._nodes = Informer(client, NODES, Node, on_change=self._node_changed)
-        self._rules = Informer(client, RULES, RuleObject, on_change=self._rule_changed)
         self._node_queue: WorkQueue[str] = WorkQueue("node readiness", self._write_node)
         self._rule_queue: WorkQueue[str] = WorkQueue("readiness rule", self._write_rule)
         self._event_queue: WorkQueue[Callable[[], object]] = WorkQueue("readiness event", self._catch_up)
@@ -76,23 +76,24 @@ class _Watcher:
         self._leftovers_lock = threading.Lock()
         self._node_count = 0
         self._synced = threading.Event()
+        # Last, because events can arrive at once.
+        self._nodes = watches.subscribe(tasks, NODES, Node, self._node_changed)
+        self._rules = watches.subscribe(tasks, RULES, RuleObject, self._rule_changed)
 
     def start(self, tasks: Tasks, workers: int) -> None:
-        def work_once_synced() -> None:
-            # Before the rules are known, every taint would look like a deleted rule's.
-            for synced in (self._nodes.synced, self._rules.synced):
-                while not synced.wait(0.2):
-                    if tasks.stopping.is_set():
-                        return
+        def start_once_synced() -> None:
+            # Before all rules are known, a taint could be mistaken for that of a deleted rule.
+            if not (self._nodes.synced.is_set() and self._rules.synced.is_set()) or self._rules.undecodable():
+                return
             self._synced.set()
             self._take_rules()
             self._node_queue.start(tasks, workers)
             self._rule_queue.start(tasks, _RULE_WORKERS)
             self._event_queue.start(tasks, 1)
+            waiting.stop()
 
-        tasks.spawn("watch of Nodes", lambda: self._nodes.run(tasks.stopping), join=False)
-        tasks.spawn("watch of readiness rules", lambda: self._rules.run(tasks.stopping), join=False)
-        tasks.spawn("node readiness", work_once_synced)
+        waiting = Loop("node readiness start", start_once_synced, _SYNC_POLL_SECONDS)
+        tasks.start(waiting)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         # Heartbeats too: a look costs no request, and a filter could miss a change between two lists.

@@ -1,4 +1,4 @@
-"""Deadlines for calls that cannot be interrupted. A late call is left behind in its thread."""
+"""Parallel calls, and deadlines for calls that cannot be interrupted."""
 
 import contextvars
 import threading
@@ -6,53 +6,64 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from mcm.errors import Failure
+from mcm.runtime.logs import log_failure
+from mcm.runtime.runner import Runner, ThreadRunner, resolve
+
 T = TypeVar("T")
 
 
 class Overdue(Exception):
-    pass
+    """A call did not end by its deadline, or was refused because too many earlier ones still hang."""
 
 
 def in_background(call: Callable[[], T]) -> "Future[T]":
-    """Not a ThreadPoolExecutor, whose threads would keep the process from exiting while one hangs."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future
+    return ThreadRunner(idle_seconds=0).submit(call)
 
 
-def in_parallel(calls: Sequence[Callable[[], T]], most: int) -> list[T]:
-    """The results in order. At most `most` calls run at once."""
+def in_parallel(calls: Sequence[Callable[[], T]], most: int, runner: Runner | None = None) -> list[T]:
+    """Run at most `most` calls at a time, and return their results in order once all have ended.
+
+    If no thread can be started for a call, that is logged and the call runs in the caller's thread.
+    """
+    runner = runner or ThreadRunner(idle_seconds=0.1)
     slots = threading.Semaphore(most)
-    futures = []
+    futures: list[Future[T]] = []
+    reported = False
     for call in calls:
         slots.acquire()
-        futures.append(in_background(call))
-        futures[-1].add_done_callback(lambda _: slots.release())
+        try:
+            future = runner.submit(call)
+        except Failure as failure:
+            if not reported:
+                log_failure("running calls one by one", failure)
+            future, reported = Future(), True
+            contextvars.copy_context().run(resolve, future, call)
+        future.add_done_callback(lambda _: slots.release())
+        futures.append(future)
     wait(futures)
     return [future.result() for future in futures]
 
 
 class Deadline:
-    """Refuses new calls while `most_hung` earlier ones still hang, so that threads stay bounded."""
+    """Stops waiting for a call after `seconds`, and leaves it behind in its thread.
 
-    def __init__(self, seconds: float, most_hung: int) -> None:
+    To keep the number of threads bounded, it refuses new calls while `most_hung` late ones still run.
+    """
+
+    def __init__(self, seconds: float, most_hung: int, runner: Runner | None = None) -> None:
         self._seconds, self._most_hung = seconds, most_hung
+        self._runner = runner or ThreadRunner(idle_seconds=0.1)
         self._hung: list[Callable[[], bool]] = []
         self._lock = threading.Lock()
 
     def call(self, call: Callable[[], T]) -> T:
+        """Raises Overdue, or Failure if no thread can be started."""
         with self._lock:
             self._hung = [done for done in self._hung if not done()]
             if len(self._hung) >= self._most_hung:
                 raise Overdue(f"{len(self._hung)} earlier calls still hang")
-        future = in_background(call)
+        future = self._runner.submit(call)
         if not wait([future], self._seconds).done:
             with self._lock:
                 self._hung.append(future.done)

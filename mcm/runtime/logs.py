@@ -1,11 +1,13 @@
 """Logs go to standard error: readable on a terminal, JSON anywhere else."""
 
+import contextlib
 import logging
 import sys
 from typing import Any
 
 import structlog
 
+from mcm.errors import explain
 from mcm.text import printable
 
 
@@ -32,3 +34,9 @@ def configure_logs(level: int = logging.INFO) -> None:
 
 def _plain(logger: object, method: str, event: Any) -> Any:
     return {key: printable(value) if isinstance(value, str) else value for key, value in event.items()}
+
+
+def log_failure(event: str, error: BaseException, **fields: object) -> None:
+    """Log an error without its text, unless it is a Failure. Never raises, as error handlers call it."""
+    with contextlib.suppress(Exception):
+        structlog.get_logger().error(event, error=explain(error), **fields)

@@ -1,115 +1,99 @@
-"""Threads that start and stop together, and say when one of them is stuck."""
+"""Background work that starts and stops together, and reports when it is stuck or has died."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import structlog
 
-from mcm.errors import explain
+from mcm.errors import Failure
 from mcm.runtime.clock import Clock
+from mcm.runtime.logs import log_failure
 from mcm.runtime.ratelimit import backoff
+from mcm.runtime.runner import Call, Cancel, Runner, ThreadRunner
+
+__all__ = ["STUCK_AFTER", "Alarm", "Loop", "Tasks", "log_failure"]
 
 STUCK_AFTER = 900.0
 """Every call has a far shorter deadline, so a step this long is a fault that only a restart cures."""
 
 
-def log_failure(event: str, error: Exception, **fields: object) -> None:
-    structlog.get_logger().error(event, error=explain(error), **fields)
-
-
-class Loop:
-    """Runs a step at once, then each period and when woken. Steps never overlap, and wakes coalesce."""
-
-    def __init__(self, name: str, step: Callable[[], object], period: float, *, gap: float = 0) -> None:
-        """`gap` is the least time between the end of a step and the start of a woken one."""
-        self.name, self._step, self._period, self._gap = name, step, period, min(gap, period)
-        self._due = self._earliest = -math.inf
-        self._stopped = False
-        self._changed = threading.Condition()
-
-    def wake(self, delay: float = 0) -> None:
-        with self._changed:
-            self._due = min(self._due, time.monotonic() + delay)
-            self._changed.notify()
-
-    def stop(self) -> None:
-        with self._changed:
-            self._stopped = True
-            self._changed.notify()
-
-    def run(self, tasks: "Tasks") -> None:
-        failures = 0
-        while self._wait():
-            succeeded = tasks.attempt(self.name, self._step)
-            failures = 0 if succeeded else failures + 1
-            if failures:
-                self.wake(backoff(failures, 1, self._period))
-            self._earliest = time.monotonic() + self._gap
-
-    def _wait(self) -> bool:
-        with self._changed:
-            while not self._stopped and (left := max(self._due, self._earliest) - time.monotonic()) > 0:
-                self._changed.wait(min(left, 3600))
-            self._due = time.monotonic() + self._period
-            return not self._stopped
-
-
 class Tasks:
-    def __init__(self, clock: Clock, **log_fields: str) -> None:
+    """A group of background tasks. Its log fields are added to every line that they log."""
+
+    def __init__(self, clock: Clock, runner: Runner | None = None, **log_fields: str) -> None:
         self._clock, self._log_fields = clock, log_fields
+        self.runner = runner or ThreadRunner()
         self.stopping = threading.Event()
-        self._lock = threading.Lock()
-        self._joined: list[threading.Thread] = []
+        self._changed = threading.Condition()
         self._children: list[Tasks] = []
-        self._on_stop: list[Callable[[], object]] = []
-        self._busy: dict[object, tuple[str, float]] = {}
+        self._on_stop: list[Call] = []
+        self._steps: dict[object, tuple[str, float]] = {}
+        self._dead: set[str] = set()
+        # What `join` waits for: spawned tasks that have not begun, and the threads of running ones.
+        self._not_begun: dict[Call, Cancel] = {}
+        self._running: dict[object, int] = {}
 
     def child(self, **log_fields: str) -> "Tasks":
-        """Tasks that stop with these, or earlier."""
-        child = Tasks(self._clock, **self._log_fields | log_fields)
-        with self._lock:
-            self._children = [*(each for each in self._children if not each.stopping.is_set()), child]
+        """Return a group that stops when this one does, and can be stopped earlier."""
+        child = Tasks(self._clock, self.runner, **self._log_fields | log_fields)
+        with self._changed:
+            self._children = [*(each for each in self._children if not each._has_ended()), child]
         if self.stopping.is_set():
             child.stop()
         return child
 
-    def on_stop(self, action: Callable[[], object]) -> None:
-        """`action` must not block."""
-        with self._lock:
+    def on_stop(self, action: Call) -> None:
+        """Call `action` when the group stops, or now if it has stopped. `action` must not block."""
+        with self._changed:
             if not self.stopping.is_set():
                 self._on_stop.append(action)
                 return
         action()
 
-    def spawn(self, name: str, run: Callable[[], object], *, join: bool = True) -> None:
-        """`run` returns once `stopping` is set. Without `join` nobody waits for that, as suits a watch."""
+    def spawn(self, name: str, run: Call, *, join: bool = True) -> None:
+        """Call `run` once in the background, even if the group is stopping. It should end soon after."""
 
-        def guarded() -> None:
-            structlog.contextvars.bind_contextvars(**self._log_fields)
-            try:
-                run()
-            except Exception as error:
-                log_failure("task died", error, task=name)
-                with self._lock:
-                    self._busy[object()] = (name, -math.inf)
+        def begin() -> None:
+            with self._changed:
+                if join and not self._not_begun.pop(begin, None):
+                    return
+                token = self._enter(join)
+            self._run(name, run, token)
 
-        thread = threading.Thread(target=guarded, name=name, daemon=True)
-        with self._lock:
-            thread.start()
+        with self._changed:
+            cancel = self._schedule(name, begin, 0)
             if join:
-                self._joined = [*(each for each in self._joined if each.is_alive()), thread]
+                self._not_begun[begin] = cancel
 
-    def start(self, loop: Loop, *, join: bool = True) -> None:
+    def schedule(self, name: str, run: Call, delay: float = 0, *, join: bool = True) -> Cancel:
+        """Call `run` in the background after `delay` seconds, unless the group has stopped by then."""
+
+        def begin() -> None:
+            with self._changed:
+                if self.stopping.is_set():
+                    return
+                token = self._enter(join)
+            self._run(name, run, token)
+
+        return self._schedule(name, begin, delay)
+
+    def start(self, loop: "Loop", *, join: bool = True) -> None:
         self.on_stop(loop.stop)
-        self.spawn(loop.name, lambda: loop.run(self), join=join)
+        loop.start(self, join=join)
 
-    def attempt(self, name: str, step: Callable[[], object]) -> bool:
-        """Runs one piece of work under the eye of /healthz. A failure is logged, and ends nothing else."""
+    def attempt(self, name: str, step: Call, *, timed: bool = True) -> bool:
+        """Run one step here, and return whether it succeeded. A failure is logged and ends nothing else.
+
+        If `timed`, a step that takes too long counts as stuck.
+        """
         token = object()
-        with self._lock:
-            self._busy[token] = (name, self._clock.monotonic())
+        if timed:
+            with self._changed:
+                self._steps[token] = (name, self._clock.monotonic())
         try:
             step()
         except Exception as error:
@@ -117,21 +101,21 @@ class Tasks:
                 log_failure(f"{name} failed", error)
             return False
         finally:
-            with self._lock:
-                del self._busy[token]
+            with self._changed:
+                self._steps.pop(token, None)
         return True
 
-    def stuck(self) -> list[str]:
-        with self._lock:
-            busy, children = list(self._busy.values()), list(self._children)
+    def stuck(self, after: float = STUCK_AFTER) -> list[str]:
+        """Name the tasks that have died, and those whose step has run for more than `after` seconds."""
         now = self._clock.monotonic()
-        own = [
-            " ".join((*self._log_fields.values(), name)) for name, since in busy if now - since > STUCK_AFTER
-        ]
-        return own + [name for child in children if not child.stopping.is_set() for name in child.stuck()]
+        with self._changed:
+            slow = [name for name, since in self._steps.values() if now - since > after]
+            own = [self._full_name(name) for name in (*sorted(self._dead), *slow)]
+            children = [child for child in self._children if not child.stopping.is_set()]
+        return own + [name for child in children for name in child.stuck(after)]
 
     def stop(self) -> None:
-        with self._lock:
+        with self._changed:
             self.stopping.set()
             actions, self._on_stop, children = self._on_stop, [], list(self._children)
         for action in actions:
@@ -140,10 +124,151 @@ class Tasks:
             child.stop()
 
     def join(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        with self._lock:
-            threads, children = list(self._joined), list(self._children)
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        """Wait at most `seconds` for the running tasks to end, except those started with `join=False`."""
+        deadline, this_thread = time.monotonic() + seconds, threading.get_ident()
+        with self._changed:
+            not_begun, children = dict(self._not_begun), list(self._children)
+        for begin, cancel in not_begun.items():  # not every runner would begin them while we wait
+            with contextlib.suppress(Failure):
+                self.runner.submit(begin)
+                cancel()
+        with self._changed:
+            self._changed.wait_for(
+                lambda: not self._not_begun and set(self._running.values()) <= {this_thread},
+                deadline - time.monotonic(),
+            )
         for child in children:
             child.join(deadline - time.monotonic())
+
+    def _schedule(self, name: str, begin: Call, delay: float) -> Cancel:
+        with self._fatal_to(name):
+            return self.runner.schedule(self._full_name(name), begin, delay)
+
+    def _enter(self, join: bool) -> object:
+        token = object()
+        if join:
+            self._running[token] = threading.get_ident()
+        return token
+
+    def _run(self, name: str, run: Call, token: object) -> None:
+        try:
+            structlog.contextvars.bind_contextvars(**self._log_fields)
+            with self._fatal_to(name):
+                run()
+        except Exception as error:
+            log_failure("task died", error, task=name)
+        finally:
+            with self._changed:
+                self._running.pop(token, None)
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def _fatal_to(self, name: str) -> Iterator[None]:
+        """Record the task as dead if the block raises, so that /healthz fails."""
+        try:
+            yield
+        except BaseException:
+            with self._changed:
+                self._dead.add(name)
+            raise
+
+    def _has_ended(self) -> bool:
+        if not self.stopping.is_set() or self._running or self._not_begun:
+            return False
+        return all(child._has_ended() for child in self._children)
+
+    def _full_name(self, name: str) -> str:
+        return " ".join((*self._log_fields.values(), name))
+
+
+class Alarm:
+    """At most one scheduled call of `ring`, which can be moved to an earlier time.
+
+    `lock` must be held to call its methods. It is not held while `ring` runs.
+    """
+
+    def __init__(
+        self, tasks: Tasks, name: str, ring: Call, lock: contextlib.AbstractContextManager[object], join: bool
+    ) -> None:
+        self._schedule = partial(tasks.schedule, name, join=join)
+        self.now: Callable[[], float] = tasks.runner.now
+        self._ring, self._lock = ring, lock
+        self._pending: tuple[object, float, Cancel] | None = None
+        self.ringing = 0
+        """How many calls of `ring` are under way. The owner lowers it when one ends."""
+
+    def set(self, due: float) -> None:
+        """Ring at the time `due`, unless the alarm is set to ring no later than that already."""
+        now = self.now()
+        if self._pending and self._pending[1] <= max(due, now):
+            return
+        token = object()
+        cancel = self._schedule(partial(self._fire, token), max(0, due - now))
+        self.cancel()
+        self._pending = (token, due, cancel)
+
+    def cancel(self) -> None:
+        if self._pending:
+            self._pending[2]()
+            self._pending = None
+
+    def _fire(self, token: object) -> None:
+        with self._lock:
+            if not self._pending or self._pending[0] is not token:  # cancelled just as it began
+                return
+            self._pending = None
+            self.ringing += 1
+        self._ring()
+
+
+class Loop:
+    """Runs a step at once, then each period and when woken. Steps never overlap, and wakes coalesce.
+
+    A step that fails is tried again before the period is over. A waiting loop holds no thread.
+    """
+
+    def __init__(self, name: str, step: Call, period: float, gap: float = 0, *, timed: bool = True) -> None:
+        """`gap` is the least time between two steps. Set `timed=False` for a step that is meant to block."""
+        self.name, self._step, self._period, self._gap = name, step, period, min(gap, period)
+        self._timed = timed
+        self._lock = threading.Lock()
+        self._alarm: Alarm | None = None
+        self._due = self._earliest = -math.inf
+        self._failures = 0
+        self._stopped = False
+
+    def start(self, tasks: Tasks, *, join: bool) -> None:
+        """Called by `Tasks.start`, which also arranges for the loop to stop."""
+        with self._lock:
+            self._alarm = Alarm(tasks, self.name, partial(self._run_step, tasks), self._lock, join)
+            self._set_alarm()
+
+    def wake(self, delay: float = 0) -> None:
+        """Run the next step no later than `delay` seconds from now."""
+        with self._lock:
+            if self._alarm:
+                self._due = min(self._due, self._alarm.now() + delay)
+                self._set_alarm()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            if self._alarm:
+                self._alarm.cancel()
+
+    def _set_alarm(self) -> None:
+        if self._alarm and not self._alarm.ringing and not self._stopped:
+            self._alarm.set(max(self._due, self._earliest))
+
+    def _run_step(self, tasks: Tasks) -> None:
+        assert self._alarm
+        with self._lock:
+            self._due = self._alarm.now() + self._period
+        succeeded = tasks.attempt(self.name, self._step, timed=self._timed)
+        self._failures = 0 if succeeded else self._failures + 1
+        if self._failures:
+            self.wake(backoff(self._failures, 1, self._period))
+        with self._lock:
+            self._earliest = self._alarm.now() + self._gap
+            self._alarm.ringing -= 1
+            self._set_alarm()

@@ -134,5 +134,6 @@ def test_stopping_ends_the_workers_and_drops_what_waits(tasks):
 
     queue.start(tasks, 1)
 
+    assert tasks.stopping.wait(60)
     eventually(lambda: all(each.name != "worker of the stop test" for each in threading.enumerate()))
     assert handled == ["first"]
