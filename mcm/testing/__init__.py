@@ -1,26 +1,37 @@
 """Fakes, and the contract that a driver must meet."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cloud_driver import FakeCloudDriver
 from mcm.testing.fake_cluster import FakeCluster
 from mcm.testing.fake_driver import FakeDriver
+from mcm.testing.fake_inventory import FakeInventory
 from mcm.testing.loop import ManualCollector
 
 if TYPE_CHECKING:
     from mcm.testing.contract import DriverContract
+    from mcm.testing.inventory_contract import InventoryContract
 
-__all__ = ["DriverContract", "FakeClock", "FakeCloudDriver", "FakeCluster", "FakeDriver", "ManualCollector"]
+__all__ = [
+    "DriverContract",
+    "FakeClock",
+    "FakeCloudDriver",
+    "FakeCluster",
+    "FakeDriver",
+    "FakeInventory",
+    "InventoryContract",
+    "ManualCollector",
+]
 
 
 def __getattr__(name: str) -> object:
-    """Import the contract at its first use, because it needs pytest and the fakes do not."""
-    if name != "DriverContract":
+    """Import a contract at its first use, because it needs pytest and the fakes do not."""
+    module = {"DriverContract": "contract", "InventoryContract": "inventory_contract"}.get(name)
+    if module is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import pytest
 
-    pytest.register_assert_rewrite("mcm.testing.contract")
-    from mcm.testing.contract import DriverContract
-
-    return DriverContract
+    pytest.register_assert_rewrite(f"{__name__}.{module}")
+    return getattr(import_module(f"{__name__}.{module}"), name)
