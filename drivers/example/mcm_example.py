@@ -1,6 +1,7 @@
 """An mcm driver for a made-up cloud with a small JSON API."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -33,7 +34,9 @@ def mcm_driver(machine_class: mcm.MachineClass, secret: Mapping[str, bytes]) -> 
 
 class ExampleDriver:
     def __init__(self, endpoint: str, token: str, tag: str) -> None:
-        self.scope = f"example:{hashlib.sha256(token.encode()).hexdigest()[:12]} {tag}"
+        account = hashlib.sha256(token.encode()).hexdigest()[:12]
+        self.scope = f"example:{account} {tag}"
+        self.location = mcm.Location(account=account, cluster=tag.removeprefix("cluster/"), tags=(tag,))
         self._endpoint = endpoint
         self._tag = tag
         headers = {"Authorization": f"Bearer {token}"}
@@ -44,30 +47,29 @@ class ExampleDriver:
         return match[1] if match else None
 
     def list_vms(self) -> Iterator[mcm.VM]:
-        path = "/servers"
-        while path:
-            if (page := self._call("GET", path)) is None:
-                raise mcm.UnavailableError(f"{path} was not found; check MCM_EXAMPLE_ENDPOINT")
-            yield from (_vm(server) for server in page["servers"] if self._tag in server["tags"])
-            path = page["next"] and f"/servers?page={page['next']:d}"
+        return (_vm(server) for server in mcm.paginate(self._fetch_page) if self._tag in server["tags"])
 
     def delete_vm(self, vm: mcm.VM) -> None:
         path = f"/servers/{vm.uid}"
         if (server := self._call("GET", path)) is None:
             return
-        # The last look: someone may have adopted it since it was listed.
-        now = _vm(server)
-        if self._tag not in server["tags"] or now.protected or now != vm:
-            raise mcm.RefusedError(f"server {vm.uid} has changed; the next pass judges it afresh")
+        # Someone may have adopted or protected the server since it was listed.
+        mcm.check_last_look(vm, _vm(server) if self._tag in server["tags"] else None)
         mcm.confirm_deletion()
         self._call("DELETE", path)
 
+    def _fetch_page(self, token: str) -> tuple[list[Any], str | None]:
+        if (page := self._call("GET", f"/servers?page={token}")) is None:
+            raise mcm.UnavailableError("/servers was not found; check MCM_EXAMPLE_ENDPOINT")
+        return page["servers"], page["next"] and f"{page['next']:d}"
+
     def _call(self, method: str, path: str) -> Any:
-        """The JSON reply; None if there is no such thing."""
+        """Return the JSON reply, or None for a 404."""
         try:
-            reply = self._http.request(method, self._endpoint + path)
+            with self._http.request(method, self._endpoint + path, preload_content=False) as reply:
+                body = mcm.read_reply(iter(reply.read1, b""))
             if reply.status in (200, 404):
-                return reply.json() if reply.status == 200 else None
+                return json.loads(body) if reply.status == 200 else None
             cause, status = f"HTTP {reply.status}", reply.status
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             cause, status = type(error).__name__, 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from mcm.driver import (
     VM,
@@ -14,7 +14,6 @@ from mcm.driver import (
     Protection,
     RefusedError,
     UnstoppableError,
-    check_last_look,
 )
 from mcm.testing.fake_driver import FakeDriver
 
@@ -32,6 +31,7 @@ class FakeCloudDriver(FakeDriver):
         self._location = location or Location(account=account, cluster=cluster)
         self._locks: dict[str, Lock] = {}
         self._unstoppable: set[str] = set()
+        self._out_of_scope: set[str] = set()
         self._stopped: list[VM] = []
         self._started: list[VM] = []
         self._locked: list[VM] = []
@@ -56,8 +56,7 @@ class FakeCloudDriver(FakeDriver):
     def lock_vm(self, vm: VM) -> Lock:
         self._call("lock", vm, self._lock, confirm=False)
         with self._mutex:
-            current = self._current(vm)
-            return self._read_lock(current) if current and not current.deleting else Lock.NONE
+            return self._read_lock(vm) if self._is_lockable(self._current(vm)) else Lock.NONE
 
     def unlock_vm(self, vm: VM) -> None:
         self._call("unlock", vm, self._unlock, confirm=True)
@@ -73,6 +72,7 @@ class FakeCloudDriver(FakeDriver):
                 vm_fields.setdefault("state", PowerState.RUNNING)
                 self._locks.pop(key, None)
                 self._unstoppable.discard(key)
+                self._out_of_scope.discard(key)
             return super().add_machine(provider_id, name, **vm_fields)
 
     def set_state(self, provider_id: str, state: PowerState) -> None:
@@ -85,6 +85,12 @@ class FakeCloudDriver(FakeDriver):
         """Make `stop_vm` raise UnstoppableError for this VM."""
         with self._mutex:
             self._unstoppable.add(self._existing_key(provider_id))
+
+    def set_in_scope(self, provider_id: str, in_scope: bool) -> None:
+        """Take the cluster's tags from a VM, or give them back. Without them it exists but is not listed."""
+        with self._mutex:
+            change = self._out_of_scope.discard if in_scope else self._out_of_scope.add
+            change(self._existing_key(provider_id))
 
     def lock_of(self, provider_id: str) -> Lock:
         """The VM's lock; NONE if the VM is gone."""
@@ -201,7 +207,7 @@ class FakeCloudDriver(FakeDriver):
     def _stop(self, listed: VM, current: VM | None) -> None:
         if current is None:
             return
-        check_last_look(listed, current)
+        self._check_last_look(listed, current)
         if current.state in (PowerState.STOPPING, PowerState.STOPPED):
             return
         if current.parts_only or self._key(current.provider_id) in self._unstoppable:
@@ -219,7 +225,7 @@ class FakeCloudDriver(FakeDriver):
             self._started.append(current)
 
     def _lock(self, listed: VM, current: VM | None) -> None:
-        if current and not current.deleting and self._read_lock(listed) in (Lock.NONE, Lock.INCOMPLETE):
+        if self._is_lockable(current) and self._read_lock(listed) in (Lock.NONE, Lock.INCOMPLETE):
             self.set_lock(current.provider_id, Lock.OURS)
             self._locked.append(current)
 
@@ -227,6 +233,12 @@ class FakeCloudDriver(FakeDriver):
         if current and self._read_lock(listed) in (Lock.OURS, Lock.INCOMPLETE):
             self.set_lock(current.provider_id, Lock.NONE)
             self._unlocked.append(current)
+
+    def _in_scope(self, vm: VM) -> bool:
+        return not self._out_of_scope or self._key(vm.provider_id) not in self._out_of_scope
+
+    def _is_lockable(self, vm: VM | None) -> TypeGuard[VM]:
+        return vm is not None and not vm.deleting and self._in_scope(vm)
 
     def _read_lock(self, vm: VM) -> Lock:
         return self.lock_of(vm.provider_id) if self._current(vm) else Lock.NONE

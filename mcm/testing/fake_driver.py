@@ -50,7 +50,7 @@ class FakeDriver:
     def list_vms(self) -> Iterator[VM]:
         with self._mutex:
             self._listings += 1
-            vms = list(self._vms.values())
+            vms = [vm for vm in self._vms.values() if self._in_scope(vm)]
             fault = self._take_fault("list")
         for callback in self._callbacks["list"]:
             callback()
@@ -123,8 +123,15 @@ class FakeDriver:
 
     def _delete(self, listed: VM, current: VM | None) -> None:
         if current:
-            check_last_look(listed, current)
+            self._check_last_look(listed, current)
             self._deleted.append(self._vms.pop(self._key(current.provider_id)))
+
+    def _in_scope(self, vm: VM) -> bool:
+        """Whether the VM has the cluster's tags. Only a FakeCloudDriver can take them away."""
+        return True
+
+    def _check_last_look(self, listed: VM, current: VM) -> None:
+        check_last_look(listed, current if self._in_scope(current) else None)
 
     def _call(self, action: str, vm: VM, apply: Callable[[VM, VM | None], None], *, confirm: bool) -> None:
         """Make one call about one VM: run the callbacks, then `apply(vm, the VM as it is now)` or a fault."""

@@ -1,6 +1,5 @@
-"""The contract has teeth: a sound driver passes it, and each way of breaking that driver fails it."""
+"""A sound driver passes the contract, and each way of breaking that driver fails it."""
 
-import inspect
 import itertools
 import sqlite3
 from contextlib import suppress
@@ -9,58 +8,9 @@ from datetime import datetime
 
 import pytest
 
-from mcm.driver import VM, DriverError, PermissionDeniedError, RefusedError, confirm_deletion
+from mcm.driver import DriverError, PermissionDeniedError, check_last_look
 from mcm.testing.contract import DriverContract
-
-SECRET = "hunter2"
-
-
-class Sound:
-    """A driver and its cloud in one. As on some real clouds, a provider ID holds only the name."""
-
-    scope = "sound"
-
-    def __init__(self):
-        self.cloud = {}
-        self.broken = False
-        self.uids = itertools.count()
-
-    def add(self, name, *, foreign=False, stopped=False, keep=False):
-        vm = VM(provider_id=f"sound:///{name}", machine_name=name, uid=str(next(self.uids)), protected=keep)
-        self.cloud[name] = {"vm": vm, "foreign": foreign, "stopped": stopped}
-        return vm.provider_id
-
-    def call(self):
-        if self.broken:
-            raise PermissionDeniedError("denied; check the key")
-
-    def pages(self):
-        rows = list(self.cloud.values())
-        for start in range(0, len(rows) or 1, 2):
-            self.call()
-            yield rows[start : start + 2]
-
-    def wanted(self, row):
-        return not row["foreign"]
-
-    def list_vms(self):
-        return (row["vm"] for page in self.pages() for row in page if self.wanted(row))
-
-    def delete_vm(self, vm):
-        self.call()
-        row = self.cloud.get(vm.machine_name)
-        if row and row["vm"].uid == vm.uid:
-            if row["vm"].protected:
-                raise RefusedError("protected")
-            self.ask()
-            del self.cloud[vm.machine_name]
-
-    def ask(self):
-        confirm_deletion()
-
-    def vm_id(self, provider_id):
-        scheme, _, name = provider_id.lower().partition(":///")
-        return name if scheme == "sound" and name else None
+from tests.drivers.sound_driver import SECRET, Cloud, Complete, Sound, run_contract
 
 
 class FirstPageOnly(Sound):
@@ -80,7 +30,7 @@ class NoTagFilter(Sound):
 
 class RunningOnly(Sound):
     def wanted(self, row):
-        return super().wanted(row) and not row["stopped"]
+        return super().wanted(row) and not row.stopped
 
 
 class SwallowsListingErrors(Sound):
@@ -105,7 +55,7 @@ class SwallowsDeletionErrors(Sound):
 
 class RaisesTheSDKsErrors(Sound):
     def call(self):
-        if self.broken:
+        if self.cloud.broken:
             raise ConnectionError
 
 
@@ -116,27 +66,28 @@ class DeletesNothing(Sound):
 
 class DeletesByPrefix(Sound):
     def delete_vm(self, vm):
-        for name, row in list(self.cloud.items()):
+        for name, row in list(self.cloud.rows.items()):
             if name.startswith(vm.machine_name):
-                super().delete_vm(row["vm"])
+                super().delete_vm(row.vm)
 
 
 class DeletesByName(Sound):
     def delete_vm(self, vm):
-        super().delete_vm(self.cloud.get(vm.machine_name, {"vm": vm})["vm"])
+        row = self.cloud.rows.get(vm.machine_name)
+        super().delete_vm(row.vm if row else vm)
 
 
 class FailsOnWhatIsGone(Sound):
     def delete_vm(self, vm):
-        if vm.machine_name not in self.cloud:
+        if vm.machine_name not in self.cloud.rows:
             raise DriverError("not found")
         super().delete_vm(vm)
 
 
 class TakesNoLastLook(Sound):
     def delete_vm(self, vm):
-        if row := self.cloud.get(vm.machine_name):
-            row["vm"] = replace(row["vm"], protected=vm.protected)
+        if row := self.cloud.rows.get(vm.machine_name):
+            row.vm = replace(row.vm, protected=vm.protected)
         super().delete_vm(vm)
 
 
@@ -161,13 +112,13 @@ class SecretInScope(Sound):
 
 class SecretInCause(Sound):
     def call(self):
-        if self.broken:
+        if self.cloud.broken:
             raise PermissionDeniedError("denied; check the key") from ValueError(SECRET)
 
 
 class BoundToOneThread(Sound):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, cloud, cluster):
+        super().__init__(cloud, cluster)
         self.connection = sqlite3.connect(":memory:")
 
     def call(self):
@@ -175,30 +126,49 @@ class BoundToOneThread(Sound):
         super().call()
 
 
-class Contract(DriverContract):
-    page_size = 2
-    secrets = (SECRET,)
-
-    def spellings(self, provider_id):
-        return [provider_id.upper()]
+class ConstantScope(Sound):
+    scope = "sound"
 
 
-def passes(test, driver):
-    fixtures = {
-        "driver": driver,
-        "add_vm": driver.add,
-        "break_cloud": lambda: setattr(driver, "broken", True),
-    }
-    try:
-        test(*(fixtures[name] for name in inspect.signature(test).parameters))
-    except (Exception, pytest.fail.Exception):
-        return False
-    return True
+class ScopeWithoutTheCluster(Sound):
+    @property
+    def scope(self):
+        return "sound"
+
+
+class ScopeOfTheInstance(Sound):
+    @property
+    def scope(self):
+        return f"sound {id(self)}"
+
+
+class MatchesLongerTags(Sound):
+    def wanted(self, row):
+        return row.cluster.startswith(self.cluster)
+
+
+class MatchesShorterTags(Sound):
+    def wanted(self, row):
+        return self.cluster.startswith(row.cluster)
+
+
+class DoesNotCheckTheTagsAgain(Sound):
+    def look(self, vm, row):
+        check_last_look(vm, row.vm)
+
+
+class ChecksTheTagsAgainByPrefix(Sound):
+    def look(self, vm, row):
+        check_last_look(vm, row.vm if row.cluster.startswith(self.cluster) else None)
+
+
+class HasWritableTags(Sound):
+    def describe(self, row):
+        return replace(row.vm, tags={"cluster": row.cluster})
 
 
 def failures(kind):
-    tests = [(name, test) for name, test in inspect.getmembers(Contract()) if name.startswith("test_")]
-    return {name.removeprefix("test_") for name, test in tests if not passes(test, kind())}
+    return set(run_contract(kind).failed)
 
 
 def test_a_sound_driver_passes():
@@ -231,3 +201,27 @@ def test_a_sound_driver_passes():
 )
 def test_a_broken_driver_fails(kind, test):
     assert test in failures(kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        (ConstantScope, "build `scope` from the account, the place and the cluster's tag"),
+        (ScopeWithoutTheCluster, "build `scope` from the account, the place and the cluster's tag"),
+        (ScopeOfTheInstance, "build `scope` from the configuration alone"),
+        (MatchesLongerTags, "compare the whole tag for equality"),
+        (MatchesShorterTags, "compare the whole tag for equality"),
+        (DoesNotCheckTheTagsAgain, "read the VM again, compare its tags"),
+        (ChecksTheTagsAgainByPrefix, "read the VM again, compare its tags"),
+        (HasWritableTags, "wrap it in types.MappingProxyType"),
+    ],
+)
+def test_a_broken_driver_is_told_what_to_change(kind, advice):
+    assert advice in "\n".join(run_contract(kind).failed.values())
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [(Sound, pytest.skip), (Complete, pytest.fail)])
+def test_only_a_driver_that_cannot_stop_or_lock_may_lack_the_newer_fixtures(request, kind, outcome):
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception), match="`neighbour_driver`") as raised:
+        DriverContract().test_the_scope_differs_between_clusters(kind(Cloud(), "ours"), request)
+    assert raised.type is outcome.Exception

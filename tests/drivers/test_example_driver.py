@@ -18,11 +18,12 @@ GUIDE_FILES = re.findall(
 )
 
 
-def python(*arguments, cwd, **env):
+def python(*arguments, cwd, status=0, **env):
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(ROOT)]))
     done = subprocess.run(
         [sys.executable, *arguments], cwd=cwd, env=os.environ | env, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -62,8 +63,50 @@ def test_the_driver_is_under_100_lines():
 
 
 def test_the_installed_driver_passes_the_contract(folder, site):
-    output = python("-m", "pytest", "-q", cwd=folder, PYTHONPATH=site, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    assert re.search(r"^\d\d passed in", output, re.MULTILINE), output
+    output = python(
+        "-m", "pytest", "-q", "-rs", cwd=folder, PYTHONPATH=site, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"
+    )
+    assert re.search(r"^\d\d passed, \d+ skipped in", output, re.MULTILINE), output
+    skips = set(re.findall(r"(?m)^SKIPPED .*?: (.*)", output))
+    assert skips == {"the driver is not a StoppingDriver", "the driver is not a LockingDriver"}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "advice"),
+    [
+        ('f"example:{account} {tag}"', '"example"', "build `scope` from"),
+        (
+            'self._tag in server["tags"]',
+            'any(tag.startswith(self._tag) for tag in server["tags"])',
+            "compare the whole tag for equality",
+        ),
+        (' if self._tag in server["tags"] else None', "", "read the VM again, compare its tags"),
+    ],
+)
+def test_a_broken_example_fails_the_contract(tmp_path, right, wrong, advice):
+    shutil.copytree(EXAMPLE / "tests", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "mcm_example.py").write_text((EXAMPLE / "mcm_example.py").read_text().replace(right, wrong))
+    output = python(
+        "-m",
+        "pytest",
+        "--tb=line",
+        "-k",
+        "cluster",
+        cwd=tmp_path,
+        status=1,
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+    assert advice in output
+
+
+def test_the_example_of_0_1_0_passes_its_own_contract_test(tmp_path):
+    """The folder holds that release's files, byte for byte. Never edit them."""
+    shutil.copytree(Path(__file__).with_name("example_0_1_0"), tmp_path, dirs_exist_ok=True)
+    output = python(
+        "-m", "pytest", "-q", "-rs", "contract.py", cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"
+    )
+    assert re.search(r"^18 passed, \d+ skipped in", output, re.MULTILINE), output
+    assert "add the fixture `retag_vm`" in output
 
 
 def test_scan_uses_the_installed_driver(folder, site):

@@ -1,4 +1,4 @@
-"""The test hooks of FakeCloudDriver. The contract covers its protocols."""
+import functools
 
 import pytest
 
@@ -7,6 +7,7 @@ from mcm.driver import (
     Location,
     Lock,
     LockingDriver,
+    PermissionDeniedError,
     PowerState,
     Protection,
     RefusedError,
@@ -14,7 +15,7 @@ from mcm.driver import (
     UnavailableError,
     UnstoppableError,
 )
-from mcm.testing import FakeCloudDriver, FakeDriver
+from mcm.testing import DriverContract, FakeCloudDriver, FakeDriver
 
 ID = "fake:///1"
 
@@ -32,6 +33,52 @@ def vm(driver):
 def state(driver):
     (vm,) = driver.list_vms()
     return vm.state
+
+
+class TestContract(DriverContract):
+    @pytest.fixture
+    def driver(self):
+        return FakeCloudDriver("account ours")
+
+    @pytest.fixture
+    def neighbour_driver(self):
+        return functools.cache(lambda suffix: FakeCloudDriver(f"account ours{suffix}"))
+
+    @pytest.fixture
+    def add_vm(self, driver):
+        def add(name, *, foreign=False, stopped=False, keep=False):
+            state = PowerState.STOPPED if stopped else PowerState.RUNNING
+            vm = driver.add_machine(f"fake:///{name}", name, protected=keep, state=state)
+            driver.set_in_scope(vm.provider_id, not foreign)
+            return vm.provider_id
+
+        return add
+
+    @pytest.fixture
+    def retag_vm(self, driver, neighbour_driver):
+        def retag(provider_id, suffix):
+            driver.set_in_scope(provider_id, not suffix)
+            neighbour_driver(suffix).add_machine(provider_id, driver.vm_id(provider_id))
+
+        return retag
+
+    @pytest.fixture
+    def break_cloud(self, driver):
+        def deny():
+            for call in ("list", "delete", "stop", "start", "lock", "unlock"):
+                getattr(driver, f"fail_{call}")(PermissionDeniedError("denied"), times=None)
+
+        return deny
+
+    @pytest.fixture
+    def is_locked(self, driver):
+        return lambda provider_id: driver.lock_of(provider_id) in (Lock.OURS, Lock.FOREIGN)
+
+    @pytest.fixture
+    def set_cloud_lock(self, driver):
+        return lambda provider_id, locked: driver.set_lock(
+            provider_id, Lock.FOREIGN if locked else Lock.INCOMPLETE
+        )
 
 
 @pytest.mark.parametrize("protocol", [LocatedDriver, StoppingDriver, LockingDriver])

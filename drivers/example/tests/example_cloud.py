@@ -29,6 +29,9 @@ class Cloud(ThreadingHTTPServer):
         self.servers[f"/servers/{number}"] = {"id": number, "name": name, "tags": tags, "running": running}
         return f"example:///{number}"
 
+    def set_tags(self, provider_id, tags):
+        self.servers[f"/servers/{provider_id.rpartition('/')[2]}"]["tags"] = tags
+
     def answer(self, method, path):
         if path.startswith("/servers/"):
             server = self.servers.pop(path, None) if method == "DELETE" else self.servers.get(path)

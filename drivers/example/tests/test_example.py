@@ -19,11 +19,19 @@ class TestExample(DriverContract):
             yield cloud
 
     @pytest.fixture
-    def driver(self, cloud, monkeypatch):
+    def neighbour_driver(self, cloud, monkeypatch):
         monkeypatch.setenv("MCM_EXAMPLE_ENDPOINT", cloud.url)
-        spec = {"tags": ("cluster/ours",)}
-        machine_class = MachineClass(name="pool", namespace="demo", provider="Example", provider_spec=spec)
-        return mcm_driver(machine_class, {"token": TOKEN.encode()})
+
+        def build(suffix):
+            spec = {"tags": (f"cluster/ours{suffix}",)}
+            pool = MachineClass(name="pool", namespace="demo", provider="Example", provider_spec=spec)
+            return mcm_driver(pool, {"token": TOKEN.encode()})
+
+        return build
+
+    @pytest.fixture
+    def driver(self, neighbour_driver):
+        return neighbour_driver("")
 
     @pytest.fixture
     def add_vm(self, cloud):
@@ -32,6 +40,10 @@ class TestExample(DriverContract):
             return cloud.add(name, tags, running=not stopped)
 
         return add
+
+    @pytest.fixture
+    def retag_vm(self, cloud):
+        return lambda provider_id, suffix: cloud.set_tags(provider_id, [f"cluster/ours{suffix}"])
 
     @pytest.fixture
     def break_cloud(self, cloud):
