@@ -177,7 +177,7 @@ class FakeInventory:
             self._faults.clear()
 
     def on_call(self, callback: Callable[[str, Mapping[str, str]], object]) -> None:
-        """Call back with each new entry of `calls`, before the last look. The callback may change the fake."""
+        """Call back with each new entry of `calls`, before the last look. It may change the fake."""
         self._callbacks.append(callback)
 
     def _begin(self, member: str, **about: str) -> None:

@@ -1,0 +1,1 @@
+"""What a whole cloud account holds, which cluster each resource is marked for, and what it costs."""

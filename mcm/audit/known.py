@@ -1,0 +1,106 @@
+"""Which clusters are known to exist: those that a kubeconfig shows, and those that a person names.
+
+Evidence here only ever protects a cluster, so it is read generously: in every namespace, whatever the
+provider or the object's state, and in any letter case.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mcm.errors import Failure, Problem
+from mcm.immutable import to_json
+from mcm.kube.api import Identity, Reader, Wire
+from mcm.kube.resources import GARDENER
+from mcm.runtime.deadlines import in_parallel
+from mcm.text import count
+
+# AWS, Azure and GCP spell the cluster's tag with different separators; GCP's disks have a label instead.
+_CLASS_MARK = re.compile(r'"(?:kubernetes[.-]io[/-]cluster[/-]|k8s-cluster-name":")([^"]+)"', re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KnownClusters:
+    checked: tuple[str, ...] = ()
+    """What was read, one line for each kubeconfig. Empty if nothing could be checked."""
+    warnings: tuple[Problem, ...] = ()
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """The object or flag that shows each cluster, by its name in lower case."""
+    namespaces: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Where the objects that show each cluster are, by its name in lower case."""
+
+    def find(self, name: str) -> str:
+        """What shows that this cluster exists; empty if nothing does."""
+        return self.evidence.get(name.lower(), "")
+
+
+class _Object(Wire, frozen=True):
+    metadata: Identity
+    provider_spec: Any = None
+    status: Any = None
+
+
+def _class_names(machine_class: _Object) -> Iterator[str]:
+    yield from _CLASS_MARK.findall(to_json(machine_class.provider_spec).decode())
+    if machine_class.metadata.namespace.startswith("shoot-"):
+        yield machine_class.metadata.namespace
+
+
+def _cluster_names(cluster: _Object) -> Iterator[str]:
+    yield cluster.metadata.name
+
+
+def _shoot_names(shoot: _Object) -> Iterator[str]:
+    if isinstance(shoot.status, Mapping) and (technical_id := shoot.status.get("technicalID")):
+        yield str(technical_id)
+    else:  # It is new, or was restored without its status. Gardener then derives the ID like this.
+        yield f"shoot--{shoot.metadata.namespace.removeprefix('garden-')}--{shoot.metadata.name}"
+
+
+_KINDS: Sequence[tuple[str, str, str, Callable[[_Object], Iterable[str]]]] = (
+    (GARDENER, "MachineClass", "MachineClass", _class_names),
+    ("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_names),
+    ("extensions.gardener.cloud", "Cluster", "Gardener Cluster", _cluster_names),
+    ("core.gardener.cloud", "Shoot", "Shoot", _shoot_names),
+)
+
+
+def read_known_clusters(kubeconfigs: Mapping[str, Reader], named: Iterable[str] = ()) -> KnownClusters:
+    """Read each kubeconfig's API server, by the name that messages give it. `named` is from `--known`.
+
+    Raises Failure if any read fails: a cluster that could not be seen must not pass for unknown.
+    """
+    evidence = {name.lower(): "--known" for name in named}
+    namespaces: dict[str, frozenset[str]] = {}
+    checked, warnings = [], []
+    reads = in_parallel([partial(_read, *each) for each in kubeconfigs.items()], 8)
+    for source, (sightings, counts) in zip(kubeconfigs, reads, strict=True):
+        for name, namespace, what in sightings:
+            evidence.setdefault(name, f"{what} in {source}")
+            namespaces[name] = namespaces.get(name, frozenset()) | {namespace}
+        checked.append(f"{source} ({', '.join(counts) or 'no such kinds'})")
+        if not sightings:
+            message = "it shows no cluster; pass the kubeconfig of a seed, garden or management cluster"
+            warnings.append(Problem(source, message))
+    return KnownClusters(
+        checked=tuple(checked), warnings=tuple(warnings), evidence=evidence, namespaces=namespaces
+    )
+
+
+def _read(source: str, reader: Reader) -> tuple[list[tuple[str, str, str]], list[str]]:
+    """Each cluster's name with the namespace and object that show it, and a count for each installed kind."""
+    sightings, counts = [], []
+    try:
+        for group, kind, noun, names in _KINDS:
+            if (resource := reader.find(group, kind)) is None:
+                continue
+            objects = reader.list(resource, _Object).items
+            counts.append(count(len(objects), noun))
+            for each in objects:
+                what = resource.describe(each.metadata.name, each.metadata.namespace)
+                sightings += [(name.lower(), each.metadata.namespace, what) for name in names(each)]
+    except Failure as failure:
+        raise Failure(source, f"its clusters cannot be read: {failure}") from None
+    return sightings, counts

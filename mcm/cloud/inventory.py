@@ -1,0 +1,223 @@
+"""One cloud account, reached through a driver's `Inventory` with deadlines, retries and plain errors."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeVar
+
+from mcm.cloud.plugins import Plugins
+from mcm.driver import (
+    GLOBAL,
+    DriverError,
+    Inventory,
+    Resource,
+    ResourceKind,
+    ThrottledError,
+    UnavailableError,
+    UnreachableRegion,
+)
+from mcm.driver.calls import CallControl, current_call
+from mcm.errors import Failure, Problem
+from mcm.redaction import Redactor
+from mcm.runtime.clock import Clock
+from mcm.runtime.deadlines import Deadline, Overdue, in_parallel
+from mcm.runtime.ratelimit import RateLimits, backoff
+
+T = TypeVar("T")
+
+_PARALLEL_LISTINGS = 32
+_ATTEMPTS = 4
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AccountLimits:
+    list_timeout: float = 120
+    """For one kind in one region, or one request for prices."""
+    change_timeout: float = 600
+    qps: float = 20
+    """Calls and pages a second in one region. The clouds count each region apart."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListingProblem:
+    """Part of an account could not be listed."""
+
+    region: str
+    """Empty for the whole account."""
+    kinds: tuple[ResourceKind, ...]
+    problem: Problem
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AccountListing:
+    regions: tuple[str, ...]
+    """The regions that were asked for. Empty if the cloud listed all of them at once."""
+    resources: tuple[Resource, ...]
+    problems: tuple[ListingProblem, ...]
+    """With any of these, `resources` is only a part of the account."""
+
+
+class AccountCallFailed(Failure):
+    """A driver's error, as one line. `cause` is its class, such as InUseError."""
+
+    def __init__(self, subject: str, error: BaseException) -> None:
+        if isinstance(error, Overdue):
+            error = UnavailableError(f"the driver hangs ({error}); check the way to the cloud's API")
+        super().__init__(subject, Redactor().describe(error))
+        self.cause = type(error)
+
+
+class CloudAccount:
+    """Methods may be called from several threads. A failed call raises AccountCallFailed."""
+
+    def __init__(
+        self, inventory: Inventory, provider: str, selector: str, clock: Clock, limits: AccountLimits
+    ):
+        """Asks the driver which account this is."""
+        self.provider = provider
+        self.selector = selector
+        """The value of `--profile`, `--project` or `--subscription` that led here; empty for the default."""
+        self._inventory, self._clock = inventory, clock
+        self._rates = RateLimits(clock, limits.qps)
+        self._buckets = {"": self._rates.of("")}  # a bucket lasts only as long as somebody holds it
+        self._reading = Deadline(limits.list_timeout, most_hung=256)
+        self._changing = Deadline(limits.change_timeout, most_hung=64)
+        self.id = self._call(f"{provider} account {selector}".strip(), "", inventory.account_id)
+
+    @classmethod
+    def open(
+        cls, plugins: Plugins, provider: str, selector: str, clock: Clock, limits: AccountLimits
+    ) -> Self:
+        subject = f"provider {provider}"
+        try:
+            inventory = plugins.ask("mcm_inventory", provider=provider, account=selector)
+        except DriverError as error:
+            raise AccountCallFailed(subject, error) from None
+        if inventory is None:
+            raise Failure(
+                subject, "no installed driver can list its accounts; `mcm drivers` shows the drivers"
+            )
+        if not isinstance(inventory, Inventory):
+            raise Failure(subject, "its driver built an incomplete Inventory; report this to its authors")
+        return cls(inventory, provider, selector, clock, limits)
+
+    def __str__(self) -> str:
+        return f"{self.provider} account {self.id}"
+
+    def list_resources(
+        self, regions: Sequence[str] = (), progress: Callable[[int, int], object] = lambda done, total: None
+    ) -> AccountListing:
+        """List every kind in these regions, or in all. A listing that fails spoils no other.
+
+        `progress(done, total)` is told how many more listings have finished, and how many more are planned.
+        """
+        by_region = self._inventory.lists_by_region
+        chosen = self._choose_regions(regions) if regions or by_region else ()
+        tasks = [(kind, region) for kind in ResourceKind for region in (chosen if by_region else ("",))]
+        progress(0, len(tasks))
+
+        def list_one(kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
+            try:
+                return self._call(str(self), region, partial(self._drain, kind, region))
+            except AccountCallFailed as failure:
+                return [UnreachableRegion(region=region, cause=failure.problem.message)]
+            finally:
+                progress(1, 0)
+
+        resources: dict[str, Resource] = {}
+        failed: dict[UnreachableRegion, dict[ResourceKind, None]] = defaultdict(dict)
+        listings = in_parallel([partial(list_one, *task) for task in tasks], _PARALLEL_LISTINGS)
+        for (kind, _), listing in zip(tasks, listings, strict=True):
+            for each in listing:
+                if regions and each.region and each.region not in chosen:
+                    continue
+                if isinstance(each, Resource):
+                    resources[each.id] = each  # pages can overlap while the account changes
+                else:
+                    failed[each][kind] = None
+        problems = (self._describe(each, tuple(kinds)) for each, kinds in failed.items())
+        return AccountListing(regions=chosen, resources=tuple(resources.values()), problems=tuple(problems))
+
+    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+        call = partial(self._inventory.list_prices, kind, region, items)
+        return self._call(f"{self.provider} prices", region, lambda: dict(call()))
+
+    def delete(
+        self, resource: Resource, along: Sequence[Resource] = (), refusal: Callable[[], str] = str
+    ) -> None:
+        """`refusal` answers the driver's `confirm_deletion`, here and below: empty means go ahead."""
+        self._change(resource, partial(self._inventory.delete_resource, resource, along), refusal)
+
+    def stop(self, vm: Resource, refusal: Callable[[], str] = str) -> None:
+        self._change(vm, partial(self._inventory.stop_resource, vm), refusal)
+
+    def start(self, vm: Resource, refusal: Callable[[], str] = str) -> None:
+        self._change(vm, partial(self._inventory.start_resource, vm), refusal)
+
+    def set_sweep_tag(self, vm: Resource, value: str, refusal: Callable[[], str] = str) -> None:
+        self._change(vm, partial(self._inventory.set_sweep_tag, vm, value), refusal)
+
+    def _choose_regions(self, asked: Sequence[str]) -> tuple[str, ...]:
+        """Check the names, so that a mistyped region does not pass for an empty one."""
+        enabled = self._call(str(self), "", lambda: sorted(self._inventory.list_regions()))
+        if not enabled:
+            raise Failure(str(self), "the cloud lists no enabled region; check the way to the cloud's API")
+        valid = enabled if self._inventory.lists_by_region else [*enabled, GLOBAL]
+        if wrong := [region for region in asked if region not in valid]:
+            raise Failure(str(self), f"it has no enabled region {wrong[0]!r}; choose from {', '.join(valid)}")
+        return tuple(dict.fromkeys(asked or enabled))
+
+    def _drain(self, kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
+        listing = list(self._inventory.list_resources(kind, region))
+        if not all(isinstance(each, Resource | UnreachableRegion) for each in listing):
+            raise DriverError(
+                "the driver listed something that is not a Resource; report this to its authors"
+            )
+        return listing
+
+    def _describe(self, failure: UnreachableRegion, kinds: tuple[ResourceKind, ...]) -> ListingProblem:
+        subject = _join((str(self), failure.region, "" if len(kinds) == len(ResourceKind) else _join(kinds)))
+        problem = Problem(subject, Redactor().describe(DriverError(failure.cause)))
+        return ListingProblem(region=failure.region, kinds=kinds, problem=problem)
+
+    def _change(self, resource: Resource, call: Callable[[], None], refusal: Callable[[], str]) -> None:
+        self._call(f"{resource.kind} {resource.id}", resource.region, call, refusal)
+
+    def _call(
+        self, subject: str, region: str, call: Callable[[], T], refusal: Callable[[], str] | None = None
+    ) -> T:
+        """Make a call, and repeat it a few times if it is throttled. Only a call with `refusal` may write."""
+        for attempt in range(1, _ATTEMPTS):
+            try:
+                return self._call_once(subject, region, call, refusal)
+            except AccountCallFailed as failure:
+                if not issubclass(failure.cause, ThrottledError):
+                    raise
+            self._clock.sleep(backoff(attempt, first=1, longest=8))
+        return self._call_once(subject, region, call, refusal)
+
+    def _call_once(
+        self, subject: str, region: str, call: Callable[[], T], refusal: Callable[[], str] | None
+    ) -> T:
+        limit, abandoned = self._buckets.setdefault(region, self._rates.of(region)), threading.Event()
+        control = CallControl(
+            refusal=refusal or (lambda: "this call may only read"),
+            expired=abandoned.is_set,
+            wait_for_rate_limit=limit.wait,
+        )
+        context = copy_context()
+        context.run(current_call.set, control)
+        limit.wait()
+        try:
+            return (self._changing if refusal else self._reading).call(lambda: context.run(call))
+        except (Exception, SystemExit) as error:
+            raise AccountCallFailed(subject, error) from None
+        finally:
+            abandoned.set()
+
+
+def _join(words: Iterable[str]) -> str:
+    return ", ".join(filter(None, words))
