@@ -47,7 +47,7 @@ def mcm_health_check_driver(
         return None
     _require_sdk()
     selector = _class_selector(machine_class)
-    region = selector.zone.rpartition("-")[0]
+    region = selector.region
     network = Network(machine_class.provider_spec.get("networkInterfaces"), region)
     return GCPHealthChecks(_class_connection(secret, ambient), region, network, selector.cluster_tag)
 

@@ -1,4 +1,4 @@
-"""Credentials out of a Secret.
+"""Reads Google credentials from a Secret.
 
 Google's credential JSON can name URLs, files and commands, and whoever writes a Secret need not be
 the operator. So the SDK never sees that JSON, only a copy of the fields that were checked here.
@@ -41,6 +41,8 @@ class Identity:
 
     project: str = ""
     checked_json: str = field(default="", repr=False)
+    subject_token: str = field(default="", repr=False)
+    """A workload identity's token, if the Secret holds it. It takes the place of the token file."""
 
     def load(self) -> Credentials:
         import google.auth
@@ -59,13 +61,15 @@ class Identity:
                 ) from None
         else:
             info = json.loads(self.checked_json)
+            supplier = _SecretToken(self.subject_token) if self.subject_token else None
+            options = {"subject_token_supplier": supplier} if supplier else {}
             build: Any = (
                 service_account.Credentials.from_service_account_info
                 if info["type"] == "service_account"
                 else identity_pool.Credentials.from_info
             )
             try:
-                credentials = build(info, scopes=_SCOPES)
+                credentials = build(info, scopes=_SCOPES, **options)
             except (GoogleAuthError, TypeError, ValueError):
                 raise ConfigurationError(
                     "the Secret's credentials are damaged; store the JSON again as Google issued it"
@@ -76,7 +80,17 @@ class Identity:
         return cast("Credentials", credentials)
 
 
-class _Flaw(Exception):
+@dataclass(frozen=True, slots=True)
+class _SecretToken:
+    """Gives google-auth the token. A rotation changes the Secret, so mcm then builds a new driver."""
+
+    token: str = field(repr=False)
+
+    def get_subject_token(self, context: object, request: object) -> str:
+        return self.token
+
+
+class _InvalidCredentialsError(Exception):
     """Completes "the Secret's key K ..."."""
 
 
@@ -91,26 +105,32 @@ def read_identity(secret: Mapping[str, bytes], *keys: str) -> Identity | None:
         info = None
     try:
         if not isinstance(info, dict):
-            raise _Flaw("is not a JSON object; store the credentials file as Google issued it")
-        return Identity(_text(info, "project_id"), json.dumps(_checked(info)))
-    except _Flaw as error:
+            raise _InvalidCredentialsError(
+                "is not a JSON object; store the credentials file as Google issued it"
+            )
+        # Gardener stores the token here. The file that the JSON names exists only in Gardener's own pods.
+        token = secret_text(secret, "token") if info.get("type") == "external_account" else ""
+        return Identity(_text(info, "project_id"), json.dumps(_checked(info, bool(token))), token)
+    except _InvalidCredentialsError as error:
         raise ConfigurationError(f"the Secret's key {key} {error}") from None
 
 
-def _checked(info: dict[str, Any]) -> dict[str, Any]:
+def _checked(info: dict[str, Any], has_token: bool) -> dict[str, Any]:
     if _text(info, "universe_domain") not in ("", "googleapis.com"):
-        raise _Flaw("has another universe_domain; use credentials for googleapis.com")
+        raise _InvalidCredentialsError("has another universe_domain; use credentials for googleapis.com")
     match info.get("type"):
         case "service_account":
             return _service_account(info)
         case "external_account":
-            return _external_account(info)
-    raise _Flaw("has no supported type; use service_account or external_account credentials")
+            return _external_account(info, has_token)
+    raise _InvalidCredentialsError(
+        "has no supported type; use service_account or external_account credentials"
+    )
 
 
 def _service_account(info: dict[str, Any]) -> dict[str, Any]:
     if _text(info, "token_uri") not in ("", *_TOKEN_URIS):
-        raise _Flaw(f"has a token_uri that is not Google's; use {_TOKEN_URIS[0]}")
+        raise _InvalidCredentialsError(f"has a token_uri that is not Google's; use {_TOKEN_URIS[0]}")
     return {
         "type": "service_account",
         "client_email": _required(info, "client_email"),
@@ -120,20 +140,21 @@ def _service_account(info: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _external_account(info: dict[str, Any]) -> dict[str, Any]:
+def _external_account(info: dict[str, Any], has_token: bool) -> dict[str, Any]:
     if _text(info, "token_url") not in ("", _STS_URL):
-        raise _Flaw(f"has a token_url that is not Google's; use {_STS_URL}")
-    checked = {
+        raise _InvalidCredentialsError(f"has a token_url that is not Google's; use {_STS_URL}")
+    checked: dict[str, Any] = {
         "type": "external_account",
         "audience": _required(info, "audience"),
         "subject_token_type": _required(info, "subject_token_type"),
         "token_url": f"{endpoints.sts()}/v1/token",
-        "credential_source": _token_source(info.get("credential_source")),
     }
+    if not has_token:
+        checked["credential_source"] = _token_source(info.get("credential_source"))
     if url := _text(info, "service_account_impersonation_url"):
         match = _IMPERSONATION_URL.fullmatch(url)
         if match is None:
-            raise _Flaw(
+            raise _InvalidCredentialsError(
                 "has a service_account_impersonation_url that is not Google's; "
                 "use the generateAccessToken URL at iamcredentials.googleapis.com"
             )
@@ -143,28 +164,30 @@ def _external_account(info: dict[str, Any]) -> dict[str, Any]:
 
 def _token_source(source: object) -> dict[str, Any]:
     if not isinstance(source, dict) or "file" not in source or source.keys() - {"file", "format"}:
-        raise _Flaw("has a credential_source other than a file; name a token file and no URL or executable")
-    # Any other file might be the operator's own token, which is for --ambient-credentials to grant.
+        raise _InvalidCredentialsError(
+            "has a credential_source other than a file; name a token file and no URL or executable"
+        )
+    # A file elsewhere might be mcm's own token, which a Secret may use only with --ambient-credentials.
     directory = os.path.abspath(os.environ.get("MCM_GCP_TOKEN_DIRECTORY") or _TOKEN_DIRECTORY)
     path = os.path.normpath(_required(source, "file"))
     if not PurePath(path).is_relative_to(directory):
-        raise _Flaw(
+        raise _InvalidCredentialsError(
             f"names a token file outside {directory}; mount the token there, or set MCM_GCP_TOKEN_DIRECTORY"
         )
     token_format = source.get("format") or {"type": "text"}
     if not isinstance(token_format, dict):
-        raise _Flaw("has a credential_source.format that is not an object; remove it")
+        raise _InvalidCredentialsError("has a credential_source.format that is not an object; remove it")
     return {"file": path, "format": token_format}
 
 
 def _text(info: dict[str, Any], name: str) -> str:
     value = info.get(name) or ""
     if not isinstance(value, str):
-        raise _Flaw(f"has a {name} that is not text; store the file as Google issued it")
+        raise _InvalidCredentialsError(f"has a {name} that is not text; store the file as Google issued it")
     return value.strip()
 
 
 def _required(info: dict[str, Any], name: str) -> str:
     if value := _text(info, name):
         return value
-    raise _Flaw(f"has no {name}; store the whole credentials file")
+    raise _InvalidCredentialsError(f"has no {name}; store the whole credentials file")

@@ -1,4 +1,4 @@
-"""Where calls go. Only the operator's environment has a say, never a class or a Secret."""
+"""The API endpoints. Only mcm's environment can override them, never a class or a Secret."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import msgspec
 import requests
+import urllib3
 from google.auth import exceptions as auth
 
 from mcm.driver import (
@@ -23,18 +24,29 @@ from mcm.driver import (
 
 # Replies spell a reason as rateLimitExceeded and operations as RATE_LIMIT_EXCEEDED.
 _THROTTLED = re.compile(r"limitexceeded|rateexceeded|quotaexceed|resourceexhausted")
-_REFUSED = re.compile(r"resourcenotready|conditionnotmet")
 _API_DISABLED = re.compile(r"accessnotconfigured|servicedisabled")
 _NO_SUBJECT_TOKEN = ("File '", "Missing subject_token", "Unable to parse subject_token")
 _OAUTH_CODE = re.compile(r"\b(?:invalid|unauthorized|unsupported|access)_[a-z_]{1,20}\b|PERMISSION_DENIED")
 
 
 class NotFoundError(ConfigurationError):
-    """Compute Engine itself said so, as opposed to any server that answers 404."""
+    """Compute Engine's own error body says that something does not exist. A bare 404 is not enough."""
 
     def concerns(self, collection: str) -> bool:
         """Whether what is missing is one of `collection`, and not its project or zone."""
         return re.search(rf"'projects/[^' ]+/{collection}/[^' ]+'", str(self)) is not None
+
+
+class BadReplyError(UnavailableError):
+    """A request got no reply, a server error or a malformed reply. A read may be tried again."""
+
+
+class StaleFingerprintError(RefusedError):
+    """The resource changed after it was read."""
+
+
+class _LimitError(UnavailableError):
+    """A list or a reply exceeded mcm's deadline or size limit. It is not tried again."""
 
 
 class _Reason(msgspec.Struct):
@@ -61,13 +73,27 @@ class Call:
 
     @contextmanager
     def translated(self) -> Iterator[None]:
-        """The SDK's own messages stay out: they quote whole replies, which may hold user data or tokens."""
+        """Turn any exception into a DriverError.
+
+        The SDK's messages are dropped, because they quote whole replies, which may hold user data or tokens.
+        """
         try:
-            yield
+            with self.naming_limits():
+                yield
         except DriverError:
             raise
         except Exception as error:
             raise self._from_exception(error) from None
+
+    @contextmanager
+    def naming_limits(self) -> Iterator[None]:
+        """Add the action to the errors of `paginate` and `read_reply`, which do not know it."""
+        try:
+            yield
+        except (BadReplyError, _LimitError):
+            raise
+        except UnavailableError as error:
+            raise _LimitError(f"cannot {self.action}: {error}") from None
 
     def from_response(self, response: requests.Response) -> DriverError:
         status = response.status_code
@@ -95,15 +121,17 @@ class Call:
         if status == 404 and "notfound" in reason:
             return NotFoundError(f"{cause}; check the project and the zone or region")
         if "resourceinuse" in reason:
-            return InUseError(f"{cause}; lift what holds it, or wait for that to end")
-        if status in (409, 412) or _REFUSED.search(reason) or "protected against deletion" in message:
-            return RefusedError(f"{cause}; lift what holds it, or wait for that to end")
+            return InUseError(f"{cause}; delete or detach what uses it first")
+        if status == 412 or "conditionnotmet" in reason:
+            return StaleFingerprintError(f"{cause}; it was changed meanwhile, so try again")
+        if status == 409 or "resourcenotready" in reason or "protected against deletion" in message:
+            return RefusedError(f"{cause}; remove its protection, or wait for its current operation to end")
         if status == 400:
             return ConfigurationError(f"{cause}; check the project and the zone or region")
-        return UnavailableError(f"{cause}; if it lasts, check Google Cloud's status")
+        return BadReplyError(f"{cause}; if it lasts, check Google Cloud's status")
 
-    def untrusted(self, cause: str) -> UnavailableError:
-        return UnavailableError(
+    def untrusted(self, cause: str) -> BadReplyError:
+        return BadReplyError(
             f"cannot {self.action}: {_one_line(cause)}; "
             "if it lasts, check the network, any proxy and the MCM_GCP_* endpoints"
         )
@@ -111,9 +139,9 @@ class Call:
     def _from_exception(self, error: Exception) -> DriverError:
         if isinstance(error, auth.TransportError):
             return self.untrusted("Google's token service did not answer")
-        if isinstance(error, requests.Timeout):
+        if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
             return self.untrusted("the call timed out")
-        if isinstance(error, requests.RequestException):
+        if isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError):
             return self.untrusted(f"the connection failed ({type(error).__name__})")
         if isinstance(error, auth.GoogleAuthError | OSError):
             return self._from_token_failure(error)
@@ -126,7 +154,7 @@ class Call:
         if isinstance(error, OSError) or text.startswith(_NO_SUBJECT_TOKEN):
             return ConfigurationError(
                 f"cannot {self.action}: the workload identity's token file is missing or unreadable; "
-                "mount it at the path in credential_source.file"
+                "mount it at the path in credential_source.file, or put the token in the Secret's key token"
             )
         if code := _OAUTH_CODE.search(text):
             return PermissionDeniedError(

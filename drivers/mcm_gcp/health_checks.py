@@ -31,8 +31,8 @@ class GCPHealthChecks:
         from mcm_gcp import probes
         from mcm_gcp.errors import NotFoundError
 
-        # Looked up now, so that no call comes between mcm's last word and a change. A rule that
-        # outlived its subnetwork must still be readable, or it could not be deleted.
+        # The network is looked up here, so that a later change needs no other request first. A rule
+        # whose subnetwork is gone must still be readable, or it could not be deleted.
         network = ""
         with suppress(NotFoundError):
             network = self._network.name(self._connection)

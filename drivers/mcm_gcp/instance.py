@@ -1,14 +1,36 @@
-"""The few fields of a GCE instance that decide its fate, as the listing and the last look both read them."""
+"""The fields of a Compute Engine instance that the driver reads, and what they say about it."""
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
+from types import MappingProxyType
+
 import msgspec
 
-FIELDS = (
-    "id,name,status,creationTimestamp,machineType,hostname,deletionProtection,"
-    "labels,tags/items,metadata/items"
+from mcm.driver import KEEP_TAG, LOCK_MARK, Lock, PowerState
+from mcm_gcp import names
+
+LISTED_FIELDS = (
+    "id,name,status,creationTimestamp,machineType,hostname,deletionProtection,labels,tags/items,"
+    "metadata/items,networkInterfaces/network,resourceStatus/shutdownDetails/targetState"
 )
-"""The field mask for `Instance`."""
+"""The field mask of a listing. Only a read of one instance fills in the other fields of `Instance`."""
+
+_MAX_LABELS = 64
+_POWER_STATES = MappingProxyType(
+    dict.fromkeys(("PENDING", "PROVISIONING", "STAGING", "RUNNING", "REPAIRING"), PowerState.RUNNING)
+    | dict.fromkeys(("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING"), PowerState.STOPPING)
+    | dict.fromkeys(("STOPPED", "TERMINATED", "SUSPENDED"), PowerState.STOPPED)
+)
+
+
+def parse_time(text: str) -> datetime | None:
+    """A timestamp in UTC; None if it is unreadable or has no time zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else None
+    except (OverflowError, ValueError):
+        return None
 
 
 class Tags(msgspec.Struct, frozen=True, gc=False):
@@ -24,6 +46,26 @@ class Metadata(msgspec.Struct, frozen=True, gc=False):
     items: tuple[MetadataItem, ...] = ()
 
 
+class NetworkInterface(msgspec.Struct, frozen=True, gc=False):
+    network: str = ""
+
+
+class AttachedDisk(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    source: str = ""
+    type: str = "PERSISTENT"
+    """SCRATCH for a Local SSD."""
+    boot: bool = False
+    auto_delete: bool = False
+
+
+class ShutdownDetails(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    target_state: str = ""
+
+
+class ResourceStatus(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    shutdown_details: ShutdownDetails = ShutdownDetails()
+
+
 class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     id: str
     name: str
@@ -33,5 +75,59 @@ class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     hostname: str = ""
     deletion_protection: bool = False
     labels: dict[str, str] = msgspec.field(default_factory=dict)
+    label_fingerprint: str = ""
     tags: Tags = Tags()
     metadata: Metadata = Metadata()
+    network_interfaces: tuple[NetworkInterface, ...] = ()
+    disks: tuple[AttachedDisk, ...] = ()
+    resource_status: ResourceStatus = ResourceStatus()
+
+    def validate(self) -> None:
+        """Raise ValueError if the name, ID, status or creation time is not what Compute Engine sends."""
+        if not names.RESOURCE.fits(self.name) or not names.NUMBER.fits(self.id):
+            raise ValueError("an instance has no valid name or ID")
+        if self.power_state is PowerState.UNKNOWN:
+            raise ValueError(f"{self.name} has the unknown status {self.status[:40]!r}")
+        if parse_time(self.creation_timestamp) is None:
+            raise ValueError(f"{self.name} has no valid creation time")
+
+    @property
+    def power_state(self) -> PowerState:
+        return _POWER_STATES.get(self.status, PowerState.UNKNOWN)
+
+    @property
+    def is_being_deleted(self) -> bool:
+        """Only a graceful shutdown states its target. Otherwise a deletion looks just like a stop."""
+        target = self.resource_status.shutdown_details.target_state
+        return self.power_state is PowerState.STOPPING and target == "DELETED"
+
+    @property
+    def has_keep_tag(self) -> bool:
+        return KEEP_TAG in self.labels or KEEP_TAG in self.tags.items
+
+    @property
+    def network(self) -> str:
+        """The first interface's network, as `projects/PROJECT/global/networks/NAME`."""
+        return names.path_of(self.network_interfaces[0].network) if self.network_interfaces else ""
+
+    @property
+    def managed_group(self) -> str:
+        """The name of the managed instance group that made it, if any."""
+        for item in self.metadata.items:
+            if item.key == "created-by" and "/instanceGroupManagers/" in item.value:
+                return names.last_part(item.value)
+        return ""
+
+    @property
+    def has_lock_mark(self) -> bool:
+        """The mark holds the instance's ID, so that a copy of it on another instance means nothing."""
+        return self.labels.get(LOCK_MARK) == self.id
+
+    @property
+    def lock(self) -> Lock:
+        if self.has_lock_mark:
+            return Lock.OURS if self.deletion_protection else Lock.INCOMPLETE
+        if self.deletion_protection:
+            return Lock.FOREIGN
+        no_room_for_mark = len(self.labels) - (LOCK_MARK in self.labels) >= _MAX_LABELS
+        return Lock.UNSUPPORTED if no_room_for_mark or self.managed_group else Lock.NONE

@@ -1,46 +1,45 @@
-"""Lists instances over the SDK's authenticated session, decoding only the fields that are used.
-
-The SDK's own parser costs over ten times the CPU, and reads any JSON object as an empty page.
-"""
+"""Lists the VMs of one selector, zone by zone."""
 
 from __future__ import annotations
 
-import random
-import time
-from collections.abc import Iterator, Mapping
-from typing import Literal, TypeVar
+from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
-import requests
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
-from mcm.driver import VM, ThrottledError, UnavailableError
+from mcm.driver import VM
 from mcm_gcp import names
-from mcm_gcp.connection import TIMEOUT, Connection
+from mcm_gcp.api import API, open_api
+from mcm_gcp.connection import Connection
 from mcm_gcp.errors import Call
-from mcm_gcp.instance import FIELDS, Instance
+from mcm_gcp.instance import LISTED_FIELDS, Instance
 from mcm_gcp.selection import GardenerSelector, Selector, describe
 
-Reply = TypeVar("Reply")
 
-_ATTEMPTS = 4
-_FIRST_BACKOFF = 0.5
-_RETRY_WINDOW = 60.0  # No attempt starts later, so that a page ends within mcm's two minutes.
-
-
-class _Warning(msgspec.Struct):
+class PageWarning(msgspec.Struct):
     code: str = ""
     message: str = ""
 
 
-class _Page(msgspec.Struct, rename="camel"):
-    kind: Literal["compute#instanceList"]
-    items: tuple[Instance, ...] = ()
+class ListPage(msgspec.Struct, rename="camel", kw_only=True):
+    """The fields that every page of a Compute Engine list has."""
+
     next_page_token: str = ""
-    warning: _Warning | None = None
+    warning: PageWarning | None = None
     unreachables: tuple[str, ...] = ()
     error: None = None
+
+    def require_complete(self, call: Call) -> None:
+        if self.unreachables:
+            raise call.failure(503, (), f"{', '.join(self.unreachables)} cannot be reached")
+        if (warning := self.warning) and warning.code != "NO_RESULTS_ON_PAGE":
+            message = f"some may be missing: {warning.message} ({warning.code})"
+            raise call.failure(503, [warning.code], message)
+
+
+class _InstancePage(ListPage):
+    kind: Literal["compute#instanceList"]
+    items: tuple[Instance, ...] = ()
 
 
 class _Region(msgspec.Struct):
@@ -49,91 +48,38 @@ class _Region(msgspec.Struct):
 
 
 def list_vms(connection: Connection, selector: Selector) -> Iterator[VM]:
-    with connection.session() as session:
-        for zone in _zones(connection, session, selector):
-            yield from _list_zone(connection, session, selector, zone)
+    with open_api(connection) as api:
+        # An aggregated list would read every region, and so fail whenever any of them does.
+        zones = (
+            [selector.zone] if isinstance(selector, GardenerSelector) else list_zones(api, selector.region)
+        )
+        for zone in zones:
+            yield from _list_zone(api, selector, zone)
 
 
-def _zones(connection: Connection, session: requests.Session, selector: Selector) -> list[str]:
-    if isinstance(selector, GardenerSelector):
-        return [selector.zone]
-    # Not an aggregated list: that one reads every region, and depends on them all.
-    call = Call(f"list the zones of {connection.project}/{selector.region}", "compute.regions.get")
-    url = connection.url(f"regions/{selector.region}")
-    region = _get(session, call, url, {"fields": "kind,zones"}, _Region)
-    zones = sorted({link.rpartition("/")[2] for link in region.zones})
-    if not zones or not all(names.ZONE.fits(zone) and selector.covers(zone) for zone in zones):
+def list_zones(api: API, region: str) -> list[str]:
+    call = Call(f"list the zones of {api.project}/{region}", "compute.regions.get")
+    found = api.read_with_retries(call, f"regions/{region}", _Region, {"fields": "kind,zones"})
+    zones = sorted({names.last_part(link) for link in found.zones})
+    if not zones or not all(names.ZONE.fits(zone) and names.region_of(zone) == region for zone in zones):
         raise call.untrusted("the reply does not name the region's zones")
     return zones
 
 
-def _list_zone(
-    connection: Connection, session: requests.Session, selector: Selector, zone: str
-) -> Iterator[VM]:
-    call = Call(f"list the VMs of {connection.project}/{zone}", "compute.instances.list")
-    url = connection.url(f"zones/{zone}/instances")
-    query = {"maxResults": "500", "fields": f"kind,nextPageToken,warning,items({FIELDS})"}
+def _list_zone(api: API, selector: Selector, zone: str) -> Iterator[VM]:
+    call = Call(f"list the VMs of {api.project}/{zone}", "compute.instances.list")
+    query = {"maxResults": "500", "fields": f"kind,nextPageToken,warning,items({LISTED_FIELDS})"}
     if selector.server_filter:
         query["filter"] = selector.server_filter
-    tokens: set[str] = set()
-    while True:
-        page = _get(session, call, url, query, _Page)
-        if page.unreachables:
-            raise call.failure(503, (), f"{', '.join(page.unreachables)} cannot be reached")
-        if (warning := page.warning) and warning.code != "NO_RESULTS_ON_PAGE":
-            raise call.failure(503, [warning.code], f"VMs may be missing: {warning.message} ({warning.code})")
+
+    def unpack(page: _InstancePage) -> tuple[list[VM], str]:
+        page.require_complete(call)
         try:
             vms = [
-                describe(instance, selector, connection.project, zone)
-                for instance in page.items
-                if selector.selects(instance)
+                describe(each, selector, api.project, zone) for each in page.items if selector.selects(each)
             ]
         except ValueError as error:
             raise call.untrusted(str(error)) from None
-        yield from vms
-        if not page.next_page_token:
-            return
-        if page.next_page_token in tokens:
-            raise call.untrusted("the pages go round in a circle")
-        tokens.add(page.next_page_token)
-        query["pageToken"] = page.next_page_token
+        return vms, page.next_page_token
 
-
-def _get(
-    session: requests.Session, call: Call, url: str, query: Mapping[str, str], kind: type[Reply]
-) -> Reply:
-    body = _fetch(session, call, url, query)
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (ValueError, RecursionError) as error:
-        raise call.untrusted(f"the reply is unreadable ({error})") from None
-
-
-def _fetch(session: requests.Session, call: Call, url: str, query: Mapping[str, str]) -> bytes:
-    last_start = time.monotonic() + _RETRY_WINDOW
-    attempt = 0
-    while True:
-        attempt += 1
-        response = None
-        try:
-            with call.translated():
-                response = session.get(
-                    url, params={**query, "prettyPrint": "false"}, timeout=TIMEOUT, allow_redirects=False
-                )
-            if response.status_code == 200:
-                return response.content
-            raise call.from_response(response)
-        except (ThrottledError, UnavailableError):
-            delay = _delay(response, attempt)
-            if attempt == _ATTEMPTS or time.monotonic() + delay > last_start:
-                raise
-        time.sleep(delay)
-
-
-def _delay(response: requests.Response | None, attempt: int) -> float:
-    if response is not None and (asked := response.headers.get("Retry-After")):
-        try:
-            return Retry().parse_retry_after(asked)
-        except (InvalidHeader, OverflowError, ValueError):
-            pass
-    return _FIRST_BACKOFF * 2.0 ** (attempt - 1) * random.uniform(0.5, 1.0)
+    return api.read_pages(call, f"zones/{zone}/instances", _InstancePage, query, unpack)

@@ -40,18 +40,38 @@ CLUSTER = Syntax(
     "at most 50 lower-case letters, digits and hyphens, as it is part of a GCE label",
 )
 
-# Kubernetes' GCE provider takes a host name for its instance, so a domain may follow.
+# Kubernetes' GCE provider also accepts a host name, so a domain may follow the instance's name.
 _PROVIDER_ID = re.compile(rf"gce:///?({_PROJECT})/({_ZONE})/({_NAME})(?:\.[-.a-z0-9]+)?")
+
+# How Kubernetes names the disk of a PersistentVolume that it provisions.
+_VOLUME = re.compile(r"pvc-[0-9a-f]{8}-[0-9a-f]{4}-")
+
+
+def is_volume(disk_name: str) -> bool:
+    return _VOLUME.search(disk_name) is not None
+
+
+def last_part(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def path_of(link: str) -> str:
+    """A resource's link from `projects/` on, without the host and API version, which vary."""
+    return link[max(link.find("projects/"), 0) :]
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
 
 
 def locate(provider_id: str, project: str) -> tuple[str, str, str] | None:
-    """The project, zone and name in a provider ID, as a driver of `project` must read them."""
+    """Split a provider ID into project, zone and name; None if it is not a Compute Engine ID."""
     match = _PROVIDER_ID.fullmatch(provider_id.strip().lower())
     if match is None:
         return None
     named, zone, name = match.groups()
-    # Only the cloud knows which number goes with which project ID. To take them for the same
-    # project may keep a VM; to take them for two could delete one.
+    # Only the cloud knows which number goes with which project ID, so a number counts as `project`.
+    # A wrong guess that way leaves a VM undeleted. The opposite guess could delete one.
     if named.isdigit() != project.isdigit():
         named = project
     return named, zone, name

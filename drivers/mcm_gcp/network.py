@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from mcm.driver import ConfigurationError
 from mcm_gcp import names
-from mcm_gcp.connection import TIMEOUT, Connection
+from mcm_gcp.connection import Connection
 
 
 class Network:
@@ -31,11 +31,13 @@ class Network:
     def _look_up(self, connection: Connection) -> str:
         from google.cloud import compute_v1
 
+        from mcm_gcp.api import TIMEOUT
         from mcm_gcp.errors import Call
+        from mcm_gcp.sdk_client import open_client
 
         call = Call(f"read subnetwork {self._subnetwork}", "compute.subnetworks.get")
         request = {"project": connection.project, "region": self._region, "subnetwork": self._subnetwork}
-        with call.translated(), connection.client(compute_v1.SubnetworksClient) as client:
+        with call.translated(), open_client(connection, compute_v1.SubnetworksClient) as client:
             name: str = client.get(request, retry=None, timeout=TIMEOUT).network.rpartition("/")[2]
         if not names.RESOURCE.fits(name):
             raise call.untrusted("the reply names no network")

@@ -1,39 +1,60 @@
 """Waits for a zonal, regional or global operation and reads its outcome.
 
-The SDK's `result()` ignores the client's endpoint and can report a failed operation as a success.
+The SDK's `result()` is not used: it ignores the endpoint and can report a failed operation as a success.
 """
 
 from __future__ import annotations
 
 import time
-from typing import Any
+from collections.abc import Callable
 
-from google.cloud import compute_v1
+import msgspec
 
-from mcm.driver import UnavailableError
 from mcm_gcp import names
-from mcm_gcp.connection import Connection
-from mcm_gcp.errors import Call, NotFoundError
+from mcm_gcp.api import API
+from mcm_gcp.errors import BadReplyError, Call, NotFoundError
 
 DEADLINE = 480.0
-"""Seconds to wait in all; mcm gives a deletion 600."""
+"""Seconds to wait for a deletion. mcm gives it 600."""
+SHORT_DEADLINE = 100.0
+"""Seconds to wait for any other change."""
 _WAIT_TIMEOUT = 150.0  # The server holds a wait for up to two minutes.
 
 
-def finish(
-    connection: Connection,
-    operation: compute_v1.Operation,
+class _Cause(msgspec.Struct):
+    code: str = ""
+    message: str = ""
+
+
+class _Error(msgspec.Struct):
+    errors: tuple[_Cause, ...] = ()
+
+
+class Operation(msgspec.Struct, rename="camel"):
+    name: str
+    status: str
+    error: _Error | None = None
+    http_error_status_code: int = 0
+    http_error_message: str = ""
+
+
+def wait_until_done(
+    api: API,
+    operation: Operation,
     call: Call,
+    place: str,
     *,
-    zone: str = "",
-    region: str = "",
     seconds: float | None = None,
+    or_until: Callable[[], bool] | None = None,
 ) -> None:
-    """Return once the operation has succeeded. With neither zone nor region, it is a global one."""
+    """Return once the operation has succeeded, or `or_until()` is true. Raises the operation's error.
+
+    `place` is `zones/ZONE`, `regions/REGION` or `global`.
+    """
     seconds = DEADLINE if seconds is None else seconds
     deadline = time.monotonic() + seconds
     pause = 0.0
-    while operation.status != compute_v1.Operation.Status.DONE:
+    while operation.status != "DONE":
         if not names.OPERATION.fits(operation.name):
             raise call.untrusted("the reply is not an operation")
         # A wait may return at once when the server is busy.
@@ -41,39 +62,35 @@ def finish(
         pause = min(2 * pause + 0.1, 5.0)
         left = deadline - time.monotonic()
         if left <= 0:
-            raise UnavailableError(
+            raise BadReplyError(
                 f"cannot {call.action}: {operation.name} is not done after {seconds:.0f} s; "
                 "look it up with gcloud compute operations describe"
             )
-        operation = _wait(connection, operation.name, call, zone, region, min(left, _WAIT_TIMEOUT))
-    errors = operation.error.errors
-    if "error" in operation or operation.http_error_status_code >= 400:
-        message = ", ".join(f"{error.message} ({error.code})" for error in errors)
+        if or_until and or_until():
+            return
+        operation = _read(api, operation.name, call, place, None if or_until else min(left, _WAIT_TIMEOUT))
+    if operation.error or operation.http_error_status_code >= 400:
+        causes = operation.error.errors if operation.error else ()
+        message = ", ".join(f"{cause.message} ({cause.code})" for cause in causes)
         raise call.failure(
             operation.http_error_status_code,
-            [error.code for error in errors],
+            [cause.code for cause in causes],
             message or operation.http_error_message or "the operation failed",
         )
 
 
-def _wait(
-    connection: Connection, name: str, call: Call, zone: str, region: str, timeout: float
-) -> compute_v1.Operation:
-    kind: Any
-    request = {"project": connection.project, "operation": name}
-    if zone:
-        kind, level, request["zone"] = compute_v1.ZoneOperationsClient, "zone", zone
-    elif region:
-        kind, level, request["region"] = compute_v1.RegionOperationsClient, "region", region
-    else:
-        kind, level = compute_v1.GlobalOperationsClient, "global"
-    waiting = Call(f"confirm the call to {call.action}", f"compute.{level}Operations.get")
+def _read(api: API, name: str, call: Call, place: str, wait_seconds: float | None) -> Operation:
+    level = place.partition("/")[0].removesuffix("s")
+    reading = Call(f"confirm the call to {call.action}", f"compute.{level}Operations.get")
+    path = f"{place}/operations/{name}"
     try:
-        with waiting.translated(), connection.client(kind) as client:
-            operation: compute_v1.Operation = client.wait(request, retry=None, timeout=timeout)
+        if wait_seconds is None:
+            operation = api.request(reading, "GET", path, Operation)
+        else:
+            operation = api.request(reading, "POST", f"{path}/wait", Operation, timeout=wait_seconds)
     except NotFoundError:
         # Callers take NotFoundError to mean that their resource is gone.
-        raise waiting.untrusted(f"{name} was not found") from None
+        raise reading.untrusted(f"{name} was not found") from None
     if operation.name != name:
-        raise waiting.untrusted("the reply is not that operation")
+        raise reading.untrusted("the reply is not that operation")
     return operation

@@ -1,4 +1,4 @@
-"""mcm's health checks and firewall rules as Compute Engine's, and back."""
+"""Converts health checks and firewall rules between mcm's records and the SDK's messages."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _PROBERS = ("130.211.0.0/22", "35.191.0.0/16", "209.85.152.0/22", "209.85.204.0/
 
 def read_check(found: compute_v1.HealthCheck, regional: bool) -> HealthCheck:
     http = found.http_health_check
-    plain = (
+    as_written = (
         found.type_ == "HTTP"
         and http.port_specification in ("", "USE_FIXED_PORT")
         and http.proxy_header in ("", "NONE")
@@ -27,7 +27,7 @@ def read_check(found: compute_v1.HealthCheck, regional: bool) -> HealthCheck:
         timeout=found.timeout_sec,
         healthy_after=found.healthy_threshold,
         unhealthy_after=found.unhealthy_threshold,
-        altered=not plain,
+        altered=not as_written,
         link=found.self_link,
         original=found,
     )
@@ -55,7 +55,7 @@ def read_rule(found: compute_v1.Firewall, network: str, node_tag: str) -> Firewa
     match [(each.I_p_protocol, *each.ports) for each in found.allowed]:
         case [("tcp", only)] if only.isdecimal():
             port = int(only)
-    plain = (
+    as_written = (
         port != 0
         and found.direction == "INGRESS"
         and network in ("", network_of(found))
@@ -65,7 +65,7 @@ def read_rule(found: compute_v1.Firewall, network: str, node_tag: str) -> Firewa
         and not (found.source_service_accounts or found.target_service_accounts)
     )
     return FirewallRule(
-        name=found.name, description=found.description, port=port, altered=not plain, original=found
+        name=found.name, description=found.description, port=port, altered=not as_written, original=found
     )
 
 
@@ -81,9 +81,9 @@ def write_rule(rule: FirewallRule, network_link: str, node_tag: str) -> compute_
         target_tags=[node_tag],
     )
     if isinstance(rule.original, compute_v1.Firewall):
-        for kept in ("priority", "log_config"):
-            if kept in rule.original:
-                setattr(body, kept, getattr(rule.original, kept))
+        for name in ("priority", "log_config"):
+            if name in rule.original:
+                setattr(body, name, getattr(rule.original, name))
     return body
 
 

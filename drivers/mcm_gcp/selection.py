@@ -1,22 +1,20 @@
-"""Which instances are a cluster's, by Gardener's marks or Cluster API's, and what mcm is told of each."""
+"""Selects a cluster's instances by Gardener's network tags or Cluster API's labels, and describes them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from types import MappingProxyType
 
-from mcm.driver import KEEP_TAG, VM
+from mcm.driver import VM, Lock, Protection
 from mcm_gcp import names
-from mcm_gcp.instance import Instance
+from mcm_gcp.instance import Instance, parse_time
 
 CLUSTER_TAG = "kubernetes-io-cluster-"
 ROLE_TAG = "kubernetes-io-role-"
-_CLUSTER_LABEL = "capg-cluster-"
-
-# GCE shows a deletion and a stop alike. A stop ends in TERMINATED, which is collected.
-_GOING = frozenset({"PENDING_STOP", "STOPPING", "DEPROVISIONING"})
-_STATUSES = _GOING | {"PENDING", "PROVISIONING", "STAGING", "RUNNING", "REPAIRING"}
-_STATUSES |= {"STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
+CLUSTER_LABEL = "capg-cluster-"
+ROLE_LABEL = "capg-role"
+# Karpenter puts this on its own VMs. Other karpenter-sh-* labels may come from a class.
+_KARPENTER_LABEL = "karpenter-sh-nodepool"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,12 +24,23 @@ class GardenerSelector:
     role_tag: str
 
     def __str__(self) -> str:
-        cluster, role = self.cluster_tag.removeprefix(CLUSTER_TAG), self.role_tag.removeprefix(ROLE_TAG)
-        return f"{self.zone} cluster={cluster} role={role}"
+        return f"{self.zone} cluster={self.cluster} role={self.role_tag.removeprefix(ROLE_TAG)}"
+
+    @property
+    def region(self) -> str:
+        return names.region_of(self.zone)
+
+    @property
+    def cluster(self) -> str:
+        return self.cluster_tag.removeprefix(CLUSTER_TAG)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.cluster_tag, self.role_tag
 
     @property
     def server_filter(self) -> str:
-        """None: the server cannot filter by network tag."""
+        """Empty, because the server cannot filter by network tag."""
         return ""
 
     def covers(self, zone: str) -> bool:
@@ -63,20 +72,24 @@ class ClusterAPISelector:
         return f"{self.region} capg-cluster={self.cluster}"
 
     @property
+    def tags(self) -> tuple[str, ...]:
+        return (f"{CLUSTER_LABEL}{self.cluster}=owned",)
+
+    @property
     def server_filter(self) -> str:
-        return f'labels.{_CLUSTER_LABEL}{self.cluster} = "owned"'
+        return f'labels.{CLUSTER_LABEL}{self.cluster} = "owned"'
 
     def covers(self, zone: str) -> bool:
         return zone.startswith(f"{self.region}-")
 
     def selects(self, instance: Instance) -> bool:
-        return instance.labels.get(_CLUSTER_LABEL + self.cluster) == "owned"
+        return instance.labels.get(CLUSTER_LABEL + self.cluster) == "owned"
 
     def is_worker(self, instance: Instance) -> bool:
-        return instance.labels.get("capg-role") == "node"
+        return instance.labels.get(ROLE_LABEL) == "node"
 
     def other_cluster(self, instance: Instance) -> str:
-        return _cluster_api_owner(instance, _CLUSTER_LABEL + self.cluster)
+        return _cluster_api_owner(instance, CLUSTER_LABEL + self.cluster)
 
     def provider_id(self, project: str, zone: str, name: str) -> str:
         return f"gce://{project}/{zone}/{name}"
@@ -86,18 +99,9 @@ Selector = GardenerSelector | ClusterAPISelector
 
 
 def describe(instance: Instance, selector: Selector, project: str, zone: str) -> VM:
-    """Raises ValueError for an instance that makes no sense."""
-    name = instance.name
-    if not names.RESOURCE.fits(name) or not names.NUMBER.fits(instance.id):
-        raise ValueError("an instance has no valid name or ID")
-    if instance.status not in _STATUSES:
-        raise ValueError(f"{name} has the unknown status {instance.status[:40]!r}")
-    try:
-        created = datetime.fromisoformat(instance.creation_timestamp)
-    except ValueError:
-        created = None
-    if created is None or created.tzinfo is None:
-        raise ValueError(f"{name} has no valid creation time")
+    """Turn an instance into a VM. Raises ValueError if the instance is malformed."""
+    instance.validate()
+    name, protection = instance.name, _protection(instance, selector)
     # The project example.com:shop is shop.example.com in host names.
     domain, _, short = project.rpartition(":")
     suffix = f"c.{short}.{domain}.internal" if domain else f"c.{short}.internal"
@@ -107,28 +111,41 @@ def describe(instance: Instance, selector: Selector, project: str, zone: str) ->
         machine_name=name,
         uid=instance.id,
         node_names=(*node_names, instance.hostname) if instance.hostname else node_names,
-        created=created.astimezone(UTC),
-        size=instance.machine_type.rpartition("/")[2],
-        owner=_managed_group(instance) or selector.other_cluster(instance),
-        protected=instance.deletion_protection
-        or KEEP_TAG in instance.labels
-        or KEEP_TAG in instance.tags.items
-        or not selector.is_worker(instance),
-        deleting=instance.status in _GOING,
+        created=parse_time(instance.creation_timestamp),
+        size=names.last_part(instance.machine_type),
+        owner=other_manager(instance) or selector.other_cluster(instance),
+        protected=protection is not None,
+        protection=protection or Protection.UNSPECIFIED,
+        deleting=instance.is_being_deleted,
+        tags=MappingProxyType(instance.labels),
+        network=instance.network,
+        zone=zone,
+        state=instance.power_state,
+        original=instance.lock,
     )
 
 
-def _managed_group(instance: Instance) -> str:
-    for item in instance.metadata.items:
-        if item.key == "created-by" and "/instanceGroupManagers/" in item.value:
-            return f"managed instance group {item.value.rpartition('/')[2]}"
+def other_manager(instance: Instance) -> str:
+    """The managed instance group or Karpenter node pool that an instance belongs to, if any."""
+    if group := instance.managed_group:
+        return f"managed instance group {group}"
+    if pool := instance.labels.get(_KARPENTER_LABEL):
+        return f"Karpenter node pool {pool}"
     return ""
+
+
+def _protection(instance: Instance, selector: Selector) -> Protection | None:
+    if instance.has_keep_tag:
+        return Protection.KEEP_TAG
+    if not selector.is_worker(instance):
+        return Protection.NOT_A_WORKER
+    return Protection.DELETION_PROTECTION if instance.lock is Lock.FOREIGN else None
 
 
 def _cluster_api_owner(instance: Instance, ours: str) -> str:
     others = [
         key
         for key, value in instance.labels.items()
-        if value == "owned" and key != ours and key.startswith(_CLUSTER_LABEL)
+        if value == "owned" and key != ours and key.startswith(CLUSTER_LABEL)
     ]
-    return f"Cluster API cluster {min(others).removeprefix(_CLUSTER_LABEL)}" if others else ""
+    return f"Cluster API cluster {min(others).removeprefix(CLUSTER_LABEL)}" if others else ""

@@ -7,7 +7,8 @@
         assert cloud.names() == ["worker-1"]
 
 Faults come from `Server` (`fail`, `drop`, `hang`), with the replies in `gce_wire`, and from
-`cloud.operations`. Health checks and firewall rules are in `cloud.balancing`.
+`cloud.operations`. `cloud.denied` takes single permissions away, and `cloud.calls` counts requests by
+permission. Health checks and firewall rules are in `cloud.balancing`.
 """
 
 import base64
@@ -16,6 +17,7 @@ import json
 import re
 import threading
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from urllib.parse import unquote
@@ -23,6 +25,7 @@ from urllib.parse import unquote
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce_auth import Accounts
 from tests.clouds.gce_balancing import Balancing
+from tests.clouds.gce_changes import InstanceChanges
 from tests.clouds.gce_operations import Operations
 from tests.clouds.server import Server
 
@@ -54,6 +57,11 @@ def is_deletion(request):
     return request.method == "DELETE"
 
 
+def is_call(method):
+    """Matches the requests for an instance method, such as `stop` or `setDeletionProtection`."""
+    return lambda request: request.path.endswith(f"/{method}")
+
+
 def is_wait(request):
     return "/operations/" in request.path
 
@@ -70,7 +78,12 @@ class Instance:
     metadata: dict[str, str] = field(default_factory=dict)
     disks: dict[str, bool] = field(default_factory=dict)
     """Disks besides the boot disk, and whether each is deleted with the instance."""
+    local_ssds: int = 0
+    network: str = "cluster"
     deletion_protection: bool = False
+    graceful_shutdown: bool = False
+    shutdown_target: str = ""
+    """STOPPED or DELETED during a graceful shutdown."""
     machine_type: str = "n2-standard-4"
     hostname: str = ""
     created: datetime = datetime(2025, 3, 1, 12, tzinfo=UTC)
@@ -102,6 +115,10 @@ class GCE(Server):
         self.honour_filters = True
         self.permissions = None
         """The IAM permissions that callers have; None for all."""
+        self.denied = set()
+        """IAM permissions that callers lack, whatever `permissions` says."""
+        self.calls = Counter()
+        """How many requests asked for each permission."""
         self.deleted = []
         """The instances that were deleted through the API, in order."""
         self.accounts = Accounts(project)
@@ -113,11 +130,11 @@ class GCE(Server):
         self.route("GET", r"regions/([^/]+)", "compute.regions.get", self._get_region)
         self.route("GET", r"zones/([^/]+)/instances", "compute.instances.list", self._list)
         self.route("GET", r"zones/([^/]+)/instances/([^/]+)", "compute.instances.get", self._get)
-        self.route("DELETE", r"zones/([^/]+)/instances/([^/]+)", "compute.instances.delete", self._delete)
         for level, place in (("zone", "zones/[^/]+"), ("region", "regions/[^/]+"), ("global", "global")):
             path, permission = rf"({place})/operations/([^/]+)", f"compute.{level}Operations.get"
             self.route("GET", path, permission, self._get_operation)
             self.route("POST", f"{path}/wait", permission, self._get_operation)
+        InstanceChanges(self)
         self.balancing = Balancing(self, self._lock)
 
     # What a client needs
@@ -178,6 +195,12 @@ class GCE(Server):
         with self._lock:
             return self.update_instance(instance, id=next(self._ids))
 
+    def current(self, instance):
+        """The instance as it is now; None if it is gone."""
+        with self._lock:
+            self.operations.settle()
+            return self.find_instance(instance.zone, str(instance.id))
+
     def instances(self):
         with self._lock:
             self.operations.settle()
@@ -192,12 +215,17 @@ class GCE(Server):
         """`handler(request, *groups)` runs under the cloud's lock. `path` follows the project."""
         self._routes.append((method, re.compile(path), permission, handler))
 
+    def allows(self, permission):
+        return permission not in self.denied and (self.permissions is None or permission in self.permissions)
+
     def handle(self, request):
         if answer := self.accounts.handle(request):
             return answer
         found = re.fullmatch(r"/compute/v1/projects/([^/]+)/(.+)", unquote(request.path))
         for method, path, permission, handler in self._routes:
             if found and method == request.method and (match := path.fullmatch(found[2])):
+                with self._lock:
+                    self.calls[permission] += 1
                 if refusal := self._refusal(request, *found.groups(), permission):
                     return refusal
                 with self._lock:
@@ -214,7 +242,7 @@ class GCE(Server):
             return wire.error(401, "authError", "Request had invalid authentication credentials.")
         if project not in (self.project, PROJECT_NUMBER):
             return wire.not_found(f"projects/{project}")
-        if self.permissions is not None and permission not in self.permissions:
+        if not self.allows(permission):
             return wire.error(
                 403, "forbidden", f"Required '{permission}' permission for 'projects/{project}'"
             )
@@ -261,39 +289,16 @@ class GCE(Server):
             fields.append(b'"items":[%s]' % items)
         return wire.reply(b"{%s}" % b",".join(filter(None, fields)))
 
-    def _find(self, zone, name_or_id):
+    def find_instance(self, zone, name_or_id):
         if not name_or_id.isdigit():
             return self._zones[zone].get(name_or_id)
         wanted = int(name_or_id)
         return next((instance for instance in self._zones[zone].values() if instance.id == wanted), None)
 
     def _get(self, request, zone, name_or_id):
-        if instance := self._find(zone, name_or_id):
+        if instance := self.find_instance(zone, name_or_id):
             return wire.reply(instance.encoded(self._mask(request)))
         return wire.not_found(f"projects/{self.project}/zones/{zone}/instances/{name_or_id}")
-
-    def _delete(self, request, zone, name_or_id):
-        if operation := self.operations.repeated(request):
-            return wire.reply(operation.document())
-        place = f"projects/{self.project}/zones/{zone}"
-        instance = self._find(zone, name_or_id)
-        if instance is None:
-            return wire.not_found(f"{place}/instances/{name_or_id}")
-        target = f"{place}/instances/{instance.name}"
-        if instance.deletion_protection:
-            cause = "Resource cannot be deleted if it's protected against deletion."
-            return wire.error(400, "invalid", f"Invalid resource usage: '{cause}'.")
-
-        def finish(succeeded):
-            current = self._find(zone, str(instance.id))
-            if current and succeeded:
-                self.remove_instance(current)
-                self.deleted.append(instance)
-            elif current:
-                self.update_instance(current, status=instance.status)
-
-        self.update_instance(instance, status="STOPPING")
-        return wire.reply(self.operations.start(request, place, "delete", target, finish).document())
 
     def _get_operation(self, request, place, name):
         place = f"projects/{self.project}/{place}"

@@ -113,8 +113,8 @@ class Balancing:
         return wire.reply(operations.start(request, place, type, target, finish).document())
 
     def _refusal(self, type, path):
-        target, granted = f"{self._project}/{path}", self._cloud.permissions
-        if "/firewalls/" in path and granted is not None and "compute.networks.updatePolicy" not in granted:
+        target = f"{self._project}/{path}"
+        if "/firewalls/" in path and not self._cloud.allows("compute.networks.updatePolicy"):
             return wire.error(403, "forbidden", "Required 'compute.networks.updatePolicy' permission")
         if type == "insert" and (path in self._documents or path in self._busy):
             return wire.error(409, "alreadyExists", f"The resource '{target}' already exists")

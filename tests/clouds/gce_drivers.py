@@ -1,11 +1,13 @@
 """The GCE emulator as a pytest fixture, and real drivers that talk to it."""
 
+from contextvars import copy_context
 from types import MappingProxyType
 
 import pytest
 
 import mcm_gcp
 from mcm.driver import ConfigurationError, InfraCluster, MachineClass
+from mcm.driver.calls import CallControl, current_call
 from tests.clouds.gce import GCE
 
 
@@ -46,5 +48,18 @@ def cluster_driver(cloud, secret=None, *, ambient=False, kind="GCPCluster", clus
     return mcm_gcp.mcm_cluster_api_driver(infra, references, ambient)
 
 
+def under_control(function, *args, **control):
+    """Call a driver as mcm does, with these fields of CallControl."""
+    context = copy_context()
+    context.run(current_call.set, CallControl(**control))
+    return context.run(function, *args)
+
+
 def listed(driver):
     return sorted(vm.machine_name for vm in driver.list_vms())
+
+
+def add_and_list(cloud, name="worker", **fields):
+    """Add an instance. Returns it, a driver, and the VM as that driver lists it."""
+    instance, driver = cloud.add_instance(name, **fields), class_driver(cloud)
+    return instance, driver, next(vm for vm in driver.list_vms() if vm.machine_name == name)

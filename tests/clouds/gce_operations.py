@@ -51,6 +51,8 @@ class Operations:
         """How long an operation takes."""
         self.wait_seconds = 120.0
         """How long a wait is held before it answers with an unfinished operation."""
+        self.queued = False
+        """Whether an instance keeps its status until its operation is done, as when that waits in a queue."""
         self._changed = changed
         self._held = False
         self._failures = []

@@ -1,5 +1,7 @@
 """What Compute Engine's replies look like: error bodies, field masks and full-size instances."""
 
+import base64
+import hashlib
 import json
 import re
 from datetime import timedelta, timezone
@@ -66,6 +68,10 @@ def masked(value, mask):
     return {key: masked(item, mask[key]) for key, item in value.items() if key in mask}
 
 
+def label_fingerprint(labels):
+    return base64.b64encode(hashlib.sha256(encode(sorted(labels.items()))).digest()[:8]).decode()
+
+
 def instance_document(instance):
     """About 4 kB, like a worker with one disk and its user data."""
     project, name = f"{LINK}/projects/{instance.project}", instance.name
@@ -93,6 +99,8 @@ def instance_document(instance):
         }
         for index, (disk, auto_delete) in enumerate({name: True, **instance.disks}.items())
     ]
+    local_ssd = {"kind": "compute#attachedDisk", "type": "SCRATCH", "autoDelete": True, "diskSizeGb": "375"}
+    disks += [local_ssd | {"deviceName": f"local-ssd-{index}"} for index in range(instance.local_ssds)]
     address = f"{instance.id >> 8 & 255}.{instance.id & 255}"
     document = {
         "kind": "compute#instance",
@@ -108,7 +116,7 @@ def instance_document(instance):
         "networkInterfaces": [
             {
                 "kind": "compute#networkInterface",
-                "network": f"{project}/global/networks/cluster",
+                "network": f"{project}/global/networks/{instance.network}",
                 "subnetwork": f"{region}/subnetworks/cluster-nodes",
                 "networkIP": f"10.250.{address}",
                 "name": "nic0",
@@ -146,7 +154,7 @@ def instance_document(instance):
             "provisioningModel": "STANDARD",
         },
         "cpuPlatform": "Intel Broadwell",
-        "labelFingerprint": "42WmSpB8rSM=",
+        "labelFingerprint": label_fingerprint(instance.labels),
         "startRestricted": False,
         "deletionProtection": instance.deletion_protection,
         "shieldedInstanceConfig": {
@@ -161,6 +169,9 @@ def instance_document(instance):
     }
     if instance.labels:
         document["labels"] = dict(instance.labels)
+    if instance.shutdown_target:
+        details = {"stopState": instance.status, "targetState": instance.shutdown_target}
+        document["resourceStatus"] = {"shutdownDetails": details}
     if instance.hostname:
         document["hostname"] = instance.hostname
     return document

@@ -12,6 +12,7 @@ import yaml
 
 import mcm_gcp
 from mcm.driver import ConfigurationError, MachineClass, PermissionDeniedError, UnavailableError
+from mcm_gcp.credentials import read_identity
 from tests.clouds.gce import GCE, PROJECT, PROJECT_NUMBER, gardener_tags
 from tests.clouds.gce_drivers import (  # noqa: F401
     class_driver,
@@ -79,7 +80,7 @@ def test_the_sample_class_works(cloud):
     assert cloud.names() == ["other"]
 
 
-def test_building_imports_no_sdk_and_listing_no_sdk_client(cloud):
+def test_building_imports_no_sdk_and_no_vm_call_imports_the_sdk_clients(cloud):
     cloud.add_instance("worker")
     script = """
 import json, sys, mcm_gcp
@@ -89,7 +90,10 @@ machine_class = MachineClass(name="a", namespace="b", provider="GCP", provider_s
 driver = mcm_gcp.mcm_driver(machine_class, {"serviceAccountJSON": json.dumps(key).encode()}, False)
 sdk = ("requests", "google.auth", "google.cloud.compute_v1")
 print(driver.vm_id("gce://a/us-east1-b/c"), [name for name in sdk if name in sys.modules])
-print(len(list(driver.list_vms())), [name for name in sdk if name in sys.modules])
+vms = list(driver.list_vms())
+for call in (driver.lock_vm, driver.unlock_vm, driver.stop_vm, driver.start_vm, driver.delete_vm):
+    call(*vms)
+print(len(vms), [name for name in sdk if name in sys.modules])
 """
     given = json.dumps([cloud.provider_spec(), cloud.accounts.service_account()])
 
@@ -273,6 +277,27 @@ def test_workload_identity_reads_a_rotated_token(cloud, token_file):
     token_file.write_text("rotated")
 
     assert listed(driver) == ["worker"]
+
+
+@pytest.mark.parametrize("path", ["/var/run/secrets/gardener.cloud/workload-identity/token", "/elsewhere"])
+def test_workload_identity_takes_its_token_from_the_secret(cloud, path):
+    cloud.add_instance("leaked")
+    info, token = cloud.accounts.external_account(path), cloud.accounts.subject_token
+    secret = as_secret(info, "credentialsConfig", projectID=b"my-project", token=f"{token}\n".encode())
+    driver = class_driver(cloud, secret)
+
+    driver.delete_vm(*driver.list_vms())
+
+    assert cloud.names() == []
+    assert token not in repr(read_identity(secret, "credentialsConfig"))
+
+
+def test_a_rejected_token_in_the_secret_does_not_fall_back_on_the_file(cloud, token_file):
+    info = cloud.accounts.external_account(token_file)
+    secret = as_secret(info, "credentialsConfig", projectID=b"my-project", token=b"stale")
+
+    with pytest.raises(PermissionDeniedError, match="invalid_grant"):
+        listed(class_driver(cloud, secret))
 
 
 def test_a_rejected_workload_identity_is_denied(cloud, token_file):

@@ -7,11 +7,12 @@ from mcm.driver import (
     KEEP_TAG,
     ConfigurationError,
     PermissionDeniedError,
+    PowerState,
     RefusedError,
     ThrottledError,
     UnavailableError,
 )
-from mcm_gcp import deletion, operations
+from mcm_gcp import api, operations
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce import cluster_api_labels, gardener_tags, is_deletion, is_last_look, is_wait
 from tests.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
@@ -53,12 +54,12 @@ def test_returns_only_when_the_operation_is_done(cloud, driver, vm):
     with ThreadPoolExecutor(1) as pool:
         deleting = pool.submit(driver.delete_vm, vm)
         assert third_wait.reached.wait(60)
-        meanwhile = deleting.done(), [vm.deleting for vm in driver.list_vms()]
+        meanwhile = deleting.done(), [vm.state for vm in driver.list_vms()]
         cloud.operations.release()
         third_wait.release()
         deleting.result()
 
-    assert meanwhile == (False, [True])
+    assert meanwhile == (False, [PowerState.STOPPING])
     assert cloud.names() == []
 
 
@@ -108,8 +109,8 @@ def test_an_operation_that_finds_the_vm_gone_succeeds(cloud, driver, vm):
         ({"tags": ()}, "no longer has the cluster's tags"),
         ({"tags": gardener_tags("other")}, "no longer has the cluster's tags"),
         ({"tags": gardener_tags(role="bastion")}, "no longer has the cluster's tags"),
-        ({"labels": {KEEP_TAG: ""}}, "keep label"),
-        ({"tags": (*gardener_tags(), KEEP_TAG)}, "keep label"),
+        ({"labels": {KEEP_TAG: ""}}, "keep tag"),
+        ({"tags": (*gardener_tags(), KEEP_TAG)}, "keep tag"),
         ({"deletion_protection": True}, "deletion protection"),
         ({"metadata": {"created-by": "projects/1/zones/z/instanceGroupManagers/g"}}, "instance group g"),
         ({"name": "adopted"}, "renamed"),
@@ -233,7 +234,7 @@ def test_a_missing_operation_does_not_pass_for_a_deleted_vm(cloud, driver, vm):
 
 @pytest.mark.parametrize("step", [is_last_look, is_deletion])
 def test_a_silent_server_times_out(cloud, driver, vm, monkeypatch, step):
-    monkeypatch.setattr(deletion, "TIMEOUT", 0.3)
+    monkeypatch.setattr(api, "TIMEOUT", 0.3)
     cloud.hang(when=step)
 
     with pytest.raises(UnavailableError, match="timed out"):

@@ -3,6 +3,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
+import msgspec
 import pytest
 from google.cloud import compute_v1
 from google.oauth2 import service_account
@@ -11,12 +12,15 @@ from mcm.driver import (
     KEEP_TAG,
     VM,
     ConfigurationError,
+    Location,
     PermissionDeniedError,
+    PowerState,
+    Protection,
     ThrottledError,
     UnavailableError,
 )
-from mcm_gcp import listing
-from mcm_gcp.deletion import _from_sdk
+from mcm_gcp import api
+from mcm_gcp.instance import Instance
 from mcm_gcp.selection import GardenerSelector, describe
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce import PROJECT, PROJECT_NUMBER, ZONE, cluster_api_labels, gardener_tags, is_listing
@@ -46,7 +50,7 @@ def pauses(monkeypatch):
         sleep = staticmethod(lambda seconds: noted.append(seconds))
 
     noted = []
-    monkeypatch.setattr(listing, "time", Time)
+    monkeypatch.setattr(api, "time", Time)
     return noted
 
 
@@ -70,6 +74,63 @@ def test_describes_an_instance(cloud):
     ]
 
 
+def test_reports_labels_network_and_zone(cloud):
+    cloud.add_instance("worker", labels={"team": "a"}, network="other")
+
+    [vm] = class_driver(cloud).list_vms()
+
+    assert (vm.tags, vm.zone) == ({"team": "a"}, ZONE)
+    assert vm.network == "projects/my-project/global/networks/other"
+    with pytest.raises(TypeError):
+        vm.tags["team"] = "b"
+
+
+def test_reports_the_power_state(cloud):
+    expected = {
+        "running": PowerState.RUNNING,
+        "staging": PowerState.RUNNING,
+        "stopping": PowerState.STOPPING,
+        "suspending": PowerState.STOPPING,
+        "suspended": PowerState.STOPPED,
+        "terminated": PowerState.STOPPED,
+    }
+    for name in expected:
+        cloud.add_instance(name, status=name.upper())
+
+    assert {vm.machine_name: vm.state for vm in class_driver(cloud).list_vms()} == expected
+
+
+def test_says_why_a_vm_is_protected(cloud):
+    for role in ("node", "control-plane", "bastion"):
+        cloud.add_cluster_api_instance(role, "capi", role=role)
+    cloud.add_cluster_api_instance("kept", "capi", labels={KEEP_TAG: ""})
+    cloud.add_cluster_api_instance("protected", "capi", deletion_protection=True)
+
+    assert {vm.machine_name: vm.protected and vm.protection for vm in cluster_driver(cloud).list_vms()} == {
+        "node": False,
+        "control-plane": Protection.NOT_A_WORKER,
+        "bastion": Protection.NOT_A_WORKER,
+        "kept": Protection.KEEP_TAG,
+        "protected": Protection.DELETION_PROTECTION,
+    }
+
+
+def test_labels_that_all_machines_share_do_not_name_a_vm(cloud):
+    for name in ("first", "second"):
+        cloud.add_cluster_api_instance(name, "capi", labels={"name": "shared", "machinename": "shared"})
+
+    assert listed(cluster_driver(cloud)) == ["first", "second"]
+
+
+def test_states_its_location(cloud):
+    place = {"account": PROJECT, "region": "europe-west1"}
+
+    assert class_driver(cloud).location == Location(**place, cluster="shoot", tags=gardener_tags()[1:])
+    assert cluster_driver(cloud).location == Location(
+        **place, cluster="capi", tags=("capg-cluster-capi=owned",)
+    )
+
+
 def test_a_class_needs_its_zone_and_both_its_tags(cloud):
     cloud.add_instance("ours")
     cloud.add_instance("other-zone", zone="europe-west1-c")
@@ -85,7 +146,11 @@ def test_a_class_needs_its_zone_and_both_its_tags(cloud):
     [
         ({"status": "TERMINATED"}, (False, "", False)),
         ({"status": "SUSPENDED"}, (False, "", False)),
-        ({"status": "STOPPING"}, (False, "", True)),
+        ({"status": "STOPPING"}, (False, "", False)),
+        ({"status": "PENDING_STOP", "shutdown_target": "STOPPED"}, (False, "", False)),
+        ({"status": "PENDING_STOP", "shutdown_target": "DELETED"}, (False, "", True)),
+        ({"labels": {"karpenter-sh-discovery": "shoot"}}, (False, "", False)),
+        ({"labels": {"karpenter-sh-nodepool": "spot"}}, (False, "Karpenter node pool spot", False)),
         ({"deletion_protection": True}, (True, "", False)),
         ({"labels": {KEEP_TAG: "false"}}, (True, "", False)),
         ({"tags": (*gardener_tags(), KEEP_TAG)}, (True, "", False)),
@@ -140,12 +205,16 @@ def test_the_lean_listing_agrees_with_the_stock_sdk(cloud, honour_field_masks):
     with compute_v1.InstancesClient(
         credentials=credentials, client_options={"api_endpoint": cloud.url}
     ) as sdk:
+        texts = map(compute_v1.Instance.to_json, sdk.list(project=PROJECT, zone=ZONE))
         stock = [
-            describe(_from_sdk(i), selector, PROJECT, ZONE) for i in sdk.list(project=PROJECT, zone=ZONE)
+            describe(msgspec.json.decode(text, type=Instance), selector, PROJECT, ZONE) for text in texts
         ]
 
     assert len(stock) == len(cloud.names())
-    assert list(class_driver(cloud).list_vms()) == stock
+    lean = list(class_driver(cloud).list_vms())
+    assert lean == stock
+    for name in ("tags", "network", "state", "protection", "original"):
+        assert [getattr(vm, name) for vm in lean] == [getattr(vm, name) for vm in stock]
 
 
 def test_5000_vms_take_ten_calls(cloud):
@@ -285,7 +354,7 @@ def test_gives_up_on_lasting_throttling_and_never_calls_early(cloud, pauses, rep
 
 
 def test_a_silent_server_times_out(cloud, pauses, monkeypatch):
-    monkeypatch.setattr(listing, "TIMEOUT", 0.05)
+    monkeypatch.setattr(api, "TIMEOUT", 0.05)
     cloud.hang(times=None, when=is_listing)
 
     with pytest.raises(UnavailableError, match="timed out"):

@@ -1,22 +1,19 @@
+import msgspec
 import pytest
-from google.cloud import compute_v1
 
 from mcm.driver import RefusedError
 from mcm_gcp import operations
+from mcm_gcp.api import open_api
 from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import read_identity
 from mcm_gcp.errors import Call
-from tests.clouds import gce_wire as wire
 from tests.clouds.gce import PROJECT, REGION, ZONE
 from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
 from tests.clouds.server import Request
 
 
-@pytest.mark.parametrize(
-    ("place", "where"),
-    [(f"zones/{ZONE}", {"zone": ZONE}), (f"regions/{REGION}", {"region": REGION}), ("global", {})],
-)
-def test_awaits_an_operation_where_it_runs_and_reads_its_outcome(cloud, place, where):
+@pytest.mark.parametrize("place", [f"zones/{ZONE}", f"regions/{REGION}", "global"])
+def test_awaits_an_operation_where_it_runs_and_reads_its_outcome(cloud, place):
     connection = Connection(PROJECT, read_identity(cloud.secret("key"), "key"))
     request, outcomes = Request("DELETE", "", {}, None, b""), []
 
@@ -24,8 +21,9 @@ def test_awaits_an_operation_where_it_runs_and_reads_its_outcome(cloud, place, w
         started = cloud.operations.start(
             request, f"projects/{PROJECT}/{place}", "delete", "a", outcomes.append
         )
-        operation = compute_v1.Operation.from_json(wire.encode(started.document()))
-        operations.finish(connection, operation, Call("delete a", "compute.a.delete"), **where)
+        operation = msgspec.convert(started.document(), operations.Operation)
+        with open_api(connection) as api:
+            operations.wait_until_done(api, operation, Call("delete a", "compute.a.delete"), place)
 
     cloud.operations.fail_next(400, "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", "It is in use.")
     with pytest.raises(RefusedError, match="It is in use"):

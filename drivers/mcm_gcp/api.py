@@ -1,0 +1,166 @@
+"""Calls Compute Engine over the SDK's authenticated session, decoding only the fields that are used.
+
+The SDK's generated clients take about 3 s to import, which is longer than the release of a lock may take.
+Their parser also costs over ten times the CPU, and reads any JSON object as an empty page.
+"""
+
+from __future__ import annotations
+
+import io
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+import requests
+from google.auth.transport.requests import AuthorizedSession, Request
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from mcm.driver import ThrottledError, paginate, read_reply
+from mcm_gcp.connection import Connection
+from mcm_gcp.errors import BadReplyError, Call
+
+T = TypeVar("T")
+Page = TypeVar("Page")
+
+TIMEOUT = 20.0
+"""Seconds of silence after which an ordinary call fails. The SDK's default is 600."""
+
+_ATTEMPTS = 4
+_FIRST_BACKOFF = 0.5
+_RETRY_WINDOW = 60.0  # No attempt starts later, so that a page ends within mcm's two minutes.
+
+
+@contextmanager
+def open_api(connection: Connection) -> Iterator[API]:
+    """Open a session for one driver call. Its sockets are closed afterwards."""
+    build: Callable[..., requests.Session] = AuthorizedSession
+    with requests.Session() as token_session:
+        with Call("load the credentials", "").translated():
+            session = build(connection.credentials(), auth_request=Request(token_session))
+        with session:
+            limit_replies(session, token_session)
+            yield API(connection, session)
+
+
+def limit_replies(*sessions: requests.Session) -> None:
+    """Make these sessions end a reply that is too large or outlasts mcm's deadline."""
+    for session in sessions:
+        session.hooks["response"].append(_read_body)
+
+
+def _read_body(response: requests.Response, **_: Any) -> None:
+    with response.raw as raw:
+        response.raw = io.BytesIO(read_reply(iter(lambda: raw.read1(2**16, decode_content=True), b"")))
+
+
+class API:
+    """The requests of one driver call. A path is relative to the project, unless it is a whole URL."""
+
+    def __init__(self, connection: Connection, session: requests.Session) -> None:
+        self.project = connection.project
+        self._connection, self._session = connection, session
+
+    def request(
+        self,
+        call: Call,
+        method: str,
+        path: str,
+        shape: type[T],
+        query: Mapping[str, str] | None = None,
+        *,
+        body: object = None,
+        timeout: float | None = None,
+    ) -> T:
+        """Make one request, without retries."""
+        return _decode(call, self._send(call, method, path, query or {}, body, timeout), shape)
+
+    def change(
+        self,
+        call: Call,
+        method: str,
+        path: str,
+        shape: type[T],
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> T:
+        """Make one request that changes something. Its request ID makes a repeat harmless."""
+        query = {**(query or {}), "requestId": str(uuid.uuid4())}
+        return self.request(call, method, path, shape, query, body=body)
+
+    def read_with_retries(self, call: Call, path: str, shape: type[T], query: Mapping[str, str]) -> T:
+        last_start = time.monotonic() + _RETRY_WINDOW
+        attempt = 0
+        while True:
+            attempt += 1
+            response = None
+            try:
+                response = self._send(call, "GET", path, query)
+                if response.status_code == 200:
+                    break
+                raise call.from_response(response)
+            except (ThrottledError, BadReplyError):
+                delay = _delay(response, attempt)
+                if attempt == _ATTEMPTS or time.monotonic() + delay > last_start:
+                    raise
+            time.sleep(delay)
+        return _decode(call, response, shape)
+
+    def read_pages(
+        self,
+        call: Call,
+        path: str,
+        shape: type[Page],
+        query: Mapping[str, str],
+        unpack: Callable[[Page], tuple[Iterable[T], str]],
+    ) -> Iterator[T]:
+        """Yield the items of all pages. `unpack` returns a page's items and the next page's token."""
+
+        def fetch(token: str) -> tuple[Iterable[T], str]:
+            page_query = {**query, "pageToken": token} if token else query
+            return unpack(self.read_with_retries(call, path, shape, page_query))
+
+        with call.naming_limits():
+            yield from paginate(fetch)
+
+    def _send(
+        self,
+        call: Call,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: object = None,
+        timeout: float | None = None,
+    ) -> requests.Response:
+        with call.translated():
+            return self._session.request(
+                method,
+                path if path.startswith(("https://", "http://")) else self._connection.url(path),
+                params={**query, "prettyPrint": "false"},
+                data=None if body is None else msgspec.json.encode(body),
+                headers={"Content-Type": "application/json"},
+                timeout=timeout or TIMEOUT,
+                allow_redirects=False,
+            )
+
+
+def _decode(call: Call, response: requests.Response, shape: type[T]) -> T:
+    if response.status_code != 200:
+        raise call.from_response(response)
+    try:
+        return msgspec.json.decode(response.content, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise call.untrusted(f"the reply is unreadable ({error})") from None
+
+
+def _delay(response: requests.Response | None, attempt: int) -> float:
+    if response is not None and (asked := response.headers.get("Retry-After")):
+        try:
+            return Retry().parse_retry_after(asked)
+        except (InvalidHeader, OverflowError, ValueError):
+            pass
+    return _FIRST_BACKOFF * 2.0 ** (attempt - 1) * random.uniform(0.5, 1.0)
