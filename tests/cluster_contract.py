@@ -1,4 +1,4 @@
-"""What mcm relies on of a cluster client. Run on the fake and on the real one, so that they cannot drift.
+"""What mcm relies on of a cluster client. It runs on the fake and on the real one, so that they agree.
 
 A subclass gives the fixtures `client`, `scene` and `other_scene`.
 """

@@ -1,4 +1,4 @@
-"""All that a driver author imports. Import from this package, not from its modules."""
+"""Everything that a driver author imports. Import from this package, not from its modules."""
 
 from mcm.driver.calls import confirm_deletion, paginate, read_reply
 from mcm.driver.configuration import (

@@ -55,7 +55,7 @@ def secret_text(secret: Mapping[str, bytes], *keys: str) -> str:
 
 
 def only_tag(tags: Iterable[str], prefix: str) -> str:
-    """The one tag of a class that starts with `prefix`. With none or several, its scope is unclear."""
+    """The one tag of a class that starts with `prefix`. Raises ConfigurationError for none or several."""
     found = sorted({tag for tag in tags if isinstance(tag, str) and tag.startswith(prefix)} - {prefix})
     if not found:
         raise ConfigurationError(

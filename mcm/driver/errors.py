@@ -22,7 +22,7 @@ class RefusedError(DriverError):
 
 
 class InUseError(RefusedError):
-    """The cloud keeps this resource because another refers to it."""
+    """The cloud refuses to delete this resource because another refers to it."""
 
 
 class UnavailableError(DriverError):

@@ -22,7 +22,7 @@ class HealthCheck:
     link: str = field(default="", compare=False)
     """How a load balancer refers to it. Set by a read."""
     original: object = field(default=None, compare=False, repr=False)
-    """Whatever the driver wants back from its read, so that an update keeps what mcm does not manage."""
+    """Whatever the driver wants back from its read, so that an update preserves what mcm does not manage."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +46,7 @@ class HealthCheckDriver(Protocol):
 
     @property
     def scope(self) -> str:
-        """The account, region and cluster. Names in the cloud derive from it: it may never be respelled."""
+        """The account, region and cluster. Never change its format: names in the cloud derive from it."""
 
     def read_check(self, name: str, *, regional: bool) -> HealthCheck | None: ...
 

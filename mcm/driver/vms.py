@@ -35,7 +35,7 @@ class Protection(StrEnum):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VM:
     provider_id: str
-    """As a Machine would spell it."""
+    """The provider ID, as a Machine would spell it."""
     machine_name: str
     """The Machine it was made for; empty if unknown."""
     uid: str = ""
@@ -72,11 +72,12 @@ class Driver(Protocol):
     def scope(self) -> str:
         """Readable, free of secrets, and equal only where listings are equal.
 
-        Unless the driver has a `location`, the text before the first space names the cloud account.
+        Unless the driver has a `location`, the text before the first space names the cloud account, and a
+        later word `cluster=NAME`, if there is one, names the cluster.
         """
 
     def list_vms(self) -> Iterable[VM]:
-        """Every VM of the scope, or an exception. Never a part."""
+        """List every VM of the scope, stopped ones included, or raise. Never return a partial list."""
 
     def delete_vm(self, vm: VM) -> None:
         """Delete this very VM. One that is already gone is a success. Does not sleep to retry."""
@@ -104,4 +105,4 @@ class LocatedDriver(Protocol):
 
     @property
     def location(self) -> Location:
-        """Does no I/O."""
+        """Where the scope is. Does no I/O."""

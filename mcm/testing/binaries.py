@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver, kubectl and helm: from KUBEBUILDER_ASSETS, or fetched once from conda-forge."""
+"""Finds etcd, kube-apiserver, kubectl and helm in KUBEBUILDER_ASSETS, or fetches them from conda-forge."""
 
 import asyncio
 import fcntl
@@ -22,10 +22,10 @@ def find_program(name: str) -> Path:
             )
         if found := next((p for d in os.get_exec_path() if (p := Path(d, name)).is_file()), None):
             return found
-    return _fetched() / name
+    return _fetch_once() / name
 
 
-def _fetched() -> Path:
+def _fetch_once() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mcm")
     prefix = cache / "control-plane-1.34"
     done = prefix / ".complete"

@@ -28,7 +28,7 @@ _START_TIMEOUT = 180
 
 
 def free_port() -> int:
-    """Below the ephemeral range, where an outgoing connection could take it before it is bound."""
+    """Pick a free port below the ephemeral range, so that no outgoing connection takes it meanwhile."""
     while True:
         with socket.socket() as probe:
             try:
@@ -39,7 +39,10 @@ def free_port() -> int:
 
 
 class ControlPlane:
-    """A context manager. It has our CRDs and the machine APIs', those from MCM_TEST_CRDS if that is set."""
+    """A context manager that runs both servers, with mcm's CRDs and stand-ins for the machine APIs' CRDs.
+
+    The CRDs in the folder MCM_TEST_CRDS, if that is set, replace those of the same name.
+    """
 
     client: Client
 
@@ -70,7 +73,7 @@ class ControlPlane:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def kubeconfig_text(self, token: str = "", namespace: str = "default", url: str = "") -> str:
-        """All inline. The administrator's, unless another token is given."""
+        """A kubeconfig that refers to no file. It is the administrator's, unless another token is given."""
         authority = base64.b64encode((self._folder / "apiserver.crt").read_bytes()).decode()
         config = {
             "apiVersion": "v1",
@@ -106,7 +109,7 @@ class ControlPlane:
         self._kill("kube-apiserver")
 
     def start_api_server(self) -> None:
-        """Also after a stop: on the same port, with the same data."""
+        """Start the API server. After a stop it comes back on the same port, with the same data."""
         key = self._folder / "service-accounts.key"
         self._start(
             "kube-apiserver",
@@ -122,7 +125,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://127.0.0.1",
             "--service-cluster-ip-range=10.96.0.0/16",
-            # They wait for controllers that do not run here.
+            # These plugins wait for controllers that do not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
         self._await(self._connect)
@@ -178,8 +181,8 @@ class ControlPlane:
         while time.monotonic() < deadline:
             for name, process in self._processes.items():
                 if process.poll() is not None:
-                    said = " ".join((self._folder / f"{name}.log").read_text().splitlines()[-2:])
-                    raise Failure(name, f"exited with {process.returncode}: {said}")
+                    log_tail = " ".join((self._folder / f"{name}.log").read_text().splitlines()[-2:])
+                    raise Failure(name, f"exited with {process.returncode}: {log_tail}")
             try:
                 if condition():
                     return

@@ -27,6 +27,6 @@ class FakeClock:
             self._elapsed += seconds
 
     def jump(self, seconds: float) -> None:
-        """Sets the wall clock forwards or back while no time passes."""
+        """Set the wall clock forwards or back while no time passes."""
         with self._lock:
             self._wall += timedelta(seconds=seconds)

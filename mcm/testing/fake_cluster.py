@@ -1,4 +1,4 @@
-"""An API server in memory. One contract suite holds it and the real client to the same behaviour."""
+"""An API server in memory. One test suite runs on it and on a real server, so that the two agree."""
 
 import json
 import threading
@@ -7,14 +7,15 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcm.immutable import to_json
 from mcm.kube import api, resources
-from mcm.kube.api import Change, Listing, Resource, T, decode
+from mcm.kube.api import Change, Listing, Resource, T, decode, guess_resource
 from mcm.kube.selectors import Selector
 from mcm.runtime.clock import Clock
+from mcm.testing.cluster_api_scene import CORE, INFRA, ClusterApiScene
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.scenery import Scenery
 from mcm.text import format_time
@@ -33,7 +34,7 @@ class _Fault:
 
 
 class _Store:
-    """The client itself, without faults, so that setting a scene never trips over one."""
+    """A client that stores objects in memory. Test set-up writes here directly, so no fault hits it."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -60,7 +61,7 @@ class _Store:
             self._changed.notify_all()
 
     def ping(self) -> None:
-        """Memory is always there."""
+        """Always succeeds."""
 
     def find(self, group: str, kind: str) -> Resource | None:
         return self._resources.get((group, kind))
@@ -68,7 +69,7 @@ class _Store:
     def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
         with self._changed:
             stored, version = sorted(self._table(resource).items()), self._version
-        bodies = [body for (home, _), body in stored if not namespace or home in (namespace, "")]
+        bodies = [body for (where, _), body in stored if not namespace or where in (namespace, "")]
         if labels:
             selector = Selector.parse(labels)
             bodies = [
@@ -136,18 +137,20 @@ class _Store:
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
         deadline, seen = time.monotonic() + seconds, int(since)
-        while (left := deadline - time.monotonic()) > 0:
+        while True:
             with self._changed:
                 self._table(resource)
-                if self._version == seen:
+                if self._version == seen and (left := deadline - time.monotonic()) > 0:
                     self._changed.wait(left)
                 missed = self._version - seen
                 if missed > len(self._history):
                     raise api.Expired(resource.describe(), "the resource version is too old")
-                news, seen = [self._history[-back] for back in range(missed, 0, -1)], self._version
-            for kind, home, change in news:
-                if kind == (resource.group, resource.kind) and (not namespace or home in (namespace, "")):
+                changes, seen = [self._history[-back] for back in range(missed, 0, -1)], self._version
+            for kind, where, change in changes:
+                if kind == (resource.group, resource.kind) and (not namespace or where in (namespace, "")):
                     yield change
+            if time.monotonic() >= deadline:
+                return
 
     def _table(self, resource: Resource) -> dict[_Key, bytes]:
         if (resource.group, resource.kind) not in self._objects:
@@ -177,7 +180,7 @@ class _Store:
 
 
 class FakeCluster(Scenery):
-    """A cluster client, plus ways to set a scene and to make calls fail. It validates no schema."""
+    """A cluster client with methods that add objects and make calls fail. It validates no schema."""
 
     def __init__(self, clock: Clock | None = None, namespace: str = "default") -> None:
         clock = clock or FakeClock()
@@ -190,11 +193,31 @@ class FakeCluster(Scenery):
 
     @property
     def writes(self) -> int:
-        """How many creates, patches and deletes were attempted, the scene's aside."""
+        """How many creates, patches and deletes were attempted, not counting test set-up."""
         return self._writes
 
     def in_namespace(self, namespace: str) -> Scenery:
         return Scenery(self._store, self._clock, namespace)
+
+    def add_cluster_api_cluster(
+        self,
+        name: str,
+        *,
+        namespace: str = "",
+        provider: str = "Fake",
+        spec: Mapping[str, Any] | None = None,
+        target: Scenery | None = None,
+    ) -> ClusterApiScene:
+        """Add a Cluster and an infrastructure cluster with this `spec`, installing the kinds that they need.
+
+        The scene's Nodes go into `target`, or else into this cluster.
+        """
+        infra_kinds = [(INFRA, f"{provider}Cluster"), (INFRA, f"{provider}Machine")]
+        for group, kind in [(CORE, "Cluster"), (CORE, "Machine"), *infra_kinds]:
+            if self._store.find(group, kind) is None:
+                self.install(replace(guess_resource(group, "v1beta2", kind), status_subresource=True))
+        scene = ClusterApiScene(self._store, self._clock, namespace or self.namespace, name, provider, target)
+        return scene.create(spec or {})
 
     def install(self, resource: Resource) -> None:
         self._store.install(resource)
@@ -203,7 +226,7 @@ class FakeCluster(Scenery):
         self._store.uninstall(resource)
 
     def compact(self) -> None:
-        """Forgets the history, so that watches get a 410."""
+        """Forget all past changes, so that watches from before get a 410."""
         self._store.compact()
 
     def fail(
@@ -215,7 +238,10 @@ class FakeCluster(Scenery):
         times: int | None = 1,
         takes_effect: bool = False,
     ) -> None:
-        """Fails the next calls of a verb, such as "list", on a kind, such as "Machine". None is for ever."""
+        """Fail the next calls of a verb, such as "list", on a kind, such as "Machine".
+
+        `times=None` fails every call. With `takes_effect`, a write is made before the error is raised.
+        """
         error = error or api.Unreachable("API server", "no answer; check that it is up")
         with self._lock:
             self._faults.append(_Fault(verb, kind, error, times, takes_effect))
@@ -225,7 +251,7 @@ class FakeCluster(Scenery):
             self._faults.clear()
 
     def on_call(self, observer: Callable[[str, str], object]) -> None:
-        """Calls `observer(verb, kind)` before each call."""
+        """Call `observer(verb, kind)` before each call."""
         self._observers.append(observer)
 
     @contextmanager
@@ -283,12 +309,13 @@ class FakeCluster(Scenery):
             self._store.delete(resource, name, namespace, version=version)
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
+        """With `seconds=0` it yields the changes that are pending and never blocks."""
         with self._call("watch", resource.kind):
             yield from self._store.watch(resource, namespace, since, seconds)
 
 
 def _merge(target: Any, patch: Any) -> Any:
-    """RFC 7386."""
+    """Apply a JSON merge patch (RFC 7386)."""
     if not isinstance(patch, dict):
         return patch
     merged = dict(target) if isinstance(target, dict) else {}

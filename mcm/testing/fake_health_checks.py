@@ -1,4 +1,4 @@
-"""A cloud of health checks and firewall rules in memory. It is its own plugin, for classes of `Fake`."""
+"""A cloud of health checks and firewall rules in memory. It is also a plugin, for the provider `Fake`."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ class FakeHealthChecks:
     def __init__(self, scope: str = "fake") -> None:
         self._scope = scope
         self.lock = threading.Lock()
-        """For the controllers that use this fake, so that no test waits for another's."""
+        """The lock to pass to the controllers that use this fake, so that tests do not share one."""
         self._guard = threading.Lock()
         self._resources: dict[str, _Resource] = {}
         self._in_use: set[str] = set()
@@ -38,7 +38,7 @@ class FakeHealthChecks:
             return dict(self._resources)
 
     def put(self, resource: _Resource) -> None:
-        """Adds or replaces a resource behind the driver's back."""
+        """Add or replace a resource as if someone else had done it."""
         with self._guard:
             self._put(resource)
 
@@ -47,12 +47,12 @@ class FakeHealthChecks:
             del self._resources[path]
 
     def set_in_use(self, *paths: str) -> None:
-        """Load balancers refer to these checks, and to no others."""
+        """Set the checks that load balancers refer to, which cannot be deleted."""
         with self._guard:
             self._in_use = set(paths)
 
     def on_call(self, observer: Callable[[str, str], object]) -> None:
-        """Calls `observer(verb, path)` before each read, create, update and delete. It may raise or block."""
+        """Call `observer(verb, path)` before each read, create, update and delete. It may raise or block."""
         self._observers.append(observer)
 
     @property
@@ -60,37 +60,37 @@ class FakeHealthChecks:
         return self._scope
 
     def read_check(self, name: str, *, regional: bool) -> HealthCheck | None:
-        path = self._announce("read", _check_path(name, regional))
+        path = self._notify("read", _check_path(name, regional))
         found = self.resources().get(path)
         return found if isinstance(found, HealthCheck) else None
 
     def read_rule(self, name: str) -> FirewallRule | None:
-        path = self._announce("read", f"rule/{name}")
+        path = self._notify("read", f"rule/{name}")
         found = self.resources().get(path)
         return found if isinstance(found, FirewallRule) else None
 
     def create(self, resource: _Resource) -> None:
-        path = self._announce("create", _path(resource))
+        path = self._notify("create", _path(resource))
         with self._guard:
             if path in self._resources:
                 raise RefusedError(f"{path} exists already")
             self._put(resource)
 
     def update(self, resource: _Resource) -> None:
-        path = self._announce("update", _path(resource))
+        path = self._notify("update", _path(resource))
         with self._guard:
             if path not in self._resources:
                 raise RefusedError(f"{path} does not exist")
             self._put(resource)
 
     def delete(self, resource: _Resource) -> None:
-        path = self._announce("delete", _path(resource))
+        path = self._notify("delete", _path(resource))
         with self._guard:
             if path in self._in_use:
                 raise InUseError(f"{path} is in use; remove it from its load balancer")
             self._resources.pop(path, None)
 
-    def _announce(self, verb: str, path: str) -> str:
+    def _notify(self, verb: str, path: str) -> str:
         for observer in tuple(self._observers):
             observer(verb, path)
         return path

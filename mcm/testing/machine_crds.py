@@ -1,12 +1,10 @@
-"""Small stand-ins for the machine APIs' CRDs: the right names and versions, and any content."""
+"""Stand-ins for the machine APIs' CRDs. They have the real names and versions, and accept any content."""
 
 from typing import Any
 
 from mcm.kube.api import guess_resource
 from mcm.kube.resources import GARDENER
-
-_CORE = "cluster.x-k8s.io"
-_INFRA = "infrastructure.cluster.x-k8s.io"
+from mcm.testing.cluster_api_scene import CORE, INFRA
 
 
 def machine_crds() -> list[dict[str, Any]]:
@@ -16,14 +14,14 @@ def machine_crds() -> list[dict[str, Any]]:
         _crd(GARDENER, "MachineClass", "v1alpha1", status=False),
         _crd(GARDENER, "Machine", "v1alpha1", columns=[phase]),
         *(_crd(GARDENER, kind, "v1alpha1") for kind in ("MachineSet", "MachineDeployment")),
-        *(_crd(_CORE, kind, "v1beta2", "v1beta1") for kind in ("Cluster", "Machine")),
-        *(_crd(_INFRA, kind, "v1beta2") for kind in ("AWSCluster", "AWSMachine")),
-        *(_crd(_INFRA, kind, "v1beta2", scope="Cluster", status=False) for kind in identities),
+        *(_crd(CORE, kind, "v1beta2", "v1beta1") for kind in ("Cluster", "Machine")),
+        *(_crd(INFRA, kind, "v1beta2") for kind in ("AWSCluster", "AWSMachine")),
+        *(_crd(INFRA, kind, "v1beta2", scope="Cluster", status=False) for kind in identities),
         *(
-            _crd(_INFRA, kind, "v1beta1")
+            _crd(INFRA, kind, "v1beta1")
             for kind in ("GCPCluster", "GCPMachine", "AzureCluster", "AzureMachine")
         ),
-        _crd(_INFRA, "AzureClusterIdentity", "v1beta1"),
+        _crd(INFRA, "AzureClusterIdentity", "v1beta1"),
     ]
 
 

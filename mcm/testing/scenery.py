@@ -12,13 +12,13 @@ from mcm.text import format_time
 
 
 class Scenery:
-    """Adding a name again replaces what was said of it."""
+    """Adds and removes objects in one namespace. Adding a name again updates that object."""
 
     def __init__(self, client: Client, clock: Clock, namespace: str = "default") -> None:
         self._client, self._clock, self.namespace = client, clock, namespace
 
     def put(self, resource: Resource, name: str, body: Mapping[str, Any]) -> None:
-        """Creates or patches any object, status included."""
+        """Create or patch any object, status included."""
         try:
             self._client.patch(resource, name, body, self.namespace)
         except NotFound:
@@ -49,7 +49,7 @@ class Scenery:
         since: datetime | None = None,
         cordoned: bool = False,
     ) -> None:
-        """`since` is when it became Ready or stopped being so; now by default."""
+        """Add a Node. `since` is the time of its last change of readiness, by default now."""
         condition = {
             "type": "Ready",
             "status": "True" if ready else "Unknown",
@@ -75,7 +75,7 @@ class Scenery:
         provider_spec: Mapping[str, Any] | None = None,
         secret: Mapping[str, str | bytes] | None = None,
     ) -> None:
-        """A MachineClass, and a Secret of the same name."""
+        """Add a MachineClass, and a Secret of the same name."""
         self.add_secret(name, secret or {})
         reference = {"name": name, "namespace": self.namespace}
         body = {"provider": provider, "providerSpec": provider_spec or {}, "secretRef": reference}
