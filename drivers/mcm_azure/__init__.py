@@ -27,4 +27,5 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
 
 
 def _require_sdk() -> None:
-    require_extra("mcm-safety[azure]", "azure.identity", "azure.mgmt.compute", "azure.mgmt.network")
+    modules = ("azure.identity", "azure.mgmt.compute", "azure.mgmt.network", "azure.mgmt.resource.locks")
+    require_extra("mcm-safety[azure]", *modules)

@@ -13,7 +13,7 @@ from mcm_azure.driver import AzureDriver
 from mcm_azure.fields import Fields, checked
 from mcm_azure.login import Login, Method
 from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
-from mcm_azure.resources import Attachment, Kind, Part, Server, Tags
+from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
 
 _CLUSTER = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 _ROLE = "sigs.k8s.io_cluster-api-provider-azure_role"
@@ -27,8 +27,16 @@ class ClusterAPI:
     kinds: tuple[Kind, ...] = (Kind.NIC, Kind.IP, Kind.DISK)
 
     @property
+    def cluster(self) -> str:
+        return self.cluster_tag.removeprefix(_CLUSTER)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return (f"{self.cluster_tag}=owned",)
+
+    @property
     def selector(self) -> str:
-        return f"cluster-api={self.cluster_tag.removeprefix(_CLUSTER)}"
+        return f"cluster-api={self.cluster}"
 
     def provider_id(self, place: Place, name: str) -> str:
         return f"azure://{place.path(Kind.VM.resource_type)}/{name}"
@@ -36,15 +44,15 @@ class ClusterAPI:
     def selects(self, tags: Tags) -> bool:
         return tags.get(self.cluster_tag) == "owned"
 
-    def lists(self, server: Server) -> bool:
-        return self.selects(server.tags)
+    def lists(self, vm: AzureVM) -> bool:
+        return self.selects(vm.tags)
 
-    def owner(self, resource: Server | Part) -> str:
-        if isinstance(resource, Server) and resource.managers:
+    def owner(self, resource: AzureVM | Part) -> str:
+        if isinstance(resource, AzureVM) and resource.managers:
             return resource.managers[0]
         return other_controller(resource.tags)
 
-    def is_worker(self, resources: Sequence[Server | Part]) -> bool:
+    def is_worker(self, resources: Sequence[AzureVM | Part]) -> bool:
         # NICs and public IPs get no role tag. An address alone is no proof of a machine, since the load
         # balancers' addresses are named and tagged in the same way.
         kinds = [resource.kind if isinstance(resource, Part) else Kind.VM for resource in resources]
@@ -53,12 +61,15 @@ class ClusterAPI:
             for resource, kind in zip(resources, kinds, strict=True)
         )
 
-    def made_for(self, machine: str, name: str, attachment: Attachment) -> bool:
+    def part_names(self, machine: str) -> list[tuple[Kind, str]]:
+        return [(Kind.NIC, f"{machine}-nic"), (Kind.IP, f"pip-{machine}"), (Kind.DISK, f"{machine}_osdisk")]
+
+    def is_named_for(self, machine: str, name: str, attachment: Attachment) -> bool:
         if attachment.kind is Kind.NIC:
             return bool(re.fullmatch(rf"{re.escape(machine)}-nic(-[0-9]+)?", name))
         if attachment.lun is None:
             return name == f"{machine}_osdisk"
-        return attachment.born_with_vm and name.startswith(f"{machine}_")
+        return attachment.created_with_vm and name.startswith(f"{machine}_")
 
     def machine_of(self, part: Part, machines: Container[str] = ()) -> str:
         # An AzureMachine's name has no underscore; the names of a MachinePool's VMs and disks have more.
@@ -69,7 +80,7 @@ class ClusterAPI:
         # A disk has its VM's tags, Name included.
         return match[1] if part.tags.get("name", part.name).lower() in (match[1], part.name) else ""
 
-    def readings(self, part: Part) -> set[str]:
+    def possible_machines(self, part: Part) -> set[str]:
         return {self.machine_of(part)} - {""}
 
 

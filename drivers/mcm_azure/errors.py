@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from azure.core.exceptions import (
@@ -26,27 +27,39 @@ from mcm.driver import (
 
 _IN_USE = r"NicReservedForAnotherVm|NicInUse.*|PublicIPAddress(CannotBeDeleted|InUse)|OperationNotAllowed"
 _BUSY = r"Conflict|PreconditionFailed|AnotherOperationInProgress|OperationPreempted"
+_NOT_FOUND = ("resourcenotfound", "notfound", "parentresourcenotfound")
+
+
+class LockedError(RefusedError):
+    """A management lock covers the resource."""
+
+
+class _GoneError(UnavailableError):
+    """Azure says that the resource does not exist. A proxy's 404 never becomes this error."""
+
+
+class _GroupGoneError(ConfigurationError):
+    """Azure says that the resource group does not exist."""
+
+
+def ignore_gone() -> AbstractContextManager[None, bool]:
+    """Leave the block quietly if `translate_errors` inside it finds that the resource no longer exists."""
+    return suppress(_GoneError, _GroupGoneError)
 
 
 @contextmanager
-def translated(doing: str) -> Iterator[None]:
+def translate_errors(doing: str) -> Iterator[None]:
+    earlier = sys.exception()
     try:
         yield
     except DriverError:
         raise
     except Exception as error:
         # Not chained: the SDK's messages quote requests and replies.
-        raise _translate(error, f"cannot {doing}") from None
+        raise _translate(error, list(_causes(error, earlier)), f"cannot {doing}") from None
 
 
-def is_gone(error: HttpResponseError) -> bool:
-    """Only Azure's own word counts; a proxy's 404 does not."""
-    codes = ("resourcenotfound", "notfound", "resourcegroupnotfound")
-    return error.status_code == 404 and _details(error)[0].lower() in codes
-
-
-def _translate(error: Exception, failed: str) -> DriverError:
-    causes = list(_causes(error))
+def _translate(error: Exception, causes: list[BaseException], failed: str) -> DriverError:
     for cause in causes:
         if isinstance(cause, DriverError):
             return cause
@@ -59,7 +72,7 @@ def _translate(error: Exception, failed: str) -> DriverError:
             f"{failed}: no answer from Azure ({type(causes[-1]).__name__}); check the network and any proxy"
         )
     if isinstance(error, ClientAuthenticationError) and not _details(error)[0]:
-        return _sign_in(error, failed)
+        return _sign_in(error, causes, failed)
     if isinstance(error, HttpResponseError):
         return _reply(error, failed)
     return UnavailableError(
@@ -68,17 +81,18 @@ def _translate(error: Exception, failed: str) -> DriverError:
     )
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def _causes(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
+    """Yield the chain of causes, up to an exception that the caller was already handling."""
     for _ in range(20):
-        if error is None:
+        if error is None or error is earlier:
             return
         yield error
         error = error.__cause__ or error.__context__
 
 
-def _sign_in(error: ClientAuthenticationError, failed: str) -> DriverError:
+def _sign_in(error: ClientAuthenticationError, causes: list[BaseException], failed: str) -> DriverError:
     # Entra echoes what it was sent, so only its error number is passed on.
-    number = re.search(r"AADSTS[0-9]+", " ".join(map(str, _causes(error))))
+    number = re.search(r"AADSTS[0-9]+", " ".join(map(str, causes)))
     status = error.status_code
     if number or status in (400, 401, 403):
         return PermissionDeniedError(
@@ -109,7 +123,11 @@ def _reply(error: HttpResponseError, failed: str) -> DriverError:
     status = error.status_code or 0
     cause = f"{failed}: {code or f'HTTP {status}'}"
     if code == "ScopeLocked":
-        return RefusedError(f"{cause}; remove the lock on it, its group or its subscription to let it go")
+        return LockedError(f"{cause}; remove the lock on it, its group or its subscription to let it go")
+    if status == 404 and code.lower() in _NOT_FOUND:
+        return _GoneError(f"{cause}; mcm will look again")
+    if status == 404 and code.lower() == "resourcegroupnotfound":
+        return _GroupGoneError(f"{cause}; check the subscription, the resource group and the cloud")
     if status == 429 or code == "TooManyRequests":
         return ThrottledError(f"{cause}; Azure is throttling the subscription, and mcm will try again")
     if code in ("RequestDisallowedByPolicy", "DenyAssignmentAuthorizationFailed"):

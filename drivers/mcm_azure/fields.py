@@ -1,4 +1,4 @@
-"""Reads fields of specs that nobody has validated. No value is ever echoed: it may be a misplaced secret."""
+"""Reads the fields of unvalidated specs. Errors never quote a value, as it may be a misplaced secret."""
 
 from __future__ import annotations
 

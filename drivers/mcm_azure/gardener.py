@@ -14,7 +14,7 @@ from mcm_azure.driver import AzureDriver
 from mcm_azure.fields import Fields, checked
 from mcm_azure.login import Login, Method
 from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
-from mcm_azure.resources import Attachment, Kind, Part, Server, Tags
+from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
 
 _CLUSTER = "kubernetes.io-cluster-"
 _ROLE = "kubernetes.io-role-"
@@ -30,9 +30,17 @@ class Gardener:
     kinds: tuple[Kind, ...] = (Kind.NIC, Kind.DISK)
 
     @property
+    def cluster(self) -> str:
+        return self.cluster_tag.removeprefix(_CLUSTER)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return (self.cluster_tag, self.role_tag)
+
+    @property
     def selector(self) -> str:
         return (
-            f"cluster={self.cluster_tag.removeprefix(_CLUSTER)} role={self.role_tag.removeprefix(_ROLE)}"
+            f"cluster={self.cluster} role={self.role_tag.removeprefix(_ROLE)}"
             + (f" dataDisks={','.join(self.data_disks)}" if self.data_disks else "")
             + (f" scaleSet={self.scale_set}" if self.scale_set else "")
         )
@@ -43,34 +51,37 @@ class Gardener:
     def selects(self, tags: Tags) -> bool:
         return self.cluster_tag in tags and self.role_tag in tags
 
-    def lists(self, server: Server) -> bool:
-        # Pools may each have a scale set, and a class knows only its own. To report a sibling pool's VM as
-        # another owner's would keep it for ever, so it is left to the class that names its set. The OS disk
-        # tells it from a VM that a scale set made, which Azure names differently.
-        siblings = server.os_disk_name == f"{server.name}-os-disk" and any(
-            manager != self.scale_set and "/virtualmachinescalesets/" in manager
-            for manager in server.managers
+    def lists(self, vm: AzureVM) -> bool:
+        # Each pool may have a scale set, and a class knows only its own. A sibling pool's VM is left to the
+        # class that names its set, because reporting it as another owner's would stop its deletion for good.
+        # The name of the OS disk tells it from a VM that a scale set made itself.
+        siblings = vm.os_disk_name == f"{vm.name}-os-disk" and any(
+            manager != self.scale_set and "/virtualmachinescalesets/" in manager for manager in vm.managers
         )
-        return self.selects(server.tags) and not siblings
+        return self.selects(vm.tags) and not siblings
 
-    def owner(self, resource: Server | Part) -> str:
-        for manager in resource.managers if isinstance(resource, Server) else ():
+    def owner(self, resource: AzureVM | Part) -> str:
+        for manager in resource.managers if isinstance(resource, AzureVM) else ():
             if manager != self.scale_set:
                 return manager
         if others := [key for key in resource.tags if key.startswith(_CLUSTER) and key != self.cluster_tag]:
             return f"cluster {min(others).removeprefix(_CLUSTER)} too"
         return other_controller(resource.tags, "sigs.k8s.io_cluster-api-provider-azure_")
 
-    def is_worker(self, resources: Sequence[Server | Part]) -> bool:
+    def is_worker(self, resources: Sequence[AzureVM | Part]) -> bool:
         return True
 
-    def made_for(self, machine: str, name: str, attachment: Attachment) -> bool:
+    def part_names(self, machine: str) -> list[tuple[Kind, str]]:
+        disks = ["os-disk", *(f"{disk}-data-disk" for disk in self.data_disks)]
+        return [(Kind.NIC, f"{machine}-nic"), *((Kind.DISK, f"{machine}-{disk}") for disk in disks)]
+
+    def is_named_for(self, machine: str, name: str, attachment: Attachment) -> bool:
         if attachment.kind is Kind.NIC:
             return name == f"{machine}-nic"
         if attachment.lun is None:
             return name == f"{machine}-os-disk"
         # Any class of the cluster may be asked to delete the VM, so its own dataDisks are not enough.
-        if attachment.born_with_vm:
+        if attachment.created_with_vm:
             return bool(re.fullmatch(rf"{re.escape(machine)}-(.+-)?{attachment.lun}-data-disk", name))
         return any(name == f"{machine}-{disk}-data-disk" for disk in self.data_disks)
 
@@ -79,13 +90,13 @@ class Gardener:
         if part.name.endswith(suffix):
             return part.name.removesuffix(suffix)
         suffixes = [f"-{disk}-data-disk" for disk in self.data_disks] if part.kind is Kind.DISK else []
-        readings = [part.name.removesuffix(suffix) for suffix in suffixes if part.name.endswith(suffix)]
-        if len(readings) != 1:
+        names = [part.name.removesuffix(suffix) for suffix in suffixes if part.name.endswith(suffix)]
+        if len(names) != 1:
             return ""
-        others = self.readings(part) - {readings[0]}
-        return "" if any(other in machines for other in others) else readings[0]
+        others = self.possible_machines(part) - {names[0]}
+        return "" if any(other in machines for other in others) else names[0]
 
-    def readings(self, part: Part) -> set[str]:
+    def possible_machines(self, part: Part) -> set[str]:
         if part.kind is Kind.DISK and re.fullmatch(r".+-[0-9]+-data-disk", part.name):
             # m-etcd-0-data-disk is m's to one class and m-etcd's to another.
             words = part.name.split("-")[:-3]
@@ -139,17 +150,22 @@ def _login(secret: Mapping[str, bytes], ambient: bool) -> Login:
     client = secret_text(secret, "clientID", "azureClientId")
     password = secret_text(secret, "clientSecret", "azureClientSecret")
     token_file = secret_text(secret, "workloadIdentityTokenFile")
-    if not password and not token_file:
+    # Gardener stores a workload identity's token here. The token file exists only in Gardener's own pod.
+    token = secret_text(secret, "token") if token_file or (client and not password) else ""
+    if not password and not token_file and not token:
         # A Secret that names a client is half filled in; it did not ask for mcm's own identity.
         if ambient and not client:
             return Login(Method.AMBIENT)
         raise ConfigurationError(
-            "the Secret has no clientSecret, azureClientSecret or workloadIdentityTokenFile; add one, or "
+            "the Secret has no clientSecret, azureClientSecret or workloadIdentityTokenFile, and no clientID "
+            "with a token; add one, or "
             + ("remove its clientID to use ambient credentials" if ambient else "pass --ambient-credentials")
         )
     tenant = secret_text(secret, "tenantID", "azureTenantId")
     checked(client, "the Secret's key clientID (or azureClientId)", ID)
     checked(tenant, "the Secret's key tenantID (or azureTenantId)", ID)
+    if token:
+        return Login(Method.TOKEN, tenant, client, secret=token.encode())
     if token_file:
         return Login(Method.TOKEN_FILE, tenant, client, token_file=token_file)
     return Login(Method.CLIENT_SECRET, tenant, client, secret=password.encode())

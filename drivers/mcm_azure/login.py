@@ -13,11 +13,13 @@ from mcm.driver import ConfigurationError, ThrottledError, UnavailableError
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
+    from azure.core.pipeline.transport import RequestsTransport
 
 
 class Method(Enum):
     CLIENT_SECRET = auto()
     CERTIFICATE = auto()
+    TOKEN = auto()
     TOKEN_FILE = auto()
     MANAGED_IDENTITY = auto()
     AMBIENT = auto()
@@ -31,13 +33,12 @@ class Login:
     secret: bytes = field(default=b"", repr=False)
     token_file: str = ""
 
-    def credential(self, authority: str) -> TokenCredential:
+    def credential(self, authority: str, transport: RequestsTransport) -> TokenCredential:
         from azure import identity
 
-        # One immediate retry for a dropped connection. Left alone, the SDK sleeps out any Retry-After.
+        # One immediate retry for a dropped connection. By default the SDK would wait for any Retry-After.
         calls: dict[str, Any] = {
-            "connection_timeout": 10,
-            "read_timeout": 20,
+            "transport": transport,
             "retry_total": 1,
             "retry_status": 0,
             "raw_response_hook": _report_outage,
@@ -58,15 +59,21 @@ class Login:
                         "the Secret's key clientSecret is not a certificate with its unencrypted RSA key; "
                         "store one as PEM or PKCS#12"
                     ) from None
+            case Method.TOKEN:
+                return identity.ClientAssertionCredential(
+                    self.tenant, self.client, self.secret.decode, **entra
+                )
             case Method.TOKEN_FILE:
-                return identity.ClientAssertionCredential(self.tenant, self.client, self._token, **entra)
+                return identity.ClientAssertionCredential(
+                    self.tenant, self.client, self._read_token_file, **entra
+                )
             case Method.MANAGED_IDENTITY:
                 return identity.ManagedIdentityCredential(client_id=self.client, **calls)
             case Method.AMBIENT:
                 return identity.DefaultAzureCredential(**entra)
 
-    def _token(self) -> str:
-        """A Secret may name any path, so this never blocks on one and sends only what looks like a token."""
+    def _read_token_file(self) -> str:
+        """Read the token. A Secret may name any path, so this never blocks and accepts only a token."""
         try:
             with open(
                 self.token_file, "rb", opener=lambda path, how: os.open(path, how | os.O_NONBLOCK)
@@ -83,7 +90,7 @@ class Login:
 
 
 def _report_outage(response: Any) -> None:
-    """The SDK drops the status, and an outage would then pass for rejected credentials."""
+    """Raise for an outage of Entra. The SDK drops the status, and would report rejected credentials."""
     status = response.http_response.status_code
     if status == 429:
         raise ThrottledError("cannot sign in: Microsoft Entra is throttling sign-ins; mcm will try again")

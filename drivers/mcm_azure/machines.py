@@ -1,67 +1,78 @@
-"""Turns VMs, and the parts that have no VM, into the machines that the core judges."""
+"""Builds the records that mcm judges, from VMs and from the parts whose VM does not exist."""
 
 from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
-from mcm.driver import KEEP_TAG, VM
+from mcm.driver import KEEP_TAG, VM, Protection
 from mcm_azure.convention import Convention
 from mcm_azure.place import Place
-from mcm_azure.resources import Kind, Part, Server
+from mcm_azure.resources import AzureVM, Kind, Part, power_state
 
 _LEFTOVERS = "leftovers:"
 
 
 @dataclass(frozen=True, slots=True)
-class Machines:
+class MachineBuilder:
     place: Place
     convention: Convention
 
-    def of(self, servers: Iterable[Server], parts_of: Callable[[Kind], Iterable[Part]]) -> Iterator[VM]:
-        # Parts are read first, so that one whose VM is created meanwhile is not taken for a leftover.
+    def build_all(self, resources: Iterable[AzureVM | Part]) -> Iterator[VM]:
+        """Yield the scope's machines, given every VM and part of the resource group."""
+        # By name, because pages shift while resources come and go, and one may be served twice.
+        vms: dict[str, AzureVM] = {}
         loose: dict[tuple[Kind, str], Part] = {}
-        kept: set[str] = set()
-        for kind in self.convention.kinds:
-            for part in parts_of(kind):
-                if part.kept and not part.is_volume:
-                    kept.add(self.place.name_in(Kind.VM.resource_type, part.vm))
-                if self.may_be_leftover(part):
-                    loose[kind, part.name] = part
+        parts_of: dict[str, list[Part]] = defaultdict(list)
+        for resource in resources:
+            if isinstance(resource, AzureVM):
+                vms[resource.name] = resource
+                continue
+            if self.may_be_leftover(resource):
+                loose[resource.kind, resource.name] = resource
+            for name in self._machines_with(resource):
+                parts_of[name].append(resource)
 
-        names: set[str] = set()
-        for server in servers:
-            # Pages shift while VMs come and go, so one may be served twice.
-            if server.name not in names and self.covers(server):
-                yield self.whole(server, kept=server.name in kept)
-            names.add(server.name)
+        for name, vm in vms.items():
+            if self.covers(vm):
+                yield self.from_vm(vm, parts_of[name])
+        for name, parts in self._group_leftovers(list(loose.values()), set(vms)):
+            yield self.from_leftovers(name, parts, parts_of[name])
 
-        yield from self._leftovers(list(loose.values()), names)
+    def _machines_with(self, part: Part) -> set[str]:
+        """The machine that a part is attached to and, if it has the keep tag, those it is named for."""
+        if part.is_volume:
+            return set()
+        attached_to = self.place.name_in(Kind.VM.resource_type, part.vm)
+        named_for = self.convention.possible_machines(part) if part.has_keep_tag else set()
+        return {attached_to} if attached_to in named_for else {attached_to, *named_for} - {""}
 
-    def _leftovers(self, loose: Sequence[Part], servers: set[str]) -> Iterator[VM]:
-        """Classes with other dataDisks list the same leftovers, and all must give them one uid.
+    def _group_leftovers(self, loose: Sequence[Part], vms: set[str]) -> Iterator[tuple[str, list[Part]]]:
+        """Group unattached parts by the machine that they were made for.
 
-        So a machine is every part that may be its own to any class. Its deletion takes those that this
-        class knows, and what remains is listed afresh by the class that knows it.
+        Classes with different dataDisks list the same leftovers, and must all give them the same uid. So a
+        machine gets every part that any class could count as its own. A deletion takes the parts that this
+        class knows, and the rest is listed again by the class that knows it.
         """
         convention = self.convention
-        readings = [(part, convention.readings(part)) for part in loose]
-        certain = servers | {name for _, names in readings if len(names) == 1 for name in names}
+        candidates = [(part, convention.possible_machines(part)) for part in loose]
+        certain = vms | {name for _, names in candidates if len(names) == 1 for name in names}
         possible: dict[str, list[Part]] = defaultdict(list)
-        for part, names in readings:
-            for name in names - servers:
+        for part, names in candidates:
+            for name in names - vms:
                 if certain.isdisjoint(names - {name}):
                     possible[name].append(part)
         known = certain | {convention.machine_of(part) for part in loose}
         for name, parts in possible.items():
             ours = [part for part in parts if convention.machine_of(part) == name]
             if ours and all(convention.machine_of(part, known) for part in ours):
-                yield self.left_over(name, parts)
+                yield name, parts
 
-    def covers(self, server: Server) -> bool:
-        return server.location == self.place.location and self.convention.lists(server)
+    def covers(self, vm: AzureVM) -> bool:
+        return vm.location == self.place.location and self.convention.lists(vm)
 
     def may_be_leftover(self, part: Part) -> bool:
         return (
@@ -69,48 +80,71 @@ class Machines:
             and part.location == self.place.location
             and self.convention.selects(part.tags)
             and not part.is_volume
-            # A copy or a restored disk is somebody's work, whatever name and tags it was given.
+            # A person made any copied or restored disk, whatever name and tags it has.
             and part.source in ("", "empty", "fromimage")
         )
 
-    def whole(self, server: Server, kept: bool = False) -> VM:
-        name, host = server.name, server.computer_name
+    def from_vm(self, vm: AzureVM, parts: Sequence[Part] = ()) -> VM:
+        name, host = vm.name, vm.computer_name
+        protection = self._protection([vm], parts)
         return VM(
             provider_id=self.convention.provider_id(self.place, name),
             machine_name=name,
-            uid=server.uid,
+            uid=vm.uid,
             node_names=(name, host) if host and host != name else (name,),
-            created=server.created,
-            size=server.size,
-            owner=self.convention.owner(server),
-            protected=kept or KEEP_TAG in server.tags or not self.convention.is_worker([server]),
-            deleting=server.deleting,
+            created=vm.created,
+            size=vm.size,
+            owner=self.convention.owner(vm),
+            protected=bool(protection),
+            deleting=vm.deleting,
+            protection=protection,
+            tags=MappingProxyType(vm.tags),
+            network=network_of(parts),
+            zone=vm.zone,
+            state=power_state(vm, parts),
         )
 
-    def left_over(self, name: str, parts: Sequence[Part]) -> VM:
-        # The uid names each part and its incarnation, so a deletion takes exactly what was judged
-        # without listing the group again.
-        entries = sorted(f"{part.kind.name}/{part.name.replace(name, '*', 1)}/{mark(part)}" for part in parts)
+    def from_leftovers(self, name: str, parts: Sequence[Part], related: Sequence[Part] = ()) -> VM:
+        """`related` are further parts named for the machine. They count only if they have the keep tag."""
+        # The uid names each part and its own uid, so a deletion takes exactly what was judged without
+        # listing the group again.
+        entries = [f"{part.kind.name}/{part.name.replace(name, '*', 1)}/{uid_digest(part)}" for part in parts]
+        protection = self._protection(parts, related)
         return VM(
             provider_id=self.convention.provider_id(self.place, name),
             machine_name=name,
-            uid=_LEFTOVERS + ",".join(entries),
+            uid=_LEFTOVERS + ",".join(sorted(entries)),
             node_names=(name,),
             created=min((part.created for part in parts if part.created), default=None),
             size="no VM",
             owner=max(self.convention.owner(part) for part in parts),
-            protected=any(part.kept for part in parts) or not self.convention.is_worker(parts),
+            protected=bool(protection),
             deleting=all(part.deleting for part in parts),
+            protection=protection,
+            tags=MappingProxyType({key: value for part in parts for key, value in part.tags.items()}),
+            network=network_of(parts),
+            zone=max(part.zone for part in parts),
+            parts_only=True,
         )
 
+    def _protection(self, resources: Sequence[AzureVM | Part], related: Sequence[Part]) -> Protection:
+        if any(KEEP_TAG in resource.tags for resource in (*resources, *related)):
+            return Protection.KEEP_TAG
+        return Protection.UNSPECIFIED if self.convention.is_worker(resources) else Protection.NOT_A_WORKER
 
-def mark(part: Part) -> str:
+
+def network_of(parts: Iterable[Part]) -> str:
+    """Azure requires all NICs of a VM to be in one virtual network."""
+    return max((part.network for part in parts), default="")
+
+
+def uid_digest(part: Part) -> str:
     return hashlib.sha256(part.uid.encode()).hexdigest()[:12]
 
 
 def listed_parts(name: str, uid: str) -> list[tuple[Kind, str, str]]:
-    """The kind, name and mark of each leftover that a uid stands for; none for a VM's uid."""
+    """The kind, name and uid digest of each leftover in a machine's uid. A VM's uid has none."""
     if not uid.startswith(_LEFTOVERS):
         return []
     entries = (entry.split("/") for entry in uid.removeprefix(_LEFTOVERS).split(","))
-    return [(Kind[kind], pattern.replace("*", name), marked) for kind, pattern, marked in entries]
+    return [(Kind[kind], pattern.replace("*", name), digest) for kind, pattern, digest in entries]

@@ -1,4 +1,4 @@
-"""Where a driver looks: a cloud, a resource group and a location, and the IDs of the VMs there."""
+"""The cloud, resource group and location that a driver lists, and the IDs of the VMs there."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Cloud:
     endpoint: str
     authority: str
 
-    def as_configured(self) -> Cloud:
-        """With the operator's overrides, the only source of an address that is not Azure's own."""
+    def with_overrides(self) -> Cloud:
+        """Apply the environment's overrides. No class or Secret can supply an address."""
         return Cloud(
             self.name,
             _origin("MCM_AZURE_ENDPOINT") or self.endpoint,
@@ -43,10 +43,10 @@ GOVERNMENT = Cloud(
 def choose_cloud(name: str, what: str, clouds: dict[str, Cloud]) -> Cloud:
     for known, cloud in clouds.items():
         if known.lower() == name.lower():
-            return cloud.as_configured()
+            return cloud.with_overrides()
     if name:
         raise ConfigurationError(f"{what} names no known cloud; use one of {', '.join(clouds)}")
-    return PUBLIC.as_configured()
+    return PUBLIC.with_overrides()
 
 
 def _origin(variable: str) -> str:
@@ -57,13 +57,13 @@ def _origin(variable: str) -> str:
 
 
 def location_name(location: str) -> str:
-    """Azure takes "West Europe" for westeurope."""
+    """Normalise a location, such as "West Europe" to westeurope."""
     return location.replace(" ", "").lower()
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """All in lower case, since Azure ignores case and does not keep to one."""
+    """A location in a resource group. Names are in lower case, since their case varies in Azure's replies."""
 
     cloud: Cloud
     subscription: str
@@ -78,8 +78,12 @@ class Place:
         cloud = "" if self.cloud.name == PUBLIC.name else f" cloud={self.cloud.name}"
         return f"azure:{self.subscription} {self.group}/{self.location}{cloud}"
 
+    @property
+    def group_id(self) -> str:
+        return f"/subscriptions/{self.subscription}/resourceGroups/{self.group}"
+
     def path(self, resource_type: str) -> str:
-        return f"/subscriptions/{self.subscription}/resourceGroups/{self.group}/providers/{resource_type}"
+        return f"{self.group_id}/providers/{resource_type}"
 
     def name_in(self, resource_type: str, resource_id: str) -> str:
         """The name of a resource of this group and type; empty for any other."""
@@ -87,7 +91,7 @@ class Place:
         return name if parent == self.path(resource_type).lower() else ""
 
     def vm_name(self, provider_id: str) -> str:
-        """Empty for an ID of another place: such an ID then holds a VM of its name, and never orphans it."""
+        """The name of the VM with this provider ID; empty for an ID of another place."""
         provider_id = provider_id.strip().lower()
         if long := _LONG_ID.fullmatch(provider_id):
             return self.name_in("Microsoft.Compute/virtualMachines", f"/{long[1]}/{long[2]}")

@@ -1,20 +1,20 @@
-"""What the driver knows of Azure's resources, whichever parser read them. Names and IDs are in lower case."""
+"""Records of Azure's resources, the same from either parser. Names, IDs and tag keys are in lower case."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 
 from msgspec import Struct
 
-from mcm.driver import KEEP_TAG
+from mcm.driver import KEEP_TAG, PowerState
 
 Tags = Mapping[str, str]
 
 
 class Kind(Enum):
-    """API versions are fixed: an SDK's newest may not have reached China or Government yet."""
+    """A type of resource. Its API version is fixed, as the SDK's newest may not be in every cloud yet."""
 
     VM = ("VM", "Microsoft.Compute/virtualMachines", "2024-07-01")
     NIC = ("NIC", "Microsoft.Network/networkInterfaces", "2024-05-01")
@@ -27,7 +27,7 @@ class Kind(Enum):
         self.api_version = api_version
 
 
-class Server(Struct, frozen=True, kw_only=True, gc=False):
+class AzureVM(Struct, frozen=True, kw_only=True, gc=False):
     """A virtual machine."""
 
     name: str
@@ -41,6 +41,12 @@ class Server(Struct, frozen=True, kw_only=True, gc=False):
     os_disk_name: str
     managers: tuple[str, ...]
     """The IDs of its scale set and of whatever else manages it."""
+    zone: str
+    updating: bool
+    ephemeral: bool
+    """Its OS disk is on the host, so it cannot be deallocated."""
+    power: str = ""
+    """Such as running or deallocated. Only the read of a single VM has it."""
 
 
 class Part(Struct, frozen=True, kw_only=True, gc=False):
@@ -58,9 +64,13 @@ class Part(Struct, frozen=True, kw_only=True, gc=False):
     created: datetime | None = None
     source: str = ""
     """How a disk was made, such as empty, fromimage or copy."""
+    disk_state: str = ""
+    zone: str = ""
+    network: str = ""
+    """The ID of a NIC's virtual network."""
 
     @property
-    def kept(self) -> bool:
+    def has_keep_tag(self) -> bool:
         return KEEP_TAG in self.tags
 
     @property
@@ -80,10 +90,39 @@ class Attachment(Struct, frozen=True, kw_only=True):
     resource_id: str
     lun: int | None = None
     """Set for data disks only."""
-    born_with_vm: bool = False
-    dies_with_vm: bool = False
+    created_with_vm: bool = False
+    deleted_with_vm: bool = False
 
 
-def folded(tags: Mapping[str, str | None] | None) -> Tags:
-    """Azure ignores the case of tag keys."""
+def lower_keys(tags: Mapping[str, str | None] | None) -> dict[str, str]:
+    """Put tag keys in lower case, since Azure ignores their case."""
     return {key.lower(): value or "" for key, value in tags.items()} if tags else {}
+
+
+def zone_name(location: str, zones: Sequence[str] | None) -> str:
+    """Spell a zone as Kubernetes does, such as westeurope-1. Empty unless there is exactly one."""
+    return f"{location}-{zones[0]}" if zones and len(zones) == 1 else ""
+
+
+def network_id(subnet_id: str) -> str:
+    return subnet_id.lower().partition("/subnets/")[0]
+
+
+def power_state(vm: AzureVM, parts: Iterable[Part] = ()) -> PowerState:
+    """Whether the VM is deallocated. A VM that is only powered off is billed, and counts as running.
+
+    A resource group's list of VMs has no power states, but an OS disk is Reserved (or Frozen, after
+    hibernation) while its VM is deallocated. A VM that is Updating may be on its way in either direction.
+    """
+    if vm.power:
+        states = {"deallocating": PowerState.STOPPING, "deallocated": PowerState.STOPPED}
+        return states.get(vm.power, PowerState.RUNNING)
+    if vm.ephemeral:
+        return PowerState.RUNNING
+    for part in parts:
+        if part.kind is Kind.DISK and part.name == vm.os_disk_name and not vm.updating:
+            if part.disk_state == "attached":
+                return PowerState.RUNNING
+            if part.disk_state in ("reserved", "frozen"):
+                return PowerState.STOPPED
+    return PowerState.UNKNOWN

@@ -158,6 +158,8 @@ class Arm(ResourceManager):
         size="Standard_D4s_v5",
         created=CREATED,
         stopped=False,
+        ephemeral=False,
+        network="cluster",
         scale_set=None,
         nic_tags=None,
         public_ip=None,
@@ -174,17 +176,16 @@ class Arm(ResourceManager):
             vm["managedBy"] = scale_set_id(scale_set, group.upper())
             properties["virtualMachineScaleSet"] = {"id": scale_set_id(scale_set, group)}
         with self._lock:
-            nic = self.add_nic(f"{name}-nic", nic_tags or tags, vm=vm["id"], public_ip=public_ip, **where)
+            nic = self.add_nic(
+                f"{name}-nic", nic_tags or tags, vm=vm["id"], public_ip=public_ip, network=network, **where
+            )
             properties["networkProfile"]["networkInterfaces"].append(
                 {"id": nic, "properties": {"primary": True, "deleteOption": delete_option}}
             )
             os_disk = os_disk or f"{name}_OsDisk_1_{properties['vmId'].replace('-', '')}"
             for lun, disk_name in {None: os_disk, **(data_disks or {})}.items():
                 source = "FromImage" if lun is None else "Empty"
-                state = "Reserved" if stopped else "Attached"
-                disk = self.add_disk(
-                    disk_name, tags, source=source, created=created, vm=vm["id"], state=state, **where
-                )
+                disk = self.add_disk(disk_name, tags, source=source, created=created, vm=vm["id"], **where)
                 reference = shapes.disk_reference(
                     disk, create_option=source, delete_option=delete_option, lun=lun
                 )
@@ -192,13 +193,21 @@ class Arm(ResourceManager):
                     storage["osDisk"] = reference
                 else:
                     storage["dataDisks"].append(reference)
+            if ephemeral:
+                storage["osDisk"]["diffDiskSettings"] = {"option": "Local", "placement": "CacheDisk"}
+                table, disk_name = self._slot(storage["osDisk"]["managedDisk"]["id"])
+                del table[disk_name]
+            if stopped:
+                self._set_power(vm, "deallocated")
             self._put(vm)
 
     # Parts; each returns its resource ID
 
-    def add_nic(self, name, tags=None, *, group=GROUP, location=LOCATION, vm=None, public_ip=None):
+    def add_nic(
+        self, name, tags=None, *, group=GROUP, location=LOCATION, vm=None, public_ip=None, network="cluster"
+    ):
         tags = gardener_tags() if tags is None else tags
-        nic = shapes.nic(resource_id(NICS, name, group), location, tags, public_ip=public_ip)
+        nic = shapes.nic(resource_id(NICS, name, group), location, tags, public_ip=public_ip, network=network)
         if vm:
             nic["properties"]["virtualMachine"] = {"id": vm}
         if public_ip:
@@ -257,10 +266,17 @@ class Arm(ResourceManager):
         with self._lock:
             self._remove(resource_id(resource_type, name, group))
 
-    def lock(self, resource_type=None, name=None, *, group=GROUP):
-        """A CanNotDelete lock on a resource, or on the group."""
+    def lock(self, resource_type=None, name=None, *, group=GROUP, called="a-person", level="CanNotDelete"):
+        """Lock a resource; without a name, the group; with `group=None`, the subscription."""
         scope = resource_id(resource_type, name, group).lower()
-        self.locks.add(scope if name else scope.partition("/providers/")[0])
+        end = None if name else "/providers/" if group else "/resourcegroups/"
+        with self._lock:
+            self.locks[scope.partition(end)[0] if end else scope, called] = level
+
+    def set_power(self, name, power, *, group=GROUP):
+        """At once. `power` is running, stopped (off, but still billed) or deallocated."""
+        with self._lock:
+            self._set_power(self.get(VMS, name, group=group), power)
 
     # Inspection
 
@@ -275,6 +291,15 @@ class Arm(ResourceManager):
             self._settle()
             types = resource_types or (VMS, NICS, DISKS, IPS)
             return sorted(name for each in types for name in self._resources[group.lower(), each.lower()])
+
+    def power(self, name, *, group=GROUP):
+        return self._power_of(self.get(VMS, name, group=group))
+
+    def lock_names(self, name, *, group=GROUP):
+        """The names of the locks on this VM itself."""
+        with self._lock:
+            scope = resource_id(VMS, name, group).lower()
+            return sorted(called for locked, called in self.locks if locked == scope)
 
     def vm_names(self, *, group=GROUP):
         return self.names(VMS, group=group)

@@ -2,27 +2,24 @@
 
 import bisect
 import re
-import threading
 import time
 import uuid
-from collections import defaultdict
-from contextlib import contextmanager
-from dataclasses import dataclass
-from urllib.parse import quote, unquote
+from collections import Counter
+from urllib.parse import quote, unquote, urlencode
 
 import msgspec
 
 from tests.clouds.arm_entra import CLIENT, Entra, json_reply
-from tests.clouds.arm_resources import DISKS, IPS, NICS, VMS
-from tests.clouds.server import Reply, Server
+from tests.clouds.arm_locks import LOCKS
+from tests.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
+from tests.clouds.arm_state import RESOURCE, Operation, Subscription
+from tests.clouds.server import Reply
 
 SUBSCRIPTION = "00000000-0000-4000-8000-00000000000c"
 
-_TYPES = {name.lower(): name for name in (VMS, DISKS, NICS, IPS)}
-_RESOURCE = re.compile(
-    r"/subscriptions/[^/]+/resourcegroups/([^/]+)/providers/([^/]+/[^/]+)(?:/([^/]+))?", re.IGNORECASE
-)
-_VERBS = {"GET": "read", "DELETE": "delete", "PATCH": "write"}
+_TYPES = {name.lower(): name for name in (VMS, DISKS, NICS, IPS, BALANCERS)}
+_VERBS = {"GET": "read", "DELETE": "delete", "PATCH": "write", "PUT": "write"}
+_POWER = {"deallocate": ("deallocating", "deallocated"), "start": ("starting", "running")}
 _JSON = {"Content-Type": "application/json; charset=utf-8"}
 
 
@@ -47,75 +44,26 @@ def call(method, suffix=""):
     )
 
 
-@dataclass
-class _Operation:
-    resource_id: str
-    finish: object
-    started: float
-    failure: str | None
-    status: str = "InProgress"
+class _ReplyError(Exception):
+    """Ends a request early with the reply in `args[0]`."""
 
 
-class ResourceManager(Server):
-    def __init__(self, *, page_size, operation_seconds, **server):
-        super().__init__(**server)
+class ResourceManager(Subscription):
+    def __init__(self, *, page_size, **subscription):
+        super().__init__(**subscription)
         self.page_size = page_size
-        self.operation_seconds = operation_seconds
-        """How long a deletion or an update takes. It may be changed while one runs."""
         self.actions = None
         """What the application's role allows, such as Microsoft.Compute/disks/read; None for everything."""
+        self.denied = set()
+        """Actions that are refused, whatever `actions` says."""
+        self.calls = Counter()
+        """How often each action was asked for."""
         self.entra = Entra()
-        self.groups = set()
-        self.locks = set()
-        """The IDs of the resources and groups with a CanNotDelete lock, in lower case."""
         self.reserved_nics = set()
         """The names of the NICs that a failed VM creation still holds."""
         self.failing_operations = {}
         """By a resource's name, the error code with which its next operation ends."""
-        self.deleted = []
-        """The name of each resource that has been deleted, in order."""
-        # Kept encoded, which is small and makes a page a join.
-        self._resources = defaultdict(dict)
         self._operations = {}
-        self._running = []
-        self._lock = threading.RLock()
-
-    def _slot(self, resource_id):
-        group, resource_type, name = _RESOURCE.fullmatch(resource_id.lower()).groups()
-        return self._resources[group, resource_type], name
-
-    def _put(self, resource):
-        with self._lock:
-            self.groups.add(_RESOURCE.fullmatch(resource["id"].lower())[1])
-            table, name = self._slot(resource["id"])
-            table[name] = msgspec.json.encode(resource)
-
-    def _get(self, resource_id):
-        table, name = self._slot(resource_id)
-        return msgspec.json.decode(table[name]) if name in table else None
-
-    @contextmanager
-    def _editing(self, resource_id):
-        with self._lock:
-            resource = self._get(resource_id)
-            yield resource
-            if resource["type"] == VMS:
-                resource["etag"] = f'"{int(resource["etag"][1:-1]) + 1}"'
-            self._put(resource)
-
-    def _settle(self):
-        for operation in list(self._running):
-            if time.monotonic() - operation.started >= self.operation_seconds:
-                self._running.remove(operation)
-                operation.status = "Failed" if operation.failure else "Succeeded"
-                if self._get(operation.resource_id):
-                    self._set_state(operation.resource_id, operation.status)
-                    if not operation.failure:
-                        operation.finish()
-
-    def _set_state(self, resource_id, state):
-        with self._editing(resource_id) as resource:
-            resource["properties"]["provisioningState"] = state
 
     def handle(self, request):
         if not is_management(request):
@@ -125,40 +73,72 @@ class ResourceManager(Server):
             return error(401, "InvalidAuthenticationToken", "The access token is invalid.", challenge)
         if not re.fullmatch(r"\d{4}-\d\d-\d\d", request.query.get("api-version", "")):
             return error(400, "MissingApiVersionParameter", "The api-version query parameter is required.")
-        path = unquote(request.path)
-        if path.split("/")[2].lower() != SUBSCRIPTION:
+        # The SDK leaves an empty segment in the path of a lock on a resource without a parent.
+        path = unquote(request.path).lower().replace("//", "/")
+        if path.split("/")[2] != SUBSCRIPTION:
             return error(404, "SubscriptionNotFound", "The subscription could not be found.")
         with self._lock:
             self._settle()
-            if "/locations/" in path:
-                return self._poll(request, self._operations[path.rpartition("/")[2]])
-            return self._route(request, path)
+            try:
+                return self._route(request, path)
+            except _ReplyError as ended:
+                return ended.args[0]
 
     def _route(self, request, path):
-        match = _RESOURCE.fullmatch(path.lower())
-        if not match or match[2] not in _TYPES or request.method not in _VERBS:
+        if "/locations/" in path:
+            return self._poll(request, self._operations[path.rpartition("/")[2]])
+        scope, is_lock, name = path.partition(f"/providers/{LOCKS.lower()}")
+        if is_lock:
+            self._authorize(f"{LOCKS}/{_VERBS[request.method]}", path)
+            if RESOURCE.fullmatch(scope):
+                self._existing(request, scope, "ParentResourceNotFound", locked=False)
+            else:
+                self._require_group(scope.split("/")[4])
+            if name:
+                return self.locks.change(request, scope, name[1:])
+            return self._page(request, self.locks.around(scope))
+        if request.method == "POST":
+            scope, _, verb = path.rpartition("/")
+            self._authorize(f"{VMS}/{verb}/action", path)
+            return self._change_power(request, self._existing(request, scope), *_POWER[verb])
+
+        match = RESOURCE.fullmatch(path)
+        if not match or match[2] not in _TYPES or request.method == "PUT":
             return error(400, "InvalidResourceType", "No such resource type or method.")
         group, resource_type, name = match.groups()
-        if denial := self._denial(f"{_TYPES[resource_type]}/{_VERBS[request.method]}", path):
-            return denial
-        if group not in self.groups:
-            return error(404, "ResourceGroupNotFound", f"Resource group '{group}' could not be found.")
+        self._authorize(f"{_TYPES[resource_type]}/{_VERBS[request.method]}", path)
+        self._require_group(group)
         if not name:
             return self._page(request, self._resources[group, resource_type])
-        resource = self._get(path)
         if request.method == "DELETE":
-            return self._delete(request, resource) if resource else Reply(204)
-        if not resource:
-            return error(404, "ResourceNotFound", f"The Resource '{resource_type}/{name}' was not found.")
-        return self._update(request, resource) if request.method == "PATCH" else json_reply(200, resource)
+            return self._delete(request, self._existing(request, path)) if self._get(path) else Reply(204)
+        resource = self._existing(request, path)
+        if request.method == "PATCH":
+            return self._update(request, resource)
+        if request.query.get("$expand") == "instanceView":
+            resource["properties"]["instanceView"] = self._instance_view(resource)
+        return json_reply(200, resource)
 
-    def _denial(self, action, path):
-        if self.actions is None or action in self.actions:
-            return None
-        message = (
-            f"The client '{CLIENT}' does not have authorization to perform action '{action}' over '{path}'."
-        )
-        return error(403, "AuthorizationFailed", message)
+    def _authorize(self, action, path):
+        self.calls[action] += 1
+        if action in self.denied or (self.actions is not None and action not in self.actions):
+            message = f"The client '{CLIENT}' does not have authorization to perform action '{action}'"
+            raise _ReplyError(error(403, "AuthorizationFailed", f"{message} over '{path}'."))
+
+    def _require_group(self, group):
+        if group not in self.groups:
+            message = f"Resource group '{group}' could not be found."
+            raise _ReplyError(error(404, "ResourceGroupNotFound", message))
+
+    def _existing(self, request, path, code="ResourceNotFound", *, locked=True):
+        """The resource, if it exists and, with `locked`, no lock forbids the request."""
+        resource = self._get(path)
+        if not resource:
+            raise _ReplyError(error(404, code, f"The Resource '{path}' was not found."))
+        if locked and self.locks.blocks(path, request.method):
+            message = f"The scope '{resource['id']}' cannot perform the operation because it is locked."
+            raise _ReplyError(error(409, "ScopeLocked", message))
+        return resource
 
     def _page(self, request, table):
         names = sorted(table)
@@ -166,7 +146,7 @@ class ResourceManager(Server):
         page = names[start : start + self.page_size]
         link = ""
         if start + self.page_size < len(names):
-            query = f"api-version={request.query['api-version']}&%24skiptoken={quote(page[-1])}"
+            query = urlencode(request.query | {"$skiptoken": page[-1]})
             link = f',"nextLink":"{self.url}{request.path}?{query}"'
         return Reply(
             200, b'{"value":[%b]%b}' % (b",".join(table[name] for name in page), link.encode()), _JSON
@@ -176,16 +156,19 @@ class ResourceManager(Server):
         """Returns the headers that point to the operation."""
         failure = self.failing_operations.pop(resource["name"].lower(), None)
         key = str(uuid.uuid4())
-        self._operations[key] = _Operation(resource["id"], finish, time.monotonic(), failure)
+        self._operations[key] = Operation(resource["id"], finish, time.monotonic(), failure)
         self._running.append(self._operations[key])
         self._set_state(resource["id"], state)
         provider = f"{self.url}/subscriptions/{SUBSCRIPTION}/providers/{resource['type'].partition('/')[0]}"
         link = f"{provider}/locations/{quote(resource['location'])}/operations/{key}"
         link += f"?api-version={request.query['api-version']}"
-        location = {"Location": f"{link}&monitor=true"} if state == "Deleting" else {}
+        location = {"Location": f"{link}&monitor=true"} if request.method != "PATCH" else {}
         return {"Azure-AsyncOperation": link, "Retry-After": "1"} | location
 
     def _poll(self, request, operation):
+        provider, resource_type = operation.resource_id.split("/")[6:8]
+        kind = "diskOperations" if resource_type == "disks" else "operations"
+        self._authorize(f"{provider}/locations/{kind}/read", operation.resource_id)
         wait = {"Retry-After": "1"} if operation.status == "InProgress" else {}
         if "monitor" in request.query:
             return (
@@ -195,14 +178,8 @@ class ResourceManager(Server):
         body = {"status": operation.status} | (failure if operation.status == "Failed" else {})
         return json_reply(200, body, wait)
 
-    def _is_locked(self, resource_id):
-        return any(f"{resource_id.lower()}/".startswith(f"{scope}/") for scope in self.locks)
-
     def _delete(self, request, resource):
         name, properties = resource["name"], resource["properties"]
-        if self._is_locked(resource["id"]):
-            message = f"The scope '{resource['id']}' cannot perform delete operation because it is locked."
-            return error(409, "ScopeLocked", message)
         if resource["type"] == NICS and name.lower() in self.reserved_nics:
             return error(400, "NicReservedForAnotherVm", "Nic(s) in request is reserved for 180 seconds.")
         if resource["type"] == NICS and "virtualMachine" in properties:
@@ -215,50 +192,32 @@ class ResourceManager(Server):
             202, "", self._start(request, resource, "Deleting", lambda: self._remove(resource["id"]))
         )
 
-    def _remove(self, resource_id):
-        resource = self._get(resource_id)
-        table, name = self._slot(resource_id)
-        del table[name]
-        self.deleted.append(name)
-        properties = resource["properties"]
-        if resource["type"] == NICS:
-            for configuration in properties["ipConfigurations"]:
-                if address := configuration["properties"].get("publicIPAddress"):
-                    self._release(address["id"], "Detach")
-        if resource["type"] == VMS:
-            for nic in properties["networkProfile"]["networkInterfaces"]:
-                self._release(nic["id"], nic["properties"].get("deleteOption"))
-            for disk in (properties["storageProfile"]["osDisk"], *properties["storageProfile"]["dataDisks"]):
-                self._release(disk["managedDisk"]["id"], disk.get("deleteOption"))
-
-    def _release(self, resource_id, delete_option):
-        if not self._get(resource_id):
-            return
-        with self._editing(resource_id) as resource:
-            resource.pop("managedBy", None)
-            for key in ("virtualMachine", "ipConfiguration"):
-                resource["properties"].pop(key, None)
-            if resource["type"] == DISKS:
-                resource["properties"]["diskState"] = "Unattached"
-        if delete_option == "Delete" and not self._is_locked(resource_id):
-            self._remove(resource_id)
+    def _change_power(self, request, vm, meanwhile, power):
+        if vm["properties"]["provisioningState"] == "Deleting":
+            return error(409, "OperationNotAllowed", "The VM is marked for deletion.")
+        if power == "deallocated" and "diffDiskSettings" in vm["properties"]["storageProfile"]["osDisk"]:
+            return error(409, "OperationNotAllowed", "A VM with an ephemeral OS disk cannot be deallocated.")
+        self._set_power(vm, meanwhile)
+        return Reply(202, "", self._start(request, vm, "Updating", lambda: self._set_power(vm, power)))
 
     def _update(self, request, vm):
         if request.headers.get("If-Match", vm["etag"]) != vm["etag"]:
             return error(412, "PreconditionFailed", "The ETag does not match.")
         if vm["properties"]["provisioningState"] == "Deleting":
             return error(409, "OperationNotAllowed", "The VM is marked for deletion.")
-        disks = msgspec.json.decode(request.body)["properties"]["storageProfile"]["dataDisks"]
-        if denial := self._denial(f"{DISKS}/write", vm["id"]):
-            return denial
+        changes = msgspec.json.decode(request.body)["properties"]
+        self._authorize(f"{DISKS}/write", vm["id"])
 
-        # The array is replaced whole: a disk that is left out is detached.
+        # An array is replaced whole: a disk that is left out is detached.
         def finish():
             with self._editing(vm["id"]) as current:
                 storage = current["properties"]["storageProfile"]
-                before, storage["dataDisks"] = storage["dataDisks"], disks
+                before = storage["dataDisks"]
+                storage["dataDisks"] = changes.get("storageProfile", {}).get("dataDisks", before)
+                storage["osDisk"] |= changes.get("storageProfile", {}).get("osDisk", {})
+                current["properties"]["networkProfile"] |= changes.get("networkProfile", {})
             for disk in before:
-                if disk["lun"] not in [kept["lun"] for kept in disks]:
+                if disk["lun"] not in [remaining["lun"] for remaining in storage["dataDisks"]]:
                     self._release(disk["managedDisk"]["id"], "Detach")
 
         headers = self._start(request, vm, "Updating", finish)

@@ -7,6 +7,7 @@ VMS = "Microsoft.Compute/virtualMachines"
 DISKS = "Microsoft.Compute/disks"
 NICS = "Microsoft.Network/networkInterfaces"
 IPS = "Microsoft.Network/publicIPAddresses"
+BALANCERS = "Microsoft.Network/loadBalancers"
 
 CREATED = "2025-03-04T05:06:07.1234567+00:00"
 _KEY = "ssh-rsa " + base64.b64encode(bytes(range(256)) * 2 + bytes(23)).decode()
@@ -114,17 +115,15 @@ def disk(resource_id, location, tags, *, source, created):
     }
 
 
-def nic(resource_id, location, tags, *, public_ip=None):
+def nic(resource_id, location, tags, *, public_ip=None, network="cluster"):
     version = etag()
-    pool = _sibling(resource_id, "Microsoft.Network/loadBalancers/cluster/backendAddressPools/cluster")
     address = {
         "provisioningState": "Succeeded",
         "privateIPAddress": "10.250.0.4",
         "privateIPAllocationMethod": "Dynamic",
         "privateIPAddressVersion": "IPv4",
-        "subnet": {"id": _sibling(resource_id, "Microsoft.Network/virtualNetworks/cluster/subnets/nodes")},
+        "subnet": {"id": _sibling(resource_id, f"Microsoft.Network/virtualNetworks/{network}/subnets/nodes")},
         "primary": True,
-        "loadBalancerBackendAddressPools": [{"id": pool}],
     } | ({"publicIPAddress": {"id": public_ip}} if public_ip else {})
     return _envelope(resource_id, NICS, location, tags) | {
         "etag": version,

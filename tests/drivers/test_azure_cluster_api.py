@@ -4,11 +4,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA1
 
 import mcm_azure
-from mcm.driver import ConfigurationError, InfraCluster, RefusedError
+from mcm.driver import KEEP_TAG, ConfigurationError, InfraCluster, Protection, RefusedError
 from tests.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE
 from tests.clouds.arm_api import SUBSCRIPTION
 from tests.clouds.arm_drivers import References, arm_fixture, cluster_api, listed  # noqa: F401
 from tests.clouds.arm_entra import FEDERATED_TOKEN
+from tests.clouds.arm_resources import IPS
 
 OWNED = {f"{CAPZ_CLUSTER}shoot": "owned"}
 
@@ -41,6 +42,7 @@ def test_only_nodes_are_collectable(arm):
         "roleless": (True, False),
         "pool_0a1b2c3d": (False, True),
     }
+    assert vms["control"].protection is Protection.NOT_A_WORKER
     assert vms["node"].provider_id.lower() == provider_id.lower()
     driver.delete_vm(vms.pop("node"))
     for vm in vms.values():
@@ -81,9 +83,25 @@ def test_collects_the_leftovers_of_nodes_only(arm):
         "roleless": True,
         "shoot-apiserver": True,
     }
+    assert all(vm.parts_only for vm in vms.values())
     driver.delete_vm(vms["failed"])
     driver.delete_vm(vms["quota"])
     assert arm.deleted == ["failed-nic-0", "failed-nic-1", "pip-failed", "failed_osdisk", "quota-nic"]
+
+
+def test_a_keep_tag_on_the_public_ip_protects_the_machine(arm):
+    for name in ("kept", "plain"):
+        arm.add_cluster_api_machine(name, public_ip=True)
+    driver = cluster_api(arm)
+    vms = listed(driver)
+    with arm.edit(IPS, "pip-kept") as address:
+        address["tags"][KEEP_TAG] = ""
+
+    driver.delete_vm(vms["plain"])
+    with pytest.raises(RefusedError, match="keep tag"):
+        driver.delete_vm(vms["kept"])
+
+    assert {name: vm.protection for name, vm in listed(driver).items()} == {"kept": Protection.KEEP_TAG}
 
 
 def test_reads_an_identity_of_another_namespace(arm):

@@ -162,6 +162,16 @@ def test_signs_in_with_a_workload_identity_and_sends_nothing_but_a_token(arm, tm
     assert list(listed(driver("token"))) == ["worker"]
 
 
+@pytest.mark.parametrize("path", [b"/var/run/secrets/only/in/gardeners/pod", b""])
+def test_signs_in_with_the_workload_identity_token_in_the_secret(arm, path):
+    arm.add_machine("worker")
+    keys = {"clientSecret": b"", "workloadIdentityTokenFile": path, "token": f"{FEDERATED_TOKEN}\n".encode()}
+
+    assert list(listed(gardener(arm, secret=arm.secret() | keys))) == ["worker"]
+    with pytest.raises(PermissionDeniedError, match="AADSTS700211"):
+        listed(gardener(arm, secret=arm.secret() | keys | {"token": b"expired"}))
+
+
 def test_uses_ambient_credentials_only_if_allowed_and_the_secret_has_none(arm, monkeypatch):
     arm.add_machine("worker")
     # Keeps the chain from going on to the metadata service and the command-line tools.

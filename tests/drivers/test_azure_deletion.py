@@ -160,7 +160,7 @@ def test_refuses_a_vm_that_changed_since_it_was_listed(arm, change):
         edit(resource)
 
     driver.delete_vm(vms["plain"])
-    with pytest.raises(RefusedError, match="machine m is left as it is"):
+    with pytest.raises(RefusedError, match=r"/m .*; the next pass judges it afresh"):
         driver.delete_vm(vms["m"])
 
     assert arm.names() == ["m", "m-nic", "m-os-disk"]
@@ -349,6 +349,39 @@ def test_an_operation_that_outlasts_the_deadline_is_no_success(arm):
 
     with pytest.raises(UnavailableError, match=r"still at work|did not finish"):
         collect(driver)
+
+
+def test_a_role_that_cannot_read_operations_waits_on_the_resource_instead(arm, monkeypatch):
+    arm.actions = RUN_ROLE
+    arm.add_machine("m", delete_option="Detach")
+    arm.operation_seconds = 3600
+    monkeypatch.setattr("mcm_azure.sdk_client._POLL_SECONDS", 0)
+    driver = gardener(arm)
+
+    # Two reads come before the deletion, and the next ones find the VM still there.
+    with meanwhile(arm, driver, listed(driver)["m"], call("GET", "/m"), skip=4):
+        assert arm.calls["Microsoft.Compute/locations/operations/read"] == 1
+        assert arm.deleted == []
+        arm.operation_seconds = 0
+
+    assert arm.names() == []
+
+
+@pytest.mark.parametrize("has_vm", [True, False])
+def test_a_keep_tag_on_a_detached_part_protects_the_rest_even_after_the_listing(arm, has_vm):
+    for name in ("m", "plain"):
+        arm.add_machine(name) if has_vm else arm.add_nic(f"{name}-nic")
+    driver = gardener(arm, data_disks=[("etcd", 0)])
+    vms = listed(driver)
+    # `az resource tag` replaces all other tags.
+    arm.add_disk("m-etcd-0-data-disk", {KEEP_TAG: ""})
+
+    driver.delete_vm(vms["plain"])
+    with pytest.raises(RefusedError, match="keep tag"):
+        driver.delete_vm(vms["m"])
+
+    assert {name: vm.protected for name, vm in listed(driver).items()} == {"m": True}
+    assert "m-nic" in arm.names()
 
 
 def test_a_failed_operation_is_an_error(arm):

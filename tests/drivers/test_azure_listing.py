@@ -1,6 +1,6 @@
 import json
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 
 import pytest
 from azure.identity import ClientSecretCredential
@@ -11,16 +11,29 @@ from mcm.driver import (
     KEEP_TAG,
     VM,
     ConfigurationError,
+    Location,
     PermissionDeniedError,
+    PowerState,
+    Protection,
     ThrottledError,
     UnavailableError,
 )
-from mcm_azure import lean, stock
-from mcm_azure.arm import Connection
+from mcm.driver.calls import CallControl, current_call
+from mcm_azure import fast_listing, sdk_client
+from mcm_azure.connection import Connection
 from mcm_azure.login import Login, Method
 from mcm_azure.place import PUBLIC, Place
 from mcm_azure.resources import Kind
-from tests.clouds.arm import CAPZ_CLUSTER, GROUP, LOCATION, Arm, gardener_tags, node_provider_id, scale_set_id
+from tests.clouds.arm import (
+    CAPZ_CLUSTER,
+    GROUP,
+    LOCATION,
+    Arm,
+    gardener_tags,
+    node_provider_id,
+    resource_id,
+    scale_set_id,
+)
 from tests.clouds.arm_api import SUBSCRIPTION, call, error, is_management, throttled
 from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
 from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT, json_reply
@@ -45,6 +58,32 @@ def test_describes_a_vm(arm):
             size="Standard_DS2_v2",
         )
     ]
+
+
+def test_fills_the_optional_fields_from_three_lists(arm):
+    arm.page_size = 100
+    arm.add_machine("running", tags={"Team": "Blue"})
+    arm.add_machine("deallocated", stopped=True, network="Other")
+    arm.add_machine("ephemeral", ephemeral=True)
+    arm.add_machine("off")
+    arm.set_power("off", "stopped")
+    arm.add_nic("failed-nic")
+    driver = gardener(arm)
+
+    vms = listed(driver)
+
+    network = resource_id("Microsoft.Network/virtualNetworks", "").lower()
+    assert {name: (vm.state, vm.network, vm.zone, vm.parts_only) for name, vm in vms.items()} == {
+        "running": (PowerState.RUNNING, f"{network}cluster", "westeurope-1", False),
+        "deallocated": (PowerState.STOPPED, f"{network}other", "westeurope-1", False),
+        "ephemeral": (PowerState.RUNNING, f"{network}cluster", "westeurope-1", False),
+        "off": (PowerState.RUNNING, f"{network}cluster", "westeurope-1", False),
+        "failed": (PowerState.UNKNOWN, f"{network}cluster", "", True),
+    }
+    assert vms["running"].tags["team"] == "Blue"
+    assert arm.calls == {f"{VMS}/read": 1, f"{NICS}/read": 1, f"{DISKS}/read": 1}
+    tags = ("kubernetes.io-cluster-shoot", "kubernetes.io-role-node")
+    assert driver.location == Location(account=SUBSCRIPTION, region=LOCATION, cluster="shoot", tags=tags)
 
 
 def test_needs_both_tags_in_any_case_and_the_place(arm):
@@ -117,7 +156,7 @@ def test_reports_other_owners(arm):
     arm.add_machine("aks", tags={"aks-managed-poolName": "default"})
     arm.add_machine("capz", tags={f"{CAPZ_CLUSTER}x": "owned"})
     arm.add_machine("shared", tags={"kubernetes.io-cluster-other": "1"})
-    arm.add_machine("ours")
+    arm.add_machine("ours", tags={"karpenter.sh_discovery": "shoot"})
 
     assert {name: vm.owner for name, vm in listed(gardener(arm)).items()} == {
         "set_0a1b2c3d": scale_set_id("theirs").lower(),
@@ -160,6 +199,7 @@ def test_the_keep_tag_on_any_part_protects_the_machine(arm):
         "leftover": True,
         "with-kept-volume": False,
     }
+    assert {vm.protection for vm in listed(gardener(arm)).values() if vm.protected} == {Protection.KEEP_TAG}
 
 
 def test_lists_as_leftovers_only_what_is_tagged_loose_and_without_a_vm(arm):
@@ -207,12 +247,12 @@ def test_leaves_a_data_disk_that_another_class_may_have_made_for_another_machine
     assert list(listed(gardener(arm, data_disks=[("", 0)]))) == ["m"]
 
 
-def test_the_lean_parser_agrees_with_the_sdk(arm):
+def test_the_fast_parser_agrees_with_the_sdk(arm):
     arm.add_machine("Plain", data_disks=[("etcd", 0)])
     arm.add_machine("stopped", stopped=True, size="Standard_Unheard_Of", tags={"Ünï": 'q"\\', "none": None})
     arm.add_machine("member", scale_set="set", created="2024-12-31T23:59:59.9000000-08:00")
     arm.add_cluster_api_machine("capz", public_ip=True, location="West Europe")
-    arm.add_vm("bare", {})
+    arm.add_vm("bare", {}, ephemeral=True)
     with arm.edit(VMS, "bare") as vm:
         vm["properties"]["provisioningState"] = "Deleting"
         del vm["properties"]["osProfile"], vm["properties"]["timeCreated"]
@@ -237,20 +277,22 @@ def test_the_lean_parser_agrees_with_the_sdk(arm):
     options = {"base_url": arm.url, "credential_scopes": [f"{arm.url}/.default"]}
     compute = ComputeManagementClient(credential, SUBSCRIPTION, **options)
     network = NetworkManagementClient(credential, SUBSCRIPTION, **options)
-    place = Place.of(PUBLIC.as_configured(), SUBSCRIPTION, GROUP, LOCATION)
-    connection = Connection(place, Login(Method.CLIENT_SECRET, TENANT, CLIENT, CLIENT_SECRET.encode()))
-    fetch = partial(connection.page, deadline=float("inf"))
+    place = Place.of(PUBLIC.with_overrides(), SUBSCRIPTION, GROUP, LOCATION)
+    connection = Connection(place.cloud, Login(Method.CLIENT_SECRET, TENANT, CLIENT, CLIENT_SECRET.encode()))
 
-    servers = list(lean.servers(fetch))
-    assert servers == [stock.server_record(vm) for vm in compute.virtual_machines.list(GROUP)]
+    def parsed(kind):
+        return list(fast_listing.list_resources(connection, place.group_id, [kind], float("inf")))
+
+    servers = parsed(Kind.VM)
+    assert servers == [sdk_client.vm_record(vm) for vm in compute.virtual_machines.list(GROUP)]
     assert [server.name for server in servers] == arm.vm_names()
     for kind, models in {
         Kind.DISK: compute.disks.list_by_resource_group(GROUP),
         Kind.NIC: network.network_interfaces.list(GROUP),
         Kind.IP: network.public_ip_addresses.list(GROUP),
     }.items():
-        parts = list(lean.parts(fetch, kind))
-        assert parts == [stock.part_record(kind, model) for model in models]
+        parts = parsed(kind)
+        assert parts == [sdk_client.part_record(kind, model) for model in models]
         assert [part.name for part in parts] == arm.names(kind.resource_type)
 
 
@@ -306,6 +348,57 @@ def test_pages_that_run_in_a_circle_fail_the_listing(arm):
 
     with pytest.raises(UnavailableError, match="circle"):
         listed(gardener(arm))
+
+
+@contextmanager
+def under(**control):
+    token = current_call.set(CallControl(**control))
+    yield
+    current_call.reset(token)
+
+
+def test_pages_with_ever_new_links_count_against_the_rate_limit_and_end_at_the_deadline(arm):
+    arm.add_machine("worker")
+    driver, waits = gardener(arm), []
+    for number in range(20):
+        link = f"{arm.url}/subscriptions/x/virtualMachines?page={number}"
+        arm.fail(json_reply(200, {"value": [], "nextLink": link}), when=VM_LIST)
+
+    control = under(wait_for_rate_limit=lambda: waits.append(1), expired=lambda: len(waits) >= 5)
+    with control, pytest.raises(UnavailableError, match="deadline"):
+        listed(driver)
+    assert len([request for request in arm.requests if VM_LIST(request)]) == 5
+
+    arm.clear_faults()
+    waits.clear()
+    with under(wait_for_rate_limit=lambda: waits.append(1)):
+        assert list(listed(driver)) == ["worker"]
+    assert len(waits) == 2  # for the NICs and the disks
+
+
+@pytest.mark.parametrize("when", [VM_LIST, lambda request: request.path.endswith("/token")])
+@pytest.mark.parametrize(("fault", "message"), [("trickle", "deadline"), ("endless", "larger than")])
+def test_a_reply_that_does_not_end_fails_the_call_and_the_next_one_works(arm, when, fault, message):
+    arm.add_machine("worker")
+    driver = gardener(arm)
+    reached = getattr(arm, fault)(when=when).reached
+
+    control = under(expired=lambda: fault == "trickle" and reached.is_set())
+    with control, pytest.raises(UnavailableError, match=message):
+        listed(driver)
+
+    assert list(listed(driver)) == ["worker"]
+
+
+def test_a_trickling_reply_ends_on_a_thread_without_a_deadline_too(arm, monkeypatch):
+    arm.add_machine("worker")
+    driver = gardener(arm)
+    listed(driver)
+    monkeypatch.setattr("mcm_azure.transport.REPLY_SECONDS", 0.1)
+    arm.trickle(when=VM_LIST)
+
+    with pytest.raises(UnavailableError, match="did not end in time"):
+        listed(driver)
 
 
 def test_sends_nothing_to_another_host(arm):

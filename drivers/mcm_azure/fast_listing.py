@@ -1,0 +1,253 @@
+"""Lists resources, decoding only the fields that are used. The SDK's models cost many times the CPU.
+
+The fields are typed, so a page of another shape is an error and never a shorter list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from mcm.driver import UnavailableError, paginate
+from mcm_azure.connection import Connection
+from mcm_azure.errors import ignore_gone, translate_errors
+from mcm_azure.place import Place, location_name
+from mcm_azure.resources import AzureVM, Kind, Part, lower_keys, network_id, zone_name
+
+_Text = Annotated[str, Meta(min_length=1)]
+_Time = Annotated[datetime, Meta(tz=True)]
+_T = TypeVar("_T")
+
+
+class _Wire(Struct, frozen=True, rename="camel", gc=False):
+    pass
+
+
+class _Page(Struct, Generic[_T], rename="camel", forbid_unknown_fields=True):
+    value: list[_T]
+    next_link: str | None = None
+
+
+class _Reference(_Wire, frozen=True):
+    id: _Text
+
+
+class _Resource(_Wire, frozen=True):
+    name: _Text
+    location: _Text
+
+
+class _Hardware(_Wire, frozen=True):
+    vm_size: str | None = None
+
+
+class _OS(_Wire, frozen=True):
+    computer_name: str | None = None
+
+
+class _DiffDisk(_Wire, frozen=True):
+    option: str | None = None
+
+
+class _OSDisk(_Wire, frozen=True):
+    name: str | None = None
+    diff_disk_settings: _DiffDisk | None = None
+
+
+class _Storage(_Wire, frozen=True):
+    os_disk: _OSDisk = _OSDisk()
+
+
+class _VMProperties(_Wire, frozen=True):
+    vm_id: _Text
+    provisioning_state: str | None = None
+    time_created: _Time | None = None
+    virtual_machine_scale_set: _Reference | None = None
+    hardware_profile: _Hardware = _Hardware()
+    os_profile: _OS | None = None
+    storage_profile: _Storage = _Storage()
+
+
+class _VM(_Resource, frozen=True):
+    properties: _VMProperties
+    tags: dict[str, str | None] | None = None
+    zones: list[str] | None = None
+    managed_by: str | None = None
+
+    def record(self, kind: Kind) -> AzureVM:
+        own = self.properties
+        managers = (own.virtual_machine_scale_set and own.virtual_machine_scale_set.id, self.managed_by)
+        return AzureVM(
+            name=self.name.lower(),
+            location=location_name(self.location),
+            tags=lower_keys(self.tags),
+            uid=own.vm_id.lower(),
+            created=own.time_created and own.time_created.replace(microsecond=0),
+            deleting=(own.provisioning_state or "").lower() == "deleting",
+            size=own.hardware_profile.vm_size or "",
+            computer_name=((own.os_profile and own.os_profile.computer_name) or "").lower(),
+            os_disk_name=(own.storage_profile.os_disk.name or "").lower(),
+            managers=tuple([manager.lower() for manager in managers if manager]),
+            zone=zone_name(location_name(self.location), self.zones),
+            updating=(own.provisioning_state or "").lower() == "updating",
+            ephemeral=own.storage_profile.os_disk.diff_disk_settings is not None,
+        )
+
+
+class _AddressProperties(_Wire, frozen=True):
+    subnet: _Reference | None = None
+
+
+class _Address(_Wire, frozen=True):
+    properties: _AddressProperties = _AddressProperties()
+
+
+class _NetworkProperties(_Wire, frozen=True):
+    resource_guid: _Text
+    provisioning_state: str | None = None
+    virtual_machine: _Reference | None = None
+    private_endpoint: _Reference | None = None
+    private_link_service: _Reference | None = None
+    hosted_workloads: list[str] | None = None
+    ip_configuration: _Reference | None = None
+    nat_gateway: _Reference | None = None
+    ip_configurations: list[_Address] | None = None
+
+
+class _Network(_Resource, frozen=True):
+    """A NIC or a public IP."""
+
+    properties: _NetworkProperties
+    tags: dict[str, str | None] | None = None
+    zones: list[str] | None = None
+
+    def record(self, kind: Kind) -> Part:
+        own = self.properties
+        return Part(
+            kind=kind,
+            name=self.name.lower(),
+            location=location_name(self.location),
+            tags=lower_keys(self.tags),
+            uid=own.resource_guid.lower(),
+            deleting=(own.provisioning_state or "").lower() == "deleting",
+            in_use=bool(
+                own.virtual_machine
+                or own.private_endpoint
+                or own.private_link_service
+                or own.hosted_workloads
+                or own.ip_configuration
+                or own.nat_gateway
+            ),
+            vm=own.virtual_machine.id.lower() if own.virtual_machine else "",
+            zone=zone_name(location_name(self.location), self.zones),
+            network=max(
+                (
+                    network_id(subnet.id)
+                    for each in own.ip_configurations or ()
+                    if (subnet := each.properties.subnet)
+                ),
+                default="",
+            ),
+        )
+
+
+class _Creation(_Wire, frozen=True):
+    create_option: str = ""
+
+
+class _DiskProperties(_Wire, frozen=True):
+    unique_id: _Text
+    disk_state: str | None = None
+    provisioning_state: str | None = None
+    time_created: _Time | None = None
+    creation_data: _Creation = _Creation()
+
+
+class _Disk(_Resource, frozen=True):
+    properties: _DiskProperties
+    tags: dict[str, str | None] | None = None
+    zones: list[str] | None = None
+    managed_by: str | None = None
+    managed_by_extended: list[str] | None = None
+
+    def record(self, kind: Kind) -> Part:
+        own = self.properties
+        return Part(
+            kind=kind,
+            name=self.name.lower(),
+            location=location_name(self.location),
+            tags=lower_keys(self.tags),
+            uid=own.unique_id.lower(),
+            deleting=(own.provisioning_state or "").lower() == "deleting",
+            in_use=bool(self.managed_by or self.managed_by_extended)
+            or (own.disk_state or "").lower() != "unattached",
+            vm=(self.managed_by or "").lower(),
+            created=own.time_created and own.time_created.replace(microsecond=0),
+            source=own.creation_data.create_option.lower(),
+            disk_state=(own.disk_state or "").lower(),
+            zone=zone_name(location_name(self.location), self.zones),
+        )
+
+
+class _LockProperties(_Wire, frozen=True):
+    level: _Text
+
+
+class ManagementLock(_Wire, frozen=True):
+    id: _Text
+    properties: _LockProperties
+
+
+def list_resources(
+    connection: Connection, parent: str, kinds: Sequence[Kind], deadline: float
+) -> Iterator[AzureVM | Part]:
+    """Yield the resources of each kind in turn. `parent` is the ID of a resource group or subscription."""
+    page_types: dict[Kind, Any] = {Kind.VM: _Page[_VM], Kind.DISK: _Page[_Disk]}
+    where = f"{'resource group' if parent.count('/') > 2 else 'subscription'} {parent.rpartition('/')[2]}"
+
+    # All kinds are one run of pages, so that each request counts against the rate limit. A token is the
+    # index of a kind and a link.
+    def fetch(token: str) -> tuple[list[AzureVM | Part], str]:
+        number, _, link = token.partition(" ")
+        index = int(number or 0)
+        kind = kinds[index]
+        url = link or connection.url(f"{parent}/providers/{kind.resource_type}", kind.api_version)
+        with translate_errors(f"list the {kind.noun}s of {where}"):
+            body = connection.get(url, deadline)
+        page = decode(body, page_types.get(kind, _Page[_Network]), f"list of {kind.noun}s")
+        records = [item.record(kind) for item in page.value]
+        if page.next_link:
+            return records, f"{index} {page.next_link}"
+        return records, str(index + 1) if index + 1 < len(kinds) else ""
+
+    return paginate(fetch)
+
+
+def list_locks(connection: Connection, url: str, deadline: float) -> Iterator[ManagementLock]:
+    def fetch(link: str) -> tuple[list[ManagementLock], str | None]:
+        page = decode(connection.get(link or url, deadline), _Page[ManagementLock], "list of locks")
+        return page.value, page.next_link
+
+    return paginate(fetch)
+
+
+def read_vm(connection: Connection, place: Place, name: str, deadline: float) -> AzureVM | None:
+    url = connection.url(f"{place.path(Kind.VM.resource_type)}/{name}", Kind.VM.api_version)
+    with ignore_gone(), translate_errors(f"read VM {name}"):
+        body = connection.get(url, deadline, retry_total=1, retry_status=0)
+        return decode(body, _VM, f"VM {name}").record(Kind.VM)
+    return None
+
+
+def decode(body: bytes, shape: type[_T], what: str) -> _T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnavailableError(
+            f"Azure's {what} cannot be read ({' '.join(str(error).split())[:160]}); "
+            "if it lasts, check for a proxy in between"
+        ) from None
