@@ -13,7 +13,8 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 def render_markdown(report: AuditReport, tag: str = "") -> Iterator[str]:
     """The clusters, and then every resource that is not in use: in a section for each value of `tag`."""
-    yield f"# Audit of {_escape(tables.describe_accounts(report))}\n\nListed at {format_time(report.time)}.\n\n"
+    yield f"# Audit of {_escape(tables.describe_accounts(report))}\n\n"
+    yield f"Listed at {format_time(report.time)}.\n\n"
     notes = [f"Error: {each}" for each in report.errors] + [f"Warning: {each}" for each in report.warnings]
     for sentence in (*tables.describe_totals(report), *tables.describe_checks(report), *notes):
         yield f"- {_escape(sentence)}\n"
