@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo sandbox test test-unit test-alerts lint bench soak mutants churn clean
+.PHONY: demo sandbox test test-unit test-alerts test-browser lint bench soak mutants churn clean
 
 demo: $(VENV)/.testing
 	@$(BIN)/mcm demo
@@ -21,6 +21,10 @@ test-unit: $(VENV)/.dev
 test-alerts: $(VENV)/.dev
 	@command -v promtool >/dev/null || { echo "promtool is not on PATH; install Prometheus, which has it" >&2; exit 1; }
 	$(BIN)/pytest -m promtool tests/integration/test_chart_alerts.py $(ARGS)
+
+# Needs Chromium on PATH, or in CHROMIUM.
+test-browser: $(VENV)/.dev $(VENV)/.browser
+	$(BIN)/pytest -m browser tests/browser $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,6 +52,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra, so that the demo does not wait for the other clouds' SDKs.
-$(VENV)/.testing $(VENV)/.dev: $(VENV)/.%: setup.cfg | $(BIN)/pip
+$(VENV)/.testing $(VENV)/.dev $(VENV)/.browser: $(VENV)/.%: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@
