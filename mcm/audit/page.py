@@ -60,6 +60,9 @@ def _cards(report: AuditReport) -> Iterator[str]:
         cost = "No price" if summary.monthly_cost is None else f"${tables.format_total(summary)}"
         detail = "" if summary.monthly_cost is None else "a month, "
         detail += count(sum(summary.kinds.values()), "resource")
+        if not summary.kinds:
+            cost = "Not checked" if findings == [Finding.ORPHAN] and not report.checked else "None found"
+            detail = ""
         kind = findings[0] if len(findings) == 1 and summary.kinds else ""
         yield f'<div class="card {kind}"><h2>{title}</h2><strong>{cost}</strong><p>{detail}</p></div>'
 
@@ -106,7 +109,7 @@ def _table(id: str, title: str, table: tables.Table) -> Iterator[str]:
 def _cell(column: str, kind: str, text: str) -> str:
     if column in ("Status", "Finding"):
         return f'<td><span class="badge {_escape(text.split()[0])}">{_escape(text)}</span></td>'
-    if column in ("ID", "Tags"):
+    if column in ("ID", "Name", "Tags"):
         return f'<td class="long" tabindex="-1">{_escape(text)}</td>'
     return f"<td{kind}>{_escape(text)}</td>"
 
