@@ -38,13 +38,24 @@ def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient
 
 @hookimpl
 def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambient: bool) -> Driver | None:
-    if cluster.kind != "AWSCluster":
+    if cluster.kind not in ("AWSCluster", "AWSManagedControlPlane"):
         return None
     require_extra("mcm-safety[aws]", "boto3")
     region = _region(cluster.spec.get("region"), "spec.region")
-    selector = ClusterAPISelector(cluster.namespace, cluster.cluster_name)
+    name = cluster.cluster_name if cluster.kind == "AWSCluster" else _eks_cluster_name(cluster)
+    selector = ClusterAPISelector(cluster.namespace, name, cluster.cluster_name)
     identity = identities.from_reference(cluster.spec.get("identityRef"), references, ambient)
     return AWSDriver(region, selector, identity)
+
+
+def _eks_cluster_name(control_plane: InfraCluster) -> str:
+    """The provider tags an EKS cluster's instances with this name, and not with the Cluster's."""
+    name = control_plane.spec.get("eksClusterName")
+    if not name or not isinstance(name, str):
+        raise ConfigurationError(
+            "spec.eksClusterName is missing; the provider fills it in, so read the object from the cluster"
+        )
+    return name
 
 
 def _region(value: object, field: str) -> str:

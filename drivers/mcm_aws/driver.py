@@ -1,38 +1,59 @@
-"""Lists and terminates the instances of one selector in one region."""
+"""Lists, terminates, stops and locks the instances of one selector in one region."""
 
 from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mcm.driver import VM, RefusedError, confirm_deletion
-from mcm_aws.identities import Identity, account
-from mcm_aws.instances import INSTANCE_ID
-from mcm_aws.selectors import ClusterAPISelector, GardenerSelector
+from mcm.driver import (
+    LOCK_MARK,
+    VM,
+    Location,
+    Lock,
+    RefusedError,
+    UnstoppableError,
+    check_last_look,
+    confirm_deletion,
+)
+from mcm_aws import locks
+from mcm_aws.errors import NotFoundError
+from mcm_aws.identities import Identity, account_of
+from mcm_aws.instances import INSTANCE_ID, Instance
+from mcm_aws.selectors import Selector
 
 if TYPE_CHECKING:
     from mcm_aws.credentials import Credentials
     from mcm_aws.ec2 import EC2
 
-# The place may be a region, a zone or empty; Kubernetes also takes a bare instance ID.
+# Before the ID comes a region, a zone or nothing. Kubernetes also accepts a bare instance ID.
 _PROVIDER_ID = re.compile(rf"(?:aws://(?:[a-z0-9-]*/){{0,3}})?({INSTANCE_ID.pattern})/?")
 
 
 class AWSDriver:
-    def __init__(
-        self, region: str, selector: GardenerSelector | ClusterAPISelector, identity: Identity
-    ) -> None:
+    """A Driver that is also a LocatedDriver, a StoppingDriver and a LockingDriver."""
+
+    def __init__(self, region: str, selector: Selector, identity: Identity) -> None:
         self._region = region
         self._selector = selector
         self._identity = identity
         self._credentials: Credentials | None = None
-        self._lock = threading.Lock()
+        self._credentials_lock = threading.Lock()
 
     @property
     def scope(self) -> str:
-        return f"aws:{account(self._identity)} {self._region} {self._selector}"
+        return f"aws:{account_of(self._identity)} {self._region} {self._selector}"
+
+    @property
+    def location(self) -> Location:
+        return Location(
+            account=account_of(self._identity),
+            region=self._region,
+            cluster=self._selector.cluster,
+            tags=self._selector.tags,
+        )
 
     def vm_id(self, provider_id: str) -> str | None:
         match = _PROVIDER_ID.fullmatch(provider_id.strip().lower())
@@ -40,40 +61,88 @@ class AWSDriver:
 
     def list_vms(self) -> Iterator[VM]:
         with self._connect() as ec2:
-            for instance in ec2.instances(self._selector.filters):
-                # The selector checks the tags again: a filter only saves work.
-                if instance.state != "terminated" and (vm := self._selector.select(instance, self._region)):
+            for instance in ec2.list_instances(self._selector.filters):
+                # The selector checks the tags again. The filters only save work.
+                if vm := self._selector.select(instance, self._region):
                     yield vm
 
     def delete_vm(self, vm: VM) -> None:
+        with self._connect() as ec2:
+            if instance := self._take_last_look(ec2, vm):
+                if LOCK_MARK in instance.tags:
+                    confirm_deletion()
+                    with suppress(NotFoundError):
+                        locks.unlock(ec2, instance)
+                confirm_deletion()
+                ec2.terminate(instance.id)
+
+    def stop_vm(self, vm: VM) -> None:
+        with self._connect() as ec2, suppress(NotFoundError):
+            instance = self._take_last_look(ec2, vm)
+            if instance is None or instance.state in ("stopping", "stopped"):
+                return
+            # EC2 would stop it, but whoever protected it against termination wants it to run.
+            if locks.has_foreign_lock(ec2, instance):
+                raise RefusedError(
+                    f"{instance.id} has termination protection that mcm did not set; "
+                    "turn that off, or tag the instance mcm-safety-keep"
+                )
+            if ec2.has_instance_store(instance.type):
+                raise UnstoppableError(
+                    f"{instance.id} is not stopped, because that would erase its instance store volumes"
+                )
+            confirm_deletion()
+            ec2.stop(instance.id)
+
+    def start_vm(self, vm: VM) -> None:
+        with self._connect() as ec2, suppress(NotFoundError):
+            if instance := self._read(ec2, vm):
+                if instance.state == "stopping":
+                    raise RefusedError(f"{instance.id} is still stopping; start it once it has stopped")
+                if instance.state == "stopped":
+                    ec2.start(instance.id)
+                return
+        raise RefusedError(f"{vm.provider_id} has been terminated, so it cannot be started")
+
+    def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:
+        return {
+            vm.provider_id: locks.listed_lock(
+                vm.tags, spot=isinstance(vm.original, Instance) and vm.original.spot
+            )
+            for vm in vms
+        }
+
+    def lock_vm(self, vm: VM) -> Lock:
+        with self._connect() as ec2, suppress(NotFoundError):
+            instance = self._read(ec2, vm)
+            if instance and self._selector.select(instance, self._region):
+                return locks.lock(ec2, instance)
+        return Lock.NONE
+
+    def unlock_vm(self, vm: VM) -> None:
+        with self._connect() as ec2, suppress(NotFoundError):
+            instance = self._read(ec2, vm)
+            if instance and LOCK_MARK in instance.tags:
+                confirm_deletion()
+                locks.unlock(ec2, instance)
+
+    def _take_last_look(self, ec2: EC2, vm: VM) -> Instance | None:
+        """The instance as it is now, or None if it is gone. Raises RefusedError if it has changed."""
+        if instance := self._read(ec2, vm):
+            check_last_look(vm, self._selector.select(instance, self._region))
+        return instance
+
+    def _read(self, ec2: EC2, vm: VM) -> Instance | None:
         instance_id = self.vm_id(vm.provider_id)
         if instance_id is None or vm.uid not in ("", instance_id):
             raise RefusedError(f"{vm.provider_id!r} is not an instance that this driver listed; scan again")
-        with self._connect() as ec2:
-            instance = ec2.instance(instance_id)
-            if instance is None or instance.state in ("shutting-down", "terminated"):
-                return
-            if change := _change(vm, self._selector.select(instance, self._region)):
-                raise RefusedError(f"{instance_id} {change}; the next pass judges it afresh")
-            confirm_deletion()
-            ec2.terminate(instance_id)
+        return ec2.read_instance(instance_id)
 
     def _connect(self) -> EC2:
+        # These import botocore, which only a cluster on AWS should pay for.
         from mcm_aws.credentials import Credentials
         from mcm_aws.ec2 import EC2
 
-        with self._lock:
+        with self._credentials_lock:
             self._credentials = self._credentials or Credentials(self._identity, self._region)
         return EC2(self._region, self._credentials)
-
-
-def _change(listed: VM, now: VM | None) -> str:
-    if now is None:
-        return "no longer has the cluster's tags"
-    if now.protected:
-        return "has the keep tag or is not a worker"
-    if now.owner:
-        return f"belongs to {now.owner!r}"
-    if now.machine_name != listed.machine_name:
-        return f"was renamed to {now.machine_name!r} since it was listed"
-    return ""

@@ -1,92 +1,96 @@
-"""The three calls to EC2, over a connection that lasts for one listing or one deletion."""
+"""The EC2 calls about instances. Only the listing retries."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from mcm.driver import PermissionDeniedError
-from mcm_aws import sdk
-from mcm_aws.credentials import Credentials
-from mcm_aws.failures import NotFoundError, translated, with_retries
-from mcm_aws.instances import LISTED_STATES, Instance, Page, UnreadableReplyError, from_stock, from_xml
+from botocore import xform_name
 
-_PAGE_SIZE = 1000
-_BEFORE_PARSE = "before-parse.ec2.DescribeInstances"
+from mcm_aws.connection import Connection
+from mcm_aws.errors import NotFoundError, UnreadableReplyError
+from mcm_aws.instances import LISTED_STATES, Instance, from_botocore, from_xml
+from mcm_aws.replies import require_success
+
+PAGE_SIZE = 1000
 
 
-class EC2:
-    """For one thread at a time."""
+class EC2(Connection):
+    def list_instances(self, filters: Mapping[str, Sequence[str]]) -> Iterator[Instance]:
+        """The instances that pass the filters and are not terminated."""
+        filters = {**filters, "instance-state-name": LISTED_STATES}
+        wanted = [{"Name": name, "Values": list(values)} for name, values in filters.items()]
+        instances = self.list_ec2("DescribeInstances", {"Filters": wanted, "MaxResults": PAGE_SIZE}, from_xml)
+        return (instance for instance in instances if instance.state != "terminated")
 
-    def __init__(self, region: str, credentials: Credentials) -> None:
-        self._region = region
-        self._credentials = credentials
-        self._client: Any = None
+    def read_instance(self, instance_id: str) -> Instance | None:
+        """One instance, or None if it is gone or shutting down.
 
-    def __enter__(self) -> EC2:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if self._client is not None:
-            self._client.close()
-
-    def instances(self, filters: Mapping[str, str]) -> Iterator[Instance]:
-        wanted = [{"Name": name, "Values": [value]} for name, value in filters.items()]
-        wanted.append({"Name": "instance-state-name", "Values": list(LISTED_STATES)})
-        arguments: dict[str, Any] = {"Filters": wanted, "MaxResults": _PAGE_SIZE}
-        tokens: set[str] = set()
-        while True:
-            page = with_retries(partial(self._page, arguments, tokens))
-            yield from page.instances
-            # A short or empty page is not the last one: only a missing token says so.
-            if not page.next_token:
-                return
-            tokens.add(page.next_token)
-            arguments["NextToken"] = page.next_token
-
-    def instance(self, instance_id: str) -> Instance | None:
-        """Read with botocore's parser, so that a deletion never rests on ours alone."""
-        with suppress(NotFoundError), self._calling(f"ec2:DescribeInstances on {instance_id}") as client:
-            page = from_stock(client.describe_instances(InstanceIds=[instance_id]))
-            if page.next_token or [each.id for each in page.instances] not in ([], [instance_id]):
+        botocore parses this reply, so that a deletion never rests on the driver's own parser alone.
+        """
+        with suppress(NotFoundError), self._about("DescribeInstances", instance_id) as client:
+            instances, token = from_botocore(client.describe_instances(InstanceIds=[instance_id]))
+            if token or [each.id for each in instances] not in ([], [instance_id]):
                 raise UnreadableReplyError("it is not about that one instance")
-            return page.instances[0] if page.instances else None
+            if instances and instances[0].state not in ("shutting-down", "terminated"):
+                return instances[0]
         return None
 
     def terminate(self, instance_id: str) -> None:
-        with suppress(NotFoundError), self._calling(f"ec2:TerminateInstances on {instance_id}") as client:
+        with suppress(NotFoundError), self._about("TerminateInstances", instance_id) as client:
             reply = client.terminate_instances(InstanceIds=[instance_id])
-            if [each.get("InstanceId") for each in reply.get("TerminatingInstances", ())] != [instance_id]:
-                raise UnreadableReplyError("it does not confirm the termination")
+            _require_confirmed(reply.get("TerminatingInstances", ()), instance_id)
 
-    def _page(self, arguments: Mapping[str, Any], earlier_tokens: set[str]) -> Page:
-        with self._calling("ec2:DescribeInstances") as client:
-            client.meta.events.register(_BEFORE_PARSE, _take_body)
-            try:
-                body = client.describe_instances(**arguments).pop("Body", b"")
-            finally:
-                client.meta.events.unregister(_BEFORE_PARSE, _take_body)
-            page = from_xml(body)
-            if page.next_token in earlier_tokens:
-                raise UnreadableReplyError("its pages go round in a circle")
-            return page
+    def stop(self, instance_id: str) -> None:
+        with suppress(NotFoundError), self._about("StopInstances", instance_id) as client:
+            reply = client.stop_instances(InstanceIds=[instance_id])
+            _require_confirmed(reply.get("StoppingInstances", ()), instance_id)
 
-    @contextmanager
-    def _calling(self, call: str) -> Iterator[Any]:
-        try:
-            with translated(call):
-                if self._client is None:
-                    self._client = sdk.client("ec2", self._region, self._credentials.keys())
-                yield self._client
-        except PermissionDeniedError:
-            self._credentials.forget()
-            raise
+    def start(self, instance_id: str) -> None:
+        with self._about("StartInstances", instance_id) as client:
+            reply = client.start_instances(InstanceIds=[instance_id])
+            _require_confirmed(reply.get("StartingInstances", ()), instance_id)
+
+    def has_instance_store(self, instance_type: str) -> bool:
+        """Whether this type has local disks, which a stop erases."""
+        with self._about("DescribeInstanceTypes", instance_type) as client:
+            [found] = client.describe_instance_types(InstanceTypes=[instance_type])["InstanceTypes"]
+            return bool(found["InstanceStorageSupported"])
+
+    def has_termination_protection(self, instance_id: str) -> bool:
+        with self._about("DescribeInstanceAttribute", instance_id) as client:
+            reply = client.describe_instance_attribute(
+                InstanceId=instance_id, Attribute="disableApiTermination"
+            )
+            return bool(reply["DisableApiTermination"]["Value"])
+
+    def set_termination_protection(self, instance_id: str, protected: bool) -> None:
+        self.change(
+            "ModifyInstanceAttribute",
+            instance_id,
+            InstanceId=instance_id,
+            DisableApiTermination={"Value": protected},
+        )
+
+    def set_tag(self, instance_id: str, key: str, value: str) -> None:
+        self.change("CreateTags", instance_id, Resources=[instance_id], Tags=[{"Key": key, "Value": value}])
+
+    def remove_tag(self, instance_id: str, key: str) -> None:
+        self.change("DeleteTags", instance_id, Resources=[instance_id], Tags=[{"Key": key}])
+
+    def change(self, action: str, resource_id: str, **arguments: object) -> None:
+        """Make a call whose reply has no content.
+
+        botocore would take any XML for a success, such as a proxy's login page, so this checks the reply.
+        """
+        with self.calling("ec2", f"ec2:{action} on {resource_id}", unparsed=True) as client:
+            require_success(getattr(client, xform_name(action))(**arguments).get("Body", b""), action)
+
+    def _about(self, action: str, subject: str) -> AbstractContextManager[Any]:
+        return self.calling("ec2", f"ec2:{action} on {subject}")
 
 
-def _take_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
-    """Leaves botocore the signing, the transport and the errors, and nothing else to parse."""
-    if response_dict["status_code"] == 200:
-        customized_response_dict["Body"] = response_dict["body"]
-        response_dict["body"] = b"<DescribeInstancesResponse/>"
+def _require_confirmed(changes: Sequence[Mapping[str, Any]], instance_id: str) -> None:
+    if [change.get("InstanceId") for change in changes] != [instance_id]:
+        raise UnreadableReplyError("it does not confirm the change")

@@ -1,4 +1,4 @@
-"""Turns what botocore raises into one line of the DriverError family, and retries what may pass.
+"""Turns what botocore raises into a one-line DriverError, and retries transient failures.
 
 Only error codes are quoted. The messages of AWS, proxies and botocore can hold keys and signed requests.
 """
@@ -23,14 +23,15 @@ from mcm.driver import (
     RefusedError,
     ThrottledError,
     UnavailableError,
+    UnstoppableError,
 )
-from mcm_aws.instances import UnreadableReplyError
+from mcm_aws.errors import NotFoundError, UnreadableReplyError
 
 T = TypeVar("T")
 
 _ATTEMPTS = 5
 _FIRST_DELAY = 0.25
-_PATIENCE = 60
+_RETRY_WINDOW = 60
 """Seconds after a page's first attempt in which another may start."""
 
 _THROTTLED = ("RequestLimitExceeded", "RequestThrottled", "Throttling", "ThrottlingException")
@@ -42,26 +43,23 @@ _INVALID = ("ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge"
 _CHECK_ROUTE = "check the region, AWS_ENDPOINT_URL and any proxy"
 
 
-class _PassingError(DriverError):
-    """Worth another attempt."""
+class _TransientError(DriverError):
+    """A failure that another attempt may not meet."""
 
     retry_after = 0.0
 
 
-class _ThrottledError(_PassingError, ThrottledError):
+class _ThrottledError(_TransientError, ThrottledError):
     pass
 
 
-class _OutageError(_PassingError, UnavailableError):
+class _OutageError(_TransientError, UnavailableError):
     pass
-
-
-class NotFoundError(UnavailableError):
-    """No such instance, which only a call about one instance may take for success."""
 
 
 @contextmanager
-def translated(call: str) -> Iterator[None]:
+def translate_errors(call: str) -> Iterator[None]:
+    """Raise any failure in the block as a DriverError that names `call`."""
     try:
         yield
     except DriverError:
@@ -75,12 +73,12 @@ def translated(call: str) -> Iterator[None]:
 
 
 def with_retries(attempt: Callable[[], T]) -> T:
-    """botocore's own retries know no Retry-After."""
-    deadline = monotonic() + _PATIENCE
+    """Retry transient failures with backoff. Unlike botocore's own retries, this honours Retry-After."""
+    deadline = monotonic() + _RETRY_WINDOW
     for number in range(_ATTEMPTS - 1):
         try:
             return attempt()
-        except _PassingError as error:
+        except _TransientError as error:
             delay = max(error.retry_after, _FIRST_DELAY * 2**number * random.uniform(0.5, 1))
             if monotonic() + delay > deadline:
                 raise
@@ -95,25 +93,33 @@ def _from_reply(call: str, reply: Any) -> DriverError:
     if not re.fullmatch(r"(?=.*[a-z])[A-Za-z.]{1,64}", code):
         code = f"HTTP {status}"
 
-    passing: _PassingError
+    transient: _TransientError
     if code in _THROTTLED or status == 429:
-        passing = _ThrottledError(f"AWS throttled {call} ({code}); if it lasts, run passes less often")
+        transient = _ThrottledError(f"AWS throttled {call} ({code}); if it lasts, run passes less often")
     elif status >= 500 or status == 408 or code == "IDPCommunicationError":
-        passing = _OutageError(f"AWS failed {call} ({code}); if it lasts, check the region's health")
+        transient = _OutageError(f"AWS failed {call} ({code}); if it lasts, check the region's health")
     else:
-        return _lasting(call, code, status)
-    passing.retry_after = _seconds(metadata.get("HTTPHeaders", {}).get("retry-after", ""))
-    return passing
+        return _permanent_error(call, code, status)
+    transient.retry_after = _parse_retry_after(metadata.get("HTTPHeaders", {}).get("retry-after", ""))
+    return transient
 
 
-def _lasting(call: str, code: str, status: int) -> DriverError:
+def _permanent_error(call: str, code: str, status: int) -> DriverError:
     if code == "InvalidInstanceID.NotFound":
         return NotFoundError(f"{call} failed ({code}); {_CHECK_ROUTE}")
     if code == "OperationNotPermitted":
         return RefusedError(
-            f"AWS refused {call} ({code}); turn off the instance's termination protection, "
+            f"AWS refused {call} ({code}); turn off its stop or termination protection, "
             "or tag it mcm-safety-keep"
         )
+    if code == "UnsupportedOperation" and call.startswith("ec2:StopInstances"):
+        return UnstoppableError(
+            f"AWS refused {call} ({code}); it cannot stop this kind of instance, such as one-time Spot"
+        )
+    if code == "UnsupportedOperation":
+        return RefusedError(f"AWS refused {call} ({code}); it is not possible for this kind of resource")
+    if code == "TagLimitExceeded":
+        return RefusedError(f"AWS refused {call} ({code}); remove one of the instance's 50 tags")
     if code == "IncorrectInstanceState":
         return RefusedError(f"AWS refused {call} ({code}); it is tried again once the instance has settled")
     if code in _EXPIRED:
@@ -160,7 +166,7 @@ def _from_exception(call: str, error: Exception) -> DriverError:
     return UnavailableError(f"the reply to {call} cannot be read ({kind}); {_CHECK_ROUTE}")
 
 
-def _seconds(retry_after: str) -> float:
+def _parse_retry_after(retry_after: str) -> float:
     with suppress(ValueError):
         return float(int(retry_after[:12]))
     with suppress(ValueError, TypeError, OverflowError):

@@ -15,7 +15,7 @@ _ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::[0-9]{12}:role/[!-~]{1,600}")
 _CONTROLLER = "AWSClusterControllerIdentity"
 _STATIC = "AWSClusterStaticIdentity"
 _ROLE = "AWSClusterRoleIdentity"
-_MOST_ROLES = 10
+_MAX_ROLES = 10
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -27,12 +27,16 @@ class Keys:
 
 @dataclass(frozen=True, slots=True)
 class Ambient:
-    """The SDK's default chain."""
+    """The SDK's default credential chain."""
+
+    profile: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class WebIdentity:
     arn: str
+    token: str = field(repr=False)
+    """The token itself, if the Secret holds it. Otherwise it is read from `token_file` for each session."""
     token_file: str
     ambient: bool
     """Whether the token may be the one of mcm's own pod."""
@@ -49,30 +53,31 @@ class Role:
 Identity = Keys | Ambient | WebIdentity | Role
 
 
-def account(identity: Identity) -> str:
-    """The account's number or, where only AWS knows that, a word that stands for it."""
+def account_of(identity: Identity) -> str:
+    """The account's number if the identity shows it, and otherwise a stand-in that reveals no key."""
     if isinstance(identity, Keys):
         return hashlib.sha256(f"{identity.id} {identity.secret} {identity.token}".encode()).hexdigest()[:12]
     return "ambient" if isinstance(identity, Ambient) else identity.arn.split(":")[4]
 
 
 def from_secret(secret: Mapping[str, bytes], ambient: bool) -> Identity:
-    arn = secret_text(secret, "roleARN")
-    if token_file := secret_text(secret, "workloadIdentityTokenFile"):
-        return WebIdentity(_role_arn(arn, "the Secret's roleARN"), token_file, ambient)
+    arn, token_file = secret_text(secret, "roleARN"), secret_text(secret, "workloadIdentityTokenFile")
+    token = secret_text(secret, "token") if arn else ""
+    if token or token_file:
+        return WebIdentity(_role_arn(arn, "the Secret's roleARN"), token, token_file, ambient)
     id_keys = ("providerAccessKeyId", "accessKeyID")
     secret_keys = ("providerSecretAccessKey", "secretAccessKey")
-    # Half a credential is a mistake, and ambient ones might be those of another account.
+    # Incomplete keys are an error. Falling back on ambient credentials could reach another account.
     if any(key in secret for key in id_keys + secret_keys):
         return Keys(_key(secret, "the Secret", *id_keys), _key(secret, "the Secret", *secret_keys))
     if "roleARN" in secret or "workloadIdentityTokenFile" in secret:
         raise ConfigurationError(
-            "the Secret has half a workload identity; set roleARN and workloadIdentityTokenFile"
+            "the Secret has half a workload identity; set roleARN, and token or workloadIdentityTokenFile"
         )
     if not ambient:
         raise ConfigurationError(
             "the Secret has no AWS credentials; add accessKeyID and secretAccessKey, "
-            "or roleARN and workloadIdentityTokenFile, or pass --ambient-credentials"
+            "or roleARN and token, or pass --ambient-credentials"
         )
     return Ambient()
 
@@ -91,8 +96,8 @@ def from_reference(
         )
     if kind == _CONTROLLER and name != "default":
         raise ConfigurationError(f"{where} names the {_CONTROLLER} {name}; the only valid name is default")
-    if kind == _ROLE and (name in roles or len(roles) == _MOST_ROLES):
-        problem = "is a cycle" if name in roles else f"has over {_MOST_ROLES} roles"
+    if kind == _ROLE and (name in roles or len(roles) == _MAX_ROLES):
+        problem = "is a cycle" if name in roles else f"has over {_MAX_ROLES} roles"
         raise ConfigurationError(
             f"the {_ROLE} chain {' -> '.join((*roles, name))} {problem}; "
             "end it at a static or controller identity"
@@ -123,7 +128,7 @@ def _static(name: str, spec: Mapping[str, Any], references: References) -> Keys:
     secret_name = spec.get("secretRef")
     if not secret_name or not isinstance(secret_name, str):
         raise ConfigurationError(f"{_STATIC} {name}: secretRef is not a name; set it to that of a Secret")
-    # The identity does not say: the provider reads the Secret from the namespace that it runs in.
+    # The identity names no namespace, because the provider reads the Secret from its own.
     namespace = os.environ.get("MCM_AWS_IDENTITY_NAMESPACE") or "capa-system"
     secret = references.secret(secret_name, namespace)
     where = f"Secret {namespace}/{secret_name}"

@@ -1,4 +1,4 @@
-"""Reads instances out of DescribeInstances replies: from botocore's parse, or at a fraction of its cost."""
+"""The Instance record, read from a DescribeInstances reply as XML or as botocore has parsed it."""
 
 from __future__ import annotations
 
@@ -6,19 +6,25 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+from xml.etree.ElementTree import Element
+
+from mcm.driver import PowerState
+from mcm_aws.errors import UnreadableReplyError
+from mcm_aws.replies import child, items_of, parse_page, parse_time, required, tags_of, text
 
 INSTANCE_ID = re.compile(r"i-(?:[0-9a-f]{17}|[0-9a-f]{8})")
-LISTED_STATES = ("pending", "running", "stopping", "stopped", "shutting-down")
-
-_ROOT = re.compile(rb'\s*(?:<\?xml[^>]*\?>\s*)?<DescribeInstancesResponse(?:\s+xmlns="[^"]*")?\s*>')
-# Small enough that a chunk's elements are freed before the garbage collector ages them.
-_CHUNK = 8192
-
-
-class UnreadableReplyError(Exception):
-    """Says what was wrong without quoting the reply, which could echo a credential."""
+_POWER_STATES = MappingProxyType(
+    {
+        "pending": PowerState.RUNNING,
+        "running": PowerState.RUNNING,
+        "stopping": PowerState.STOPPING,
+        "stopped": PowerState.STOPPED,
+        "shutting-down": PowerState.STOPPING,
+    }
+)
+LISTED_STATES = tuple(_POWER_STATES)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,8 +34,15 @@ class Instance:
     tags: Mapping[str, str]
     type: str
     zone: str
+    vpc: str
     private_dns_name: str
     created: datetime | None
+    spot: bool
+    tenancy: str
+    usage_operation: str
+    """The billing code of its operating system, such as RunInstances:0002 for Windows."""
+    parts: tuple[tuple[str, str], ...]
+    """The volumes and NICs that its termination would delete, each with its device name or attachment ID."""
     operator: str
     """The AWS service that manages it, if one does."""
 
@@ -39,137 +52,97 @@ class Instance:
         if self.state not in LISTED_STATES and self.state != "terminated":
             raise UnreadableReplyError(f"{self.id} has no known state")
 
-
-@dataclass(frozen=True, slots=True)
-class Page:
-    instances: tuple[Instance, ...]
-    next_token: str
+    @property
+    def power_state(self) -> PowerState:
+        return _POWER_STATES.get(self.state, PowerState.UNKNOWN)
 
 
-def from_stock(reply: Mapping[str, Any]) -> Page:
+def from_botocore(reply: Mapping[str, Any]) -> tuple[list[Instance], str]:
+    """A page's instances and the next page's token."""
     # botocore makes an empty reply of any XML that it does not know, a proxy's HTML page included.
     if "Reservations" not in reply:
         raise UnreadableReplyError("it is not a list of instances")
     try:
-        instances = [_stock_instance(item) for each in reply["Reservations"] for item in each["Instances"]]
+        instances = [_from_dict(item) for each in reply["Reservations"] for item in each["Instances"]]
     except (KeyError, TypeError):
         raise UnreadableReplyError("an instance is incomplete") from None
-    return Page(tuple(instances), reply.get("NextToken", ""))
+    return instances, reply.get("NextToken", "")
 
 
-def _stock_instance(item: Mapping[str, Any]) -> Instance:
+def _from_dict(item: Mapping[str, Any]) -> Instance:
     times = [each.get("Attachment", {}).get("AttachTime") for each in item.get("NetworkInterfaces", ())]
+    parts = [
+        (each["Ebs"]["VolumeId"], each["DeviceName"])
+        for each in item.get("BlockDeviceMappings", ())
+        if each.get("Ebs", {}).get("DeleteOnTermination")
+    ] + [
+        (each["NetworkInterfaceId"], each["Attachment"]["AttachmentId"])
+        for each in item.get("NetworkInterfaces", ())
+        if each.get("Attachment", {}).get("DeleteOnTermination")
+    ]
     operator = item.get("Operator", {})
     return Instance(
         id=item["InstanceId"],
         state=item["State"]["Name"],
-        tags={tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())},
+        tags=MappingProxyType({tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())}),
         type=item.get("InstanceType", ""),
         zone=item.get("Placement", {}).get("AvailabilityZone", ""),
+        vpc=item.get("VpcId", ""),
         private_dns_name=item.get("PrivateDnsName", ""),
         # LaunchTime is the latest start, but the first interface stays attached through a stop.
         created=min(filter(None, [item.get("LaunchTime"), *times]), default=None),
+        spot=item.get("InstanceLifecycle") == "spot",
+        tenancy=item.get("Placement", {}).get("Tenancy", ""),
+        usage_operation=item.get("UsageOperation", ""),
+        parts=tuple(parts),
         operator=(operator.get("Principal") or "an AWS service") if operator.get("Managed") else "",
     )
 
 
-def from_xml(body: bytes) -> Page:
-    """What `from_stock` gives for the same reply. Fields we do not use are skipped; all else must fit."""
-    start = _ROOT.match(body)
-    if not start:
-        raise UnreadableReplyError("it is not a list of instances")
-    builder = TreeBuilder()
-    # An element opened by hand is a handle on the tree while it grows.
-    document = builder.start("document", {})
-    parser = XMLParser(target=builder)
-    instances: list[Instance] = []
-    try:
-        # Starting here leaves no place for a DTD, and spares expat a namespace on every name.
-        parser.feed(b"<DescribeInstancesResponse>")
-        root = document[0]
-        for offset in range(start.end(), len(body), _CHUNK):
-            parser.feed(body[offset : offset + _CHUNK])
-            if (growing := root.find("reservationSet")) is not None:
-                instances += _instances(growing[:-1])
-                del growing[:-1]
-        parser.close()
-    except ParseError:
-        raise UnreadableReplyError("its XML is broken or cut off") from None
-
-    reservations = _child(root, "reservationSet")
-    # An unknown element here could be a token by another name, and the listing would end early.
-    if reservations is None or any(
-        each.tag not in ("requestId", "reservationSet", "nextToken") for each in root
-    ):
-        raise UnreadableReplyError("it is not a list of instances")
-    instances += _instances(_items(reservations))
-    return Page(tuple(instances), _text(root, "nextToken"))
+def from_xml(body: bytes) -> tuple[list[Instance], str]:
+    """Gives what `from_botocore` gives for the same reply."""
+    return parse_page(body, "DescribeInstances", "reservationSet", _from_reservation)
 
 
-def _instances(reservations: list[Element]) -> Iterator[Instance]:
-    for reservation in reservations:
-        members = _child(reservation, "instancesSet")
-        if reservation.tag != "item" or members is None:
-            raise UnreadableReplyError("a reservation has no instances")
-        for item in _items(members):
-            yield _instance(item)
+def _from_reservation(reservation: Element) -> Iterator[Instance]:
+    members = child(reservation, "instancesSet")
+    if members is None:
+        raise UnreadableReplyError("a reservation has no instances")
+    return map(_from_element, items_of(members))
 
 
-def _instance(item: Element) -> Instance:
-    tags = {_text(tag, "key"): _text(tag, "value") for tag in _items(_child(item, "tagSet"))}
-    if "" in tags:
-        raise UnreadableReplyError("a tag has no key")
-    interfaces = _items(_child(item, "networkInterfaceSet"))
-    times = [
-        _text(item, "launchTime"),
-        *(_text(_child(each, "attachment"), "attachTime") for each in interfaces),
-    ]
-    operator = _child(item, "operator")
-    managed = _text(operator, "managed")
-    if managed not in ("", "true", "false"):
-        raise UnreadableReplyError("an instance is neither managed nor unmanaged")
+def _from_element(item: Element) -> Instance:
+    times, parts = [text(item, "launchTime")], []
+    for device in items_of(child(item, "blockDeviceMapping")):
+        if text(volume := child(device, "ebs"), "deleteOnTermination") == "true":
+            parts.append((required(volume, "volumeId"), required(device, "deviceName")))
+    for interface in items_of(child(item, "networkInterfaceSet")):
+        attachment = child(interface, "attachment")
+        times.append(text(attachment, "attachTime"))
+        if text(attachment, "deleteOnTermination") == "true":
+            parts.append((required(interface, "networkInterfaceId"), required(attachment, "attachmentId")))
+    placement = child(item, "placement")
     return Instance(
-        id=_text(item, "instanceId"),
-        state=_text(_child(item, "instanceState"), "name"),
-        tags=tags,
-        type=_text(item, "instanceType"),
-        zone=_text(_child(item, "placement"), "availabilityZone"),
-        private_dns_name=_text(item, "privateDnsName"),
-        created=min(map(_time, filter(None, times)), default=None),
-        operator=(_text(operator, "principal") or "an AWS service") if managed == "true" else "",
+        id=text(item, "instanceId"),
+        state=text(child(item, "instanceState"), "name"),
+        tags=tags_of(item),
+        type=text(item, "instanceType"),
+        zone=text(placement, "availabilityZone"),
+        vpc=text(item, "vpcId"),
+        private_dns_name=text(item, "privateDnsName"),
+        created=min(map(parse_time, filter(None, times)), default=None),
+        spot=text(item, "instanceLifecycle") == "spot",
+        tenancy=text(placement, "tenancy"),
+        usage_operation=text(item, "usageOperation"),
+        parts=tuple(parts),
+        operator=operator_of(item),
     )
 
 
-def _child(parent: Element | None, name: str) -> Element | None:
-    found = () if parent is None else parent.findall(name)
-    if len(found) > 1:
-        raise UnreadableReplyError(f"<{name}> is repeated")
-    return found[0] if found else None
-
-
-def _text(parent: Element | None, name: str) -> str:
-    child = _child(parent, name)
-    if child is None:
-        return ""
-    if len(child):
-        raise UnreadableReplyError(f"<{name}> is not text")
-    return child.text or ""
-
-
-def _items(parent: Element | None) -> list[Element]:
-    if parent is None:
-        return []
-    items = parent.findall("item")
-    if len(items) != len(parent) or (parent.text or "").strip():
-        raise UnreadableReplyError(f"<{parent.tag}> is not a list")
-    return items
-
-
-def _time(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise UnreadableReplyError("a time is malformed") from None
-    if moment.tzinfo is None:
-        raise UnreadableReplyError("a time has no zone")
-    return moment
+def operator_of(item: Element) -> str:
+    """The AWS service that manages an instance, volume or network interface; empty if none does."""
+    operator = child(item, "operator")
+    managed = text(operator, "managed")
+    if managed not in ("", "true", "false"):
+        raise UnreadableReplyError("<managed> is neither true nor false")
+    return (text(operator, "principal") or "an AWS service") if managed == "true" else ""

@@ -1,23 +1,31 @@
-"""What each machine API's tags mean: which instances are a cluster's, and which to leave alone."""
+"""What each machine API's tags mean: which instances are a cluster's, and which of those to leave alone."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from mcm.driver import KEEP_TAG, VM
+from mcm.driver import KEEP_TAG, VM, Protection
 from mcm_aws.instances import Instance
 
 CLUSTER_PREFIX = "kubernetes.io/cluster/"
 ROLE_PREFIX = "kubernetes.io/role/"
-_CLUSTER_API = "sigs.k8s.io/cluster-api-provider-aws/"
-_MANAGERS = (
-    ("eks:nodegroup-name", "EKS node group"),
-    ("aws:autoscaling:groupName", "Auto Scaling group"),
-    ("karpenter.sh/nodepool", "Karpenter node pool"),
-    ("aws:ec2:fleet-id", "EC2 Fleet"),
-    ("aws:ec2spot:fleet-request-id", "Spot Fleet"),
+CLUSTER_API_PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
+CLUSTER_API_CLUSTER_PREFIX = f"{CLUSTER_API_PREFIX}cluster/"
+CLUSTER_API_ROLE = f"{CLUSTER_API_PREFIX}role"
+
+# Tags that a manager puts on its own instances. karpenter.sh/discovery is not one: users set it on anything.
+_MANAGER_TAGS = (
+    ("eks:nodegroup-name", "EKS node group {}"),
+    ("aws:autoscaling:groupName", "Auto Scaling group {}"),
+    ("karpenter.sh/nodepool", "Karpenter node pool {}"),
+    ("karpenter.sh/nodeclaim", "Karpenter"),
+    ("karpenter.sh/provisioner-name", "Karpenter"),
+    ("karpenter.sh/managed-by", "Karpenter"),
+    ("aws:ec2:fleet-id", "EC2 Fleet {}"),
+    ("aws:ec2spot:fleet-request-id", "Spot Fleet {}"),
 )
 
 
@@ -27,73 +35,114 @@ class GardenerSelector:
     role_tag: str
 
     def __str__(self) -> str:
-        cluster, role = self.cluster_tag.removeprefix(CLUSTER_PREFIX), self.role_tag.removeprefix(ROLE_PREFIX)
-        return f"cluster={quote(cluster)} role={quote(role)}"
+        return f"cluster={quote(self.cluster)} role={quote(self.role_tag.removeprefix(ROLE_PREFIX))}"
 
     @property
-    def filters(self) -> Mapping[str, str]:
-        # Not `tag-key`: there the key is a value, in which * and ? are wildcards.
-        return {f"tag:{self.cluster_tag}": "*", f"tag:{self.role_tag}": "*"}
+    def cluster(self) -> str:
+        return self.cluster_tag.removeprefix(CLUSTER_PREFIX)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.cluster_tag, self.role_tag
+
+    @property
+    def filters(self) -> Mapping[str, Sequence[str]]:
+        return {f"tag:{key}": ("*",) for key in self.tags}
 
     def select(self, instance: Instance, region: str) -> VM | None:
         tags = instance.tags
         if self.cluster_tag not in tags or self.role_tag not in tags:
             return None
-        owner = _other_cluster(tags, CLUSTER_PREFIX, self.cluster_tag)
-        owner = "Cluster API" if _has_prefix(tags, _CLUSTER_API) else owner
-        return _vm(instance, region, owner=owner, worker=True)
+        if _has_prefix(tags, CLUSTER_API_PREFIX):
+            owner = "Cluster API"
+        else:
+            owner = _second_cluster(tags, CLUSTER_PREFIX, self.cluster)
+        return build_vm(instance, region, machine_name=tags.get("Name", ""), owner=owner, worker=True)
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterAPISelector:
     namespace: str
     cluster: str
+    """The name in the workers' tags: the Cluster's own, or on EKS the EKS cluster's."""
+    bastion_cluster: str
+    """The name in the bastion's tags, which is always the Cluster's own."""
 
     def __str__(self) -> str:
-        return f"cluster-api={quote(self.namespace)}/{quote(self.cluster)}"
+        bastion = "" if self.bastion_cluster == self.cluster else f" bastion={quote(self.bastion_cluster)}"
+        return f"cluster-api={quote(self.namespace)}/{quote(self.cluster)}{bastion}"
 
     @property
-    def filters(self) -> Mapping[str, str]:
-        return {f"tag:{_CLUSTER_API}cluster/{self.cluster}": "owned"}
+    def tags(self) -> tuple[str, ...]:
+        return (f"{CLUSTER_API_CLUSTER_PREFIX}{self.cluster}=owned",)
+
+    @property
+    def filters(self) -> Mapping[str, Sequence[str]]:
+        keys = sorted({CLUSTER_API_CLUSTER_PREFIX + name for name in (self.cluster, self.bastion_cluster)})
+        return {"tag-key": [re.sub(r"[*?\\]", r"\\\g<0>", key) for key in keys]}  # * and ? are wildcards
 
     def select(self, instance: Instance, region: str) -> VM | None:
         tags = instance.tags
-        if tags.get(f"{_CLUSTER_API}cluster/{self.cluster}") != "owned":
+        role = tags.get(CLUSTER_API_ROLE)
+        cluster = self.bastion_cluster if role == "bastion" else self.cluster
+        if tags.get(CLUSTER_API_CLUSTER_PREFIX + cluster) != "owned":
             return None
-        owner = _other_cluster(tags, f"{_CLUSTER_API}cluster/", f"{_CLUSTER_API}cluster/{self.cluster}")
-        # The cluster's tag holds only its name, which a cluster in another namespace may have too.
-        if "MachineName" in tags and not tags["MachineName"].startswith(f"{self.namespace}/"):
-            owner = f"Machine {tags['MachineName']}"
-        elif _has_prefix(tags, f"{_CLUSTER_API}bootstrap-data-"):  # Only a pool's launch template sets these.
+        name = tags.get("Name", "")
+        owner = _second_cluster(tags, CLUSTER_API_CLUSTER_PREFIX, cluster)
+        if "MachineName" in tags:
+            namespace, _, machine = tags["MachineName"].partition("/")
+            if namespace == self.namespace and machine:
+                name = machine  # `additionalTags` can replace the Name tag, but not this one.
+            else:  # A cluster in another namespace may have the same name, and so the same tag.
+                owner = f"Machine {tags['MachineName']}"
+        if _has_prefix(tags, f"{CLUSTER_API_PREFIX}bootstrap-data-"):  # set by a pool's launch template
             owner = "a MachinePool"
-        return _vm(instance, instance.zone, owner=owner, worker=tags.get(f"{_CLUSTER_API}role") == "node")
+        return build_vm(instance, instance.zone, machine_name=name, owner=owner, worker=role == "node")
 
 
-def _vm(instance: Instance, place: str, *, owner: str, worker: bool) -> VM:
+Selector = GardenerSelector | ClusterAPISelector
+
+
+def build_vm(instance: Instance, region_or_zone: str, *, machine_name: str, owner: str, worker: bool) -> VM:
+    if has_keep_tag(instance.tags):
+        protection = Protection.KEEP_TAG
+    else:
+        protection = Protection.UNSPECIFIED if worker else Protection.NOT_A_WORKER
     dns_name = instance.private_dns_name
     return VM(
-        provider_id=f"aws:///{place}/{instance.id}",
-        machine_name=instance.tags.get("Name", ""),
+        provider_id=f"aws:///{region_or_zone}/{instance.id}",
+        machine_name=machine_name,
         uid=instance.id,
         node_names=tuple(dict.fromkeys(filter(None, (dns_name, dns_name.partition(".")[0], instance.id)))),
         created=instance.created,
         size=instance.type,
-        owner=_manager(instance) or owner,
-        # Whoever typed the tag in another letter case meant it all the same.
-        protected=not worker or KEEP_TAG in map(str.lower, instance.tags),
+        owner=manager_of(instance) or owner,
+        protected=protection is not Protection.UNSPECIFIED,
+        protection=protection,
         deleting=instance.state == "shutting-down",
+        tags=instance.tags,
+        network=instance.vpc,
+        zone=instance.zone,
+        state=instance.power_state,
+        original=instance,
     )
 
 
-def _manager(instance: Instance) -> str:
-    for key, kind in _MANAGERS:
+def has_keep_tag(tags: Mapping[str, str]) -> bool:
+    """Any letter case counts, since a person who mistyped the case still wants the resource kept."""
+    return KEEP_TAG in map(str.lower, tags)
+
+
+def manager_of(instance: Instance) -> str:
+    """The group or service that would replace this instance; empty if there is none."""
+    for key, description in _MANAGER_TAGS:
         if key in instance.tags:
-            return f"{kind} {instance.tags[key]}".strip()
-    return "Karpenter" if _has_prefix(instance.tags, "karpenter.sh/") else instance.operator
+            return description.format(instance.tags[key]).strip()
+    return instance.operator
 
 
-def _other_cluster(tags: Mapping[str, str], prefix: str, ours: str) -> str:
-    others = [key for key in tags if key.startswith(prefix) and key != ours]
+def _second_cluster(tags: Mapping[str, str], prefix: str, ours: str) -> str:
+    others = [key for key in tags if key.startswith(prefix) and key != prefix + ours]
     return f"cluster {min(others).removeprefix(prefix)} too" if others else ""
 
 

@@ -12,7 +12,9 @@ from mcm.driver import (
     KEEP_TAG,
     VM,
     ConfigurationError,
+    Location,
     PermissionDeniedError,
+    PowerState,
     RefusedError,
     ThrottledError,
     UnavailableError,
@@ -26,6 +28,7 @@ OTHER_MANAGERS = [
     ({"aws:autoscaling:groupName": "web"}, "Auto Scaling group web"),
     ({"eks:nodegroup-name": "web"}, "EKS node group web"),
     ({"karpenter.sh/nodepool": "web"}, "Karpenter node pool web"),
+    ({"karpenter.sh/nodeclaim": "web-x7k2p"}, "Karpenter"),
     ({"karpenter.sh/provisioner-name": "web"}, "Karpenter"),
     ({"aws:ec2:fleet-id": "fleet-1"}, "EC2 Fleet fleet-1"),
     ({"sigs.k8s.io/cluster-api-provider-aws/role": "node"}, "Cluster API"),
@@ -126,6 +129,28 @@ def test_names_another_manager(ec2, driver, tags, owner):
     assert [vm.owner for vm in driver.list_vms()] == [owner]
 
 
+def test_karpenters_discovery_tag_does_not_hide_a_leak(ec2, driver):
+    leaked = ec2.add_instance("leaked", TAGS | {"karpenter.sh/discovery": "shoot"})
+    [vm] = driver.list_vms()
+    driver.delete_vm(vm)
+    assert (vm.owner, ec2.terminated) == ("", [leaked.id])
+
+
+def test_reports_tags_network_zone_and_power_state(ec2, driver):
+    for state in ("pending", "running", "stopping", "stopped"):
+        ec2.add_instance(state, TAGS | {"team": "a"}, state=state, vpc="vpc-1")
+    vms = list(driver.list_vms())
+
+    assert [vm.state for vm in vms] == [*[PowerState.RUNNING] * 2, PowerState.STOPPING, PowerState.STOPPED]
+    assert (vms[0].network, vms[0].zone) == ("vpc-1", "eu-west-1a")
+    assert vms[0].tags == TAGS | {"team": "a", "Name": "pending"}
+
+
+def test_states_its_location(driver):
+    account = driver.scope.split()[0].removeprefix("aws:")
+    assert driver.location == Location(account=account, region="eu-west-1", cluster="shoot", tags=tuple(TAGS))
+
+
 def test_names_the_service_that_operates_an_instance(ec2, driver):
     ec2.add_instance("theirs", TAGS, operator="eks.amazonaws.com")
     assert [vm.owner for vm in driver.list_vms()] == ["eks.amazonaws.com"]
@@ -222,7 +247,7 @@ def test_an_error_code_that_is_no_code_is_not_quoted(ec2, driver):
 
 
 def test_a_call_that_hangs_times_out(ec2, driver, leaked, monkeypatch):
-    monkeypatch.setattr("mcm_aws.sdk.READ_TIMEOUT", 0.05)
+    monkeypatch.setattr("mcm_aws.transport.READ_TIMEOUT", 0.05)
     ec2.hang(times=None)
     with pytest.raises(UnavailableError, match="timed out"):
         names(driver)

@@ -137,7 +137,7 @@ def test_the_trimmed_client_knows_the_real_endpoints(monkeypatch, region, url):
 
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     # Built and never called.
-    assert sdk.client("ec2", region, Keys("id", "secret")).meta.endpoint_url == url
+    assert sdk.Session(region).client("ec2", Keys("id", "secret")).meta.endpoint_url == url
 
 
 @pytest.mark.parametrize(
@@ -264,6 +264,24 @@ def test_a_workload_identity_goes_first_and_its_session_is_reused(ec2, workload_
     assert names(driver) == names(driver) == ["worker"]
     [call] = ec2.calls("AssumeRoleWithWebIdentity")
     assert "Authorization" not in call.headers
+
+
+@pytest.mark.parametrize("path", [{}, {"workloadIdentityTokenFile": "/var/run/secrets/gardener.cloud/token"}])
+def test_the_token_in_the_secret_needs_no_file(ec2, path):
+    secret = {"roleARN": ec2.add_role("mcm", trusts=TOKEN), "token": f"{TOKEN}\n"} | path
+    driver = gardener_driver(secret)
+    assert names(driver) == ["worker"]
+    assert gardener_driver(secret | {"token": f"{TOKEN}2"}).scope == driver.scope
+
+
+def test_a_token_in_the_secret_that_is_no_token_is_not_sent(ec2, workload_identity):
+    with pytest.raises(ConfigurationError, match="key token holds no JSON Web Token") as raised:
+        names(gardener_driver(workload_identity | {"token": "hunter2"}))
+    assert ec2.requests == [] and "hunter2" not in str(raised.value)
+
+
+def test_a_token_without_a_role_does_not_displace_static_keys(ec2):
+    assert names(gardener_driver(ec2.secret | {"token": TOKEN})) == ["worker"]
 
 
 def test_a_revoked_session_is_renewed_with_the_rotated_token(ec2, workload_identity, token_file):

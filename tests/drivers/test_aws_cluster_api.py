@@ -1,6 +1,6 @@
 import pytest
 
-from mcm.driver import ConfigurationError, PermissionDeniedError, RefusedError
+from mcm.driver import ConfigurationError, PermissionDeniedError, Protection, RefusedError
 from tests.clouds.ec2 import EC2, cluster_api_tags
 from tests.clouds.ec2_drivers import FakeReferences, cluster_api_driver, names
 
@@ -44,7 +44,7 @@ def test_only_the_clusters_own_workers_can_be_deleted(ec2, driver, ignore_filter
     pool = cluster_api_tags("prod", None)
     worker = ec2.add_instance("worker", WORKER)
     for name, tags in {
-        "control plane": cluster_api_tags("prod", "team/cp", "control-plane"),
+        "control plane": cluster_api_tags("prod", "team/control plane", "control-plane"),
         "bastion": cluster_api_tags("prod", None, "bastion"),
         "no role": {f"{PREFIX}cluster/prod": "owned"},
         "pool": pool | {"aws:autoscaling:groupName": "mp-0"},
@@ -79,6 +79,48 @@ def test_clusters_of_one_name_in_one_account_have_their_own_scopes(ec2, referenc
     assert driver.scope != namesake.scope
     assert driver.scope.split()[0] == namesake.scope.split()[0]
     assert [vm.owner for each in (driver, namesake) for vm in each.list_vms()] == ["", "Machine team/worker"]
+
+
+def test_control_planes_and_bastions_are_listed_as_not_workers(ec2, driver):
+    ec2.add_instance("cp", cluster_api_tags("prod", "team/cp", "control-plane"))
+    ec2.add_instance("prod-bastion", cluster_api_tags("prod", None, "bastion"))
+    ec2.add_instance("kept", WORKER | {"mcm-safety-keep": ""})
+    assert [vm.protection for vm in driver.list_vms()] == [
+        *[Protection.NOT_A_WORKER] * 2,
+        Protection.KEEP_TAG,
+    ]
+
+
+def test_instances_that_share_one_name_tag_are_told_apart_by_their_machines(ec2, driver):
+    """cluster-api-provider-aws 4629: `additionalTags` replaces the Name tag."""
+    ec2.add_instance("prod-node", cluster_api_tags("prod", "team/new"))
+    leaked = ec2.add_instance("prod-node", cluster_api_tags("prod", "team/old"))
+    ec2.add_instance("untagged", cluster_api_tags("prod", None))
+
+    assert names(driver) == ["new", "old", "untagged"]
+    driver.delete_vm(list(driver.list_vms())[1])
+    assert ec2.terminated == [leaked.id]
+
+
+def test_an_eks_clusters_instances_carry_the_eks_name_and_its_bastion_the_clusters(ec2, references):
+    spec = {"eksClusterName": "team_prod-cp", "identityRef": references.add_static(ec2.key)}
+    driver = cluster_api_driver(references, kind="AWSManagedControlPlane", **spec)
+    worker = ec2.add_instance("worker", cluster_api_tags("team_prod-cp", "team/worker"))
+    ec2.add_instance("managed", cluster_api_tags("team_prod-cp", None) | {"eks:nodegroup-name": "pool"})
+    ec2.add_instance("bastion", cluster_api_tags("prod", None, "bastion"))
+    ec2.add_instance("another cluster's", WORKER)
+
+    first, managed, bastion = driver.list_vms()
+
+    assert (managed.owner, bastion.protection) == ("EKS node group pool", Protection.NOT_A_WORKER)
+    assert driver.location.cluster == "team_prod-cp"
+    driver.delete_vm(first)
+    assert ec2.terminated == [worker.id]
+
+
+def test_an_eks_cluster_without_its_name_is_an_error(references):
+    with pytest.raises(ConfigurationError, match=r"spec\.eksClusterName is missing"):
+        cluster_api_driver(references, kind="AWSManagedControlPlane", ambient=True)
 
 
 def test_five_launches_for_one_machine_are_five_vms(ec2, driver):

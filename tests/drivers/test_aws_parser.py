@@ -11,7 +11,8 @@ from botocore.parsers import create_parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcm_aws.instances import UnreadableReplyError, from_stock, from_xml
+from mcm_aws.errors import UnreadableReplyError
+from mcm_aws.instances import from_botocore, from_xml
 from tests.clouds.ec2 import Instance, gardener_tags
 from tests.clouds.ec2_xml import STATE_CODES, ec2_reply, reservation
 
@@ -22,11 +23,13 @@ TIMES = st.datetimes(datetime(2006, 1, 1), datetime(2100, 1, 1), timezones=st.ju
 INSTANCES = st.builds(
     Instance,
     id=st.integers(0, 16**17 - 1).map("i-{:017x}".format),
-    tags=st.dictionaries(TEXT.filter(bool), TEXT | st.just("</tagSet><nextToken>"), max_size=4),
+    tags=st.dictionaries(TEXT.filter(bool), TEXT | st.just('</tagSet><nextToken xmlns="a">'), max_size=4),
     private_ip=st.just("10.0.0.1"),
     state=st.sampled_from(list(STATE_CODES)),
     created=TIMES,
     started=st.none() | TIMES,
+    spot=st.sampled_from(["", "one-time"]),
+    windows=st.booleans(),
     operator=st.sampled_from(["", "eks.amazonaws.com"]),
 )
 
@@ -39,7 +42,7 @@ def full_shape():
 
 
 def stock(body):
-    return from_stock(
+    return from_botocore(
         create_parser("ec2").parse({"body": body, "headers": {}, "status_code": 200}, full_shape())
     )
 
@@ -58,10 +61,10 @@ def fleet(count):
 @given(st.lists(INSTANCES, max_size=7), st.sampled_from(["", "dG9rZW4+/="]))
 def test_reads_what_botocore_reads(instances, token):
     body = reply(instances, token)
-    page = from_xml(body)
-    assert page == stock(body)
-    assert [(each.id, each.tags) for each in page.instances] == [(each.id, each.tags) for each in instances]
-    assert page.next_token == token
+    parsed, next_token = from_xml(body)
+    assert (parsed, next_token) == stock(body)
+    assert [(each.id, each.tags) for each in parsed] == [(each.id, each.tags) for each in instances]
+    assert next_token == token
 
 
 @pytest.mark.parametrize(
@@ -76,6 +79,7 @@ def test_reads_what_botocore_reads(instances, token):
         (rb"<operator>.*?</operator>|<value>1</value>", b""),
         (rb"\.000Z", b"+02:00"),
         (rb"<\?xml.*?\?>| xmlns=\".*?\"", b""),
+        (rb"<(item|\w+Set|key|nextToken)(/?)>", rb'<\1 xmlns="http://ec2.amazonaws.com/doc/2016-11-15/"\2>'),
     ],
     ids=[
         "spaced",
@@ -87,13 +91,14 @@ def test_reads_what_botocore_reads(instances, token):
         "no values",
         "zone",
         "bare",
+        "nested namespaces",
     ],
 )
 def test_reads_other_forms_of_a_reply(pattern, replacement):
     body, changes = re.subn(pattern, replacement, fleet(25))
     assert changes
     assert from_xml(body) == stock(body)
-    assert len(from_xml(body).instances) == 25
+    assert len(from_xml(body)[0]) == 25
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,122 @@
+"""Reads EC2's XML strictly, at a fraction of botocore's cost.
+
+Fields that the driver does not use are skipped. Anything else that is not as expected is an error, because a
+listing that is read wrongly could end early or lose a tag.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import TypeVar
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+
+from mcm_aws.errors import UnreadableReplyError
+
+T = TypeVar("T")
+
+_ROOT = re.compile(rb"\s*(?:<\?xml[^>]*\?>\s*)?<(\w+)Response(?:\s[^<>]*)?(?<!/)>")
+_NAMESPACE = re.compile(rb"""(<\w+)\s+xmlns=(?:"[^"<]*"|'[^'<]*')""")
+# Small enough that a chunk's elements are freed before the garbage collector ages them.
+_CHUNK_BYTES = 8192
+
+
+def parse_page(
+    body: bytes, action: str, list_name: str, read_item: Callable[[Element], Iterable[T]]
+) -> tuple[list[T], str]:
+    """The records that `read_item` makes of the items of the list `list_name`, and the next page's token."""
+    start = _ROOT.match(body)
+    if not start or start[1] != action.encode():
+        raise UnreadableReplyError("it is not the list that was asked for")
+    content = body[start.end() :]
+    if b"xmlns" in content:  # EC2 may repeat its namespace on nested elements.
+        content = _NAMESPACE.sub(rb"\1", content)
+
+    builder = TreeBuilder()
+    document = builder.start("document", {})  # gives access to the tree while it grows
+    parser = XMLParser(target=builder)
+    records: list[T] = []
+
+    def read(items: list[Element]) -> None:
+        for item in items:
+            if item.tag != "item":
+                raise UnreadableReplyError(f"<{list_name}> is not a list")
+            records.extend(read_item(item))
+
+    try:
+        # Starting at the root leaves no place for a DTD, and saves expat a namespace on every name.
+        parser.feed(f"<{action}Response>")
+        root = document[0]
+        for offset in range(0, len(content), _CHUNK_BYTES):
+            parser.feed(content[offset : offset + _CHUNK_BYTES])
+            if (growing := root.find(list_name)) is not None:
+                read(growing[:-1])
+                del growing[:-1]
+        parser.close()
+    except ParseError:
+        raise UnreadableReplyError("its XML is broken or cut off") from None
+
+    rest = child(root, list_name)
+    # An unknown element here could be a token by another name, and the listing would end early.
+    if rest is None or any(each.tag not in ("requestId", list_name, "nextToken") for each in root):
+        raise UnreadableReplyError("it is not the list that was asked for")
+    read(items_of(rest))
+    return records, text(root, "nextToken")
+
+
+def require_success(body: bytes, action: str) -> None:
+    """Check the reply to a call that returns nothing."""
+    is_reply = re.match(rb"\s*(?:<\?xml[^>]*\?>\s*)?<%bResponse[\s/>]" % action.encode(), body)
+    if not is_reply or b">false</return>" in body:
+        raise UnreadableReplyError("it does not confirm the change")
+
+
+def child(parent: Element | None, name: str) -> Element | None:
+    found = () if parent is None else parent.findall(name)
+    if len(found) > 1:
+        raise UnreadableReplyError(f"<{name}> is repeated")
+    return found[0] if found else None
+
+
+def text(parent: Element | None, name: str) -> str:
+    """The text of a child element; empty if there is none."""
+    element = child(parent, name)
+    if element is None:
+        return ""
+    if len(element):
+        raise UnreadableReplyError(f"<{name}> is not text")
+    return element.text or ""
+
+
+def required(parent: Element | None, name: str) -> str:
+    if value := text(parent, name):
+        return value
+    raise UnreadableReplyError(f"<{name}> is missing")
+
+
+def items_of(parent: Element | None) -> list[Element]:
+    if parent is None:
+        return []
+    items = parent.findall("item")
+    if len(items) != len(parent) or (parent.text or "").strip():
+        raise UnreadableReplyError(f"<{parent.tag}> is not a list")
+    return items
+
+
+def tags_of(item: Element) -> Mapping[str, str]:
+    tags = {text(tag, "key"): text(tag, "value") for tag in items_of(child(item, "tagSet"))}
+    if "" in tags:
+        raise UnreadableReplyError("a tag has no key")
+    return MappingProxyType(tags)
+
+
+def parse_time(value: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError:
+        raise UnreadableReplyError("a time is malformed") from None
+    if moment.tzinfo is None:
+        raise UnreadableReplyError("a time has no zone")
+    return moment
