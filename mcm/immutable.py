@@ -1,4 +1,4 @@
-"""Deeply read-only copies, so that what one thread is handed no other can change."""
+"""Deeply read-only copies, which threads can share safely."""
 
 import hashlib
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def read_only(value: Any) -> Any:
 
 
 def to_json(value: Any) -> bytes:
-    """Encodes frozen values too. Equal values give equal bytes."""
+    """Encode a value, read-only or not, so that equal values give equal bytes."""
     return msgspec.json.encode(value, enc_hook=dict, order="deterministic")
 
 

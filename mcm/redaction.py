@@ -1,4 +1,4 @@
-"""Keeps Secret values out of messages that drivers and their SDKs write."""
+"""Removes Secret values from the messages that drivers and their SDKs write."""
 
 import base64
 import contextlib
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from mcm.driver import DriverError
+from mcm.errors import OUT_OF_FILES, is_out_of_files
 from mcm.text import printable
 
 _SHORTEST = 4
@@ -20,7 +21,9 @@ class Redactor:
         self._secrets = tuple(secrets)
 
     def describe(self, error: BaseException) -> str:
-        """One line for any exception that came out of a driver."""
+        """Describe any exception from a driver in one line, without the secrets."""
+        if is_out_of_files(error):  # drivers would blame the network or the credentials
+            return OUT_OF_FILES
         text = str(error)
         spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
         for spelling in sorted(spellings, key=len, reverse=True):
@@ -33,6 +36,7 @@ class Redactor:
 
 
 def _spellings(secret: bytes) -> Iterator[str]:
+    """Yield the forms in which a secret can appear in a message."""
     text = secret.decode(errors="replace").strip()
     yield repr(secret.strip())[2:-1]
     yield base64.b64encode(secret).decode()

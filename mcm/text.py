@@ -1,4 +1,4 @@
-"""Times, durations and untrusted names, as people and the API server read and write them."""
+"""Parses and formats times, durations, counts and untrusted names."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d
 
 
 def parse_time(text: str | None) -> datetime | None:
-    """None unless the time is complete: a guess at the zone or the hour could make a VM due early."""
+    """Parse a complete RFC 3339 time, or return None. Guessing the zone could make a VM due early."""
     if not text or not _RFC3339.fullmatch(text):
         return None
     try:
@@ -21,12 +21,12 @@ def format_time(time: datetime) -> str:
 
 
 def round_up(time: datetime) -> datetime:
-    """To the second, so that a wait counted from the stored time is never short."""
+    """Round up to a whole second, so that a wait counted from the stored time is never short."""
     return time + timedelta(microseconds=-time.microsecond % 1_000_000)
 
 
 def format_duration(seconds: float) -> str:
-    """At most two units, as in `1h30m`."""
+    """Format a duration with at most two units, as in `1h30m`."""
     if 0 < seconds < 1:
         return f"{round(seconds * 1000)}ms"
     rest = max(0, round(seconds))
@@ -38,7 +38,7 @@ def format_duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Escapes what a terminal would obey instead of show. Anyone who can tag a VM chooses its name."""
+    """Escape control characters, because anyone who can tag a VM could send them to a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

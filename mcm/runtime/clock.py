@@ -1,4 +1,4 @@
-"""Time, passed in so that a test can turn it."""
+"""The clock, which is passed in so that a test can control time."""
 
 import time
 from datetime import UTC, datetime

@@ -1,17 +1,20 @@
-"""/healthz, /readyz and /metrics."""
+"""Serves /healthz, /readyz and /metrics."""
 
 import socket
 import socketserver
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from typing import Any
 
-from mcm.errors import Failure
+from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
+from mcm.runtime.logs import log_failure
 from mcm.runtime.metrics import Metrics
+from mcm.runtime.runner import start_thread
 
 Check = Callable[[], str]
-"""What is wrong; empty if nothing is."""
+"""Returns what is wrong, or an empty string."""
 
 
 @contextmanager
@@ -44,18 +47,25 @@ def serve_endpoints(address: str, port: int, metrics: Metrics, healthy: Check, r
         allow_reuse_address = daemon_threads = True
 
         def handle_error(self, request: object, client_address: object) -> None:
-            """A scraper that hangs up is no fault of ours."""
+            """Ignore the error, which is usually a client that hung up."""
+
+        def get_request(self) -> tuple[socket.socket, Any]:
+            try:
+                return super().get_request()
+            except OSError as error:
+                if is_out_of_files(error):
+                    log_failure("request not served", error)
+                    time.sleep(1)  # the connection still waits, so the server would spin
+                raise
 
     try:
         server = Server((address, port), Handler)
     except OSError as error:
-        raise Failure(
-            f"address {address}:{port}",
-            f"cannot be served ({error.strerror}); choose another --address or --port",
-        ) from None
-    threading.Thread(target=server.serve_forever, name="endpoints", daemon=True).start()
-    try:
-        yield server.server_address[1]
-    finally:
-        server.shutdown()
-        server.server_close()
+        fix = OUT_OF_FILES if is_out_of_files(error) else "choose another --address or --port"
+        raise Failure(f"address {address}:{port}", f"cannot be served ({error.strerror}); {fix}") from None
+    with server:
+        start_thread("endpoints", server.serve_forever)
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

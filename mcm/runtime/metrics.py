@@ -1,4 +1,4 @@
-"""Prometheus metrics, kept in one set a cluster so that its series all go when it does."""
+"""Prometheus metrics. Each cluster has a set of its own, so that its series are removed with it."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,15 +6,17 @@ from typing import Any, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.metrics import MetricWrapperBase
-from prometheus_client.metrics_core import Metric
+from prometheus_client.metrics_core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
+
+from mcm.runtime.logs import dropped_log_lines
 
 M = TypeVar("M", bound=MetricWrapperBase)
 PREFIX = "mcm_safety_"
 
 
 class MetricSet:
-    """Names get the prefix, and series the set's labels. Asking twice for a name gives the same metric."""
+    """Metrics that share some labels. Asking twice for a name returns the same metric."""
 
     def __init__(self, **labels: str) -> None:
         self._labels = labels
@@ -38,7 +40,7 @@ class MetricSet:
             return metric
 
     def forget(self, label: str, value: str) -> None:
-        """Removes every series that has this label value."""
+        """Remove every series that has this label value."""
         with self._lock:
             metrics = list(self._metrics.values())
         for metric in metrics:
@@ -58,6 +60,8 @@ class MetricSet:
 
 
 class Metrics(Collector):
+    """All metrics of the process."""
+
     def __init__(self) -> None:
         self._sets: list[MetricSet] = []
         self._lock = threading.Lock()
@@ -82,7 +86,10 @@ class Metrics(Collector):
         for family in (family for each in sets for family in each.collect()):
             if (first := merged.setdefault(family.name, family)) is not family:
                 first.samples += family.samples
-        return merged.values()
+        dropped = CounterMetricFamily(
+            PREFIX + "log_lines_dropped_total", "Log lines that could not be written.", dropped_log_lines()
+        )
+        return [*merged.values(), dropped]
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

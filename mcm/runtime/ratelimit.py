@@ -1,4 +1,4 @@
-"""Token buckets, and the doubling wait after a failure."""
+"""Token buckets, and exponential backoff."""
 
 import threading
 from collections.abc import MutableMapping
@@ -25,7 +25,7 @@ class RateLimit:
 
 
 class RateLimits:
-    """One bucket a key, with two seconds' worth of burst. A bucket lasts as long as somebody holds it."""
+    """One bucket for each key, with a burst of two seconds. A bucket that nobody refers to is freed."""
 
     def __init__(self, clock: Clock, per_second: float) -> None:
         self._clock, self._rate, self._burst = clock, per_second, max(1, round(2 * per_second))

@@ -75,7 +75,7 @@ class ThreadRunner:
         """Raises Failure only if the timer thread is not running and cannot be started."""
         with self._changed:
             if not self._has_timer:
-                _start_thread("timer", self._run_timer)
+                start_thread("timer", self._run_timer)
                 self._has_timer = True
             job = next(self._ids)
             self._enqueue(job, name, call, delay)
@@ -145,7 +145,7 @@ class ThreadRunner:
                 return
         inbox: queue.SimpleQueue[tuple[str, Call]] = queue.SimpleQueue()
         inbox.put((name, call))
-        _start_thread(name, partial(self._run_worker, inbox))
+        start_thread(name, partial(self._run_worker, inbox))
 
     def _run_worker(self, inbox: "queue.SimpleQueue[tuple[str, Call]]") -> None:
         thread = threading.current_thread()
@@ -164,7 +164,8 @@ class ThreadRunner:
                     return
 
 
-def _start_thread(name: str, run: Call) -> None:
+def start_thread(name: str, run: Call) -> None:
+    """Start a daemon thread, or raise a Failure that says why that is not possible."""
     try:
         threading.Thread(target=run, name=name, daemon=True).start()
     except (RuntimeError, MemoryError) as error:
