@@ -1,4 +1,4 @@
-"""YAML and JSON as people save them, within limits that keep hostile input cheap."""
+"""Parses YAML and JSON in any usual encoding, with limits on size, depth and aliases."""
 
 import codecs
 import json
@@ -15,8 +15,13 @@ MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000
 """Values and characters that aliases may add to one input."""
 
+MAX_VALUES = 8_000_000
+"""Bounds memory: a value of two bytes, such as `{}`, takes 70 once it is parsed."""
+_FREE_VALUES = 500_000
+_LEAST_BYTES_A_VALUE = 6
+
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -37,14 +42,17 @@ class _Refused(Exception):
 
 
 def parse_documents(data: bytes, name: str) -> list[Any]:
-    """The documents that are not empty. An error gives a position and never quotes: it may be a Secret."""
+    """Return the documents that are not empty. An error never quotes the input, which may hold a Secret."""
     if len(data) > MAX_BYTES:
         raise Failure(name, f"is larger than {MAX_BYTES >> 20} MiB; export only the kinds that mcm reads")
-    text = _text(data, name)
+    most_values = min(MAX_VALUES, _FREE_VALUES + len(data) // _LEAST_BYTES_A_VALUE)
+    text = _decode_text(data, name)
     try:
+        if estimate_values(data) > most_values:
+            raise _too_many_values()
         documents = _json(text)
         if documents is None:
-            documents = list(_Yaml(text).documents())
+            documents = list(_Yaml(text, most_values).documents())
     except _Refused as refusal:
         raise Failure(name, str(refusal)) from None
     except yaml.MarkedYAMLError as error:
@@ -58,20 +66,29 @@ def parse_documents(data: bytes, name: str) -> list[Any]:
     return [document for document in documents if document is not None]
 
 
-def _text(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
+def estimate_values(data: bytes) -> int:
+    """Estimate from the punctuation how many values the input holds, which is far quicker than parsing."""
+    return data.count(b"{") + data.count(b"[") + max(data.count(b","), data.count(b"\n"))
+
+
+def _decode_text(data: bytes, name: str) -> str:
+    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and data[:2].count(0) == 1:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise Failure(name, f"is not {encoding} text at byte {error.start}; save it as UTF-8") from None
-    # Files joined with `cat` have a mark at the start of each.
+    # Files joined with `cat` have a byte order mark at the start of each.
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def _too_deep() -> _Refused:
     return _Refused(f"is nested more than {MAX_DEPTH} deep; no manifest needs that")
+
+
+def _too_many_values() -> _Refused:
+    return _Refused("holds too many values; export only the kinds that mcm reads")
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -82,7 +99,7 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _json(text: str) -> list[Any] | None:
-    """One or more JSON values in a row, as `kubectl ... >> file` and jq leave them."""
+    """Parse JSON values in a row, as `kubectl ... >> file` and jq leave them. None if it is not JSON."""
     documents: list[Any] = []
     decoder = json.JSONDecoder(object_pairs_hook=_no_repeats)
     position = 0
@@ -112,7 +129,8 @@ class _Yaml:
     and they read `no`, `0123` and `1.10` as other values than were typed.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, most_values: int) -> None:
+        self._nodes_left = 2 * most_values  # keys are nodes too
         self._events = yaml.parse(text, Loader=_Loader)
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._words = dict(_WORDS)
@@ -125,6 +143,9 @@ class _Yaml:
                 yield self._value(next(self._events), 0)
 
     def _value(self, event: Any, depth: int) -> Any:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:  # the estimate misses some forms, such as `- - -`
+            raise _too_many_values()
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         size_before, outer_deepest, self._deepest = self._size, self._deepest, depth
@@ -184,9 +205,10 @@ class _Yaml:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
                         raise _Refused(f"line {line} merges something that is not a mapping; correct it")
-                    merged = source | merged
+                    for name, item in source.items():
+                        merged.setdefault(name, item)
             elif key in own:
                 raise _Refused(f"line {line} repeats a key; if documents were joined, put `---` between them")
             else:
                 own[key] = value
-        return merged | own
+        return merged | own if merged else own

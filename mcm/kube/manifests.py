@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mcm.errors import Failure
+from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
 from mcm.immutable import to_json
 from mcm.kube.api import NAMESPACE_NAME, Listing, NotFound, Resource, T, decode, guess_resource
-from mcm.kube.documents import MAX_BYTES, parse_documents
+from mcm.kube.documents import MAX_BYTES, MAX_VALUES, estimate_values, parse_documents
 from mcm.kube.resources import GARDENER
 from mcm.kube.selectors import Selector
 
@@ -23,10 +23,13 @@ class Manifests:
         stated = {o["metadata"].get("namespace") for o in objects if o["kind"] in ("MachineClass", "Cluster")}
         fallback = namespace or (next(iter(stated)) if len(stated) == 1 else None) or "default"
         self._kinds: dict[tuple[str, str], _Objects] = {}
+        self._named: dict[tuple[str, str, str], _Objects] = {}
         for each in objects:
             metadata = each["metadata"] | {"namespace": each["metadata"].get("namespace") or fallback}
             group = each["apiVersion"].rpartition("/")[0]
-            self._kinds.setdefault((group, each["kind"]), []).append(each | {"metadata": metadata})
+            placed = each | {"metadata": metadata}
+            self._kinds.setdefault((group, each["kind"]), []).append(placed)
+            self._named.setdefault((group, each["kind"], metadata["name"]), []).append(placed)
 
     def has(self, kind: str) -> bool:
         return any(kind == other for _, other in self._kinds)
@@ -37,13 +40,12 @@ class Manifests:
     def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
         # An object that is given twice is listed twice: either copy of a Machine may be the one that claims.
         selector = Selector.parse(labels)
-        found = (
-            o for o in self._of(resource, namespace) if selector.matches(o["metadata"].get("labels", {}))
-        )
+        of_kind = _in_namespace(self._kinds.get((resource.group, resource.kind), []), resource, namespace)
+        found = (each for each in of_kind if selector.matches(each["metadata"].get("labels", {})))
         return Listing(tuple(decode(to_json(each), into, resource) for each in found), "")
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
-        found = [each for each in self._of(resource, namespace) if each["metadata"]["name"] == name]
+        found = _in_namespace(self._named.get((resource.group, resource.kind, name), []), resource, namespace)
         if not found:
             raise NotFound(resource.describe(name, namespace), "is not in the input")
         if any(each.get(part) != found[0].get(part) for each in found for part in ("spec", "data")):
@@ -52,15 +54,16 @@ class Manifests:
             )
         return decode(to_json(found[0]), into, resource)
 
-    def _of(self, resource: Resource, namespace: str) -> Iterator[dict[str, Any]]:
-        for each in self._kinds.get((resource.group, resource.kind), ()):
-            if not namespace or not resource.namespaced or each["metadata"]["namespace"] == namespace:
-                yield each
+
+def _in_namespace(objects: _Objects, resource: Resource, namespace: str) -> _Objects:
+    if not namespace or not resource.namespaced:
+        return objects
+    return [each for each in objects if each["metadata"]["namespace"] == namespace]
 
 
 def load_manifests(paths: Sequence[str], namespace: str = "") -> Manifests:
     objects: _Objects = []
-    budget = MAX_BYTES
+    budget, values = MAX_BYTES, 0
     for name in dict.fromkeys(file for path in paths for file in _files(path)):
         data = _read(name, budget + 1)
         label = "standard input" if name == "-" else name
@@ -69,6 +72,9 @@ def load_manifests(paths: Sequence[str], namespace: str = "") -> Manifests:
             raise Failure(
                 label, f"takes the input past {MAX_BYTES >> 20} MiB; export only the kinds that mcm reads"
             )
+        values += estimate_values(data)
+        if values > MAX_VALUES:
+            raise Failure(label, "gives the input too many values; export only the kinds that mcm reads")
         for number, document in enumerate(parse_documents(data, label), 1):
             objects += _objects(document, f"{label}, document {number}", strict=name in paths)
     return Manifests(objects, namespace)
@@ -97,11 +103,13 @@ def _read(name: str, most: int) -> bytes:
         with open(name, "rb") as file:
             return file.read(most)
     except OSError as error:
+        if is_out_of_files(error):
+            raise Failure(name, f"cannot be read: {OUT_OF_FILES}") from None
         raise Failure(name, f"cannot be read ({error.strerror}); correct the path") from None
 
 
 def _objects(document: Any, place: str, *, strict: bool) -> Iterator[dict[str, Any]]:
-    """Unless `strict`, passes over what is plainly no manifest, such as a folder's values.yaml."""
+    """Yield a document's objects. Unless `strict`, skip one that is no manifest, such as values.yaml."""
     if isinstance(document, list):
         for item in document:
             yield from _objects(item, place, strict=strict)
@@ -164,7 +172,7 @@ def _as_text(value: Any) -> str:
 
 
 def _without_nulls(value: Any, key: str = "") -> Any:
-    """As the API server drops them; but a tag or label without a value is still there."""
+    """Drop nulls, as the API server does. A tag or label without a value becomes an empty string."""
     if isinstance(value, list):
         return [_without_nulls(item) for item in value]
     if not isinstance(value, dict):

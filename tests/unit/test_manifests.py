@@ -192,3 +192,31 @@ def test_a_missing_secret_is_excused_only_in_files_with_ambient_credentials(ambi
     (only,) = read_classes(access, "shoot")
 
     assert ("Secret shoot/keys: is not in the input" not in str(only)) == excused
+
+
+def test_a_long_merge_list_is_read_and_the_first_source_wins():
+    sources = ", ".join(f"{{k{number}: {number}, shared: {number}}}" for number in range(40_000))
+
+    (merged,) = parse_documents(f"<<: [{sources}]\nk1: own".encode(), "x")
+
+    assert (len(merged), merged["shared"], merged["k1"], merged["k39999"]) == (40_001, 0, "own", 39_999)
+
+
+@pytest.mark.parametrize("unit", [b"{}", b"{}\n", b"{},", b"- {}\n", b"{}\n---\n", b"[]"])
+def test_a_flood_of_tiny_values_is_refused_before_it_is_parsed(unit, monkeypatch):
+    monkeypatch.delattr(documents, "_json")
+
+    with pytest.raises(Failure, match="too many values"):
+        parse_documents(unit * (6_000_000 // len(unit)), "x")
+
+
+def test_values_are_limited_in_any_notation_and_across_files(tmp_path, monkeypatch):
+    for module in (documents, manifests):
+        monkeypatch.setattr(module, "MAX_VALUES", 100)
+    for name in "ab":
+        (tmp_path / f"{name}.json").write_text("{}" * 60)
+
+    with pytest.raises(Failure, match="too many values"):
+        parse_documents((b"- " * 50 + b"x\n") * 5, "x")
+    with pytest.raises(Failure, match=r"b\.json: gives the input too many values"):
+        load_manifests([str(tmp_path)])
