@@ -1,4 +1,4 @@
-"""The cluster as the rest of mcm sees it. A real API server, manifest files and the fake all fit."""
+"""The client interface and its errors. A real API server, manifest files and the fake implement it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -96,15 +96,15 @@ class ApiError(Failure):
 
 
 class NotFound(ApiError):
-    """No such object."""
+    """The object does not exist."""
 
 
 class NotInstalled(ApiError):
-    """No such kind. Never mistaken for "no objects"."""
+    """The kind is not served. This must never be taken to mean that it has no objects."""
 
 
 class Forbidden(ApiError):
-    pass
+    """Access is denied. Rejected credentials raise the subclass `Unauthorized`."""
 
 
 class Conflict(ApiError):
@@ -116,25 +116,35 @@ class Expired(ApiError):
 
 
 class Unreachable(ApiError):
-    pass
+    """The server gave no answer, or is unable to serve the request for now."""
+
+
+class Throttled(Unreachable):
+    """The server answered 429, and waiting within the request's time-out did not help."""
+
+    def __init__(self, object: str, retry_after: float) -> None:
+        super().__init__(
+            object, f"the API server answered 429 (retry after {retry_after:g}s); check its load"
+        )
+        self.retry_after = retry_after
 
 
 class Absent(Unreachable):
-    """Nothing is at its address: not even a connection came about."""
+    """No connection to the server's address could be made."""
 
 
 class Undecodable(ApiError):
-    pass
+    """A reply or an object does not have the expected form."""
 
 
 class Reader(Protocol):
     """Every read is consistent: none is served from a cache that may lag."""
 
     def find(self, group: str, kind: str) -> Resource | None:
-        """The served version of a kind; None if it is not installed."""
+        """Return the served version of a kind, or None if it is not installed."""
 
     def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        """All pages or an error. No namespace means all of them."""
+        """Return every page, or raise. An empty `namespace` means all namespaces."""
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T: ...
 
@@ -155,7 +165,7 @@ class Client(Reader, Protocol):
         version: str = "",
         status: bool = False,
     ) -> dict[str, Any]:
-        """A JSON merge patch, of the status subresource if `status`.
+        """Apply a JSON merge patch, to the status subresource if `status` is set.
 
         With `version` it raises Conflict unless the object still has that resource version. A merge
         patch replaces lists whole, so one that touches a list needs `version`.
@@ -164,7 +174,7 @@ class Client(Reader, Protocol):
     def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None: ...
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
-        """Changes after the resource version `since`, for about `seconds`. Raises Expired."""
+        """Yield the changes after the resource version `since`, for about `seconds`. Raises Expired."""
 
 
 def decode(body: bytes | msgspec.Raw, into: type[T], resource: Resource) -> T:
@@ -180,7 +190,7 @@ def decode(body: bytes | msgspec.Raw, into: type[T], resource: Resource) -> T:
 
 
 def guess_resource(group: str, version: str, kind: str) -> Resource:
-    """For stores that have no discovery and tell kinds apart by group and kind alone."""
+    """Make up a Resource for a store that has no discovery and identifies kinds by group and kind."""
     lower = kind.lower()
     plural = (
         lower + "es" if lower.endswith("s") else lower[:-1] + "ies" if lower.endswith("y") else lower + "s"

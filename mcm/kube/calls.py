@@ -26,7 +26,7 @@ def read_status(code: int, body: bytes) -> Status:
 
 
 class Unauthorized(api.Forbidden):
-    pass
+    """The server rejected the credentials (401)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Call:
     def on(
         cls, verb: str, resource: Resource, namespace: str, name: str = "", subresource: str = ""
     ) -> "Call":
+        """A call on a collection, or on one object if `name` is given."""
         path = f"/apis/{resource.api_version}" if resource.group else "/api/v1"
         if namespace and resource.namespaced:
             path += f"/namespaces/{quote(namespace, safe='')}"
@@ -49,7 +50,7 @@ class Call:
 
     @classmethod
     def one(cls, verb: str, resource: Resource, namespace: str, name: str, subresource: str = "") -> "Call":
-        # Without a name the request would act on the whole collection.
+        """A call on one object. An empty name is refused, as it would act on the whole collection."""
         if name in ("", ".", ".."):
             raise api.NotFound(f"{resource.kind} {name!r}", "is not a name; correct the reference to it")
         return cls.on(verb, resource, namespace, name, subresource)
@@ -60,6 +61,7 @@ class Call:
         )
 
     def refused(self, status: Status) -> api.ApiError:
+        """Turn an error status into an ApiError that says what to do."""
         what = self.resource.qualified + self.subresource if self.resource else self.path
         match status.code:
             case 401:

@@ -7,7 +7,7 @@ from mcm.kube.documents import parse_documents
 
 
 def crd_texts() -> dict[str, str]:
-    """By plural name."""
+    """Return each CRD's YAML by its plural name."""
     found = {each.name: each for each in files("mcm.kube").iterdir() if each.name.endswith(".crd.yaml")}
     return {name.partition(".")[0]: found[name].read_text() for name in sorted(found, reverse=True)}
 

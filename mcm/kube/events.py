@@ -1,4 +1,4 @@
-"""Kubernetes Events. They inform and no decision rests on them, so a failed one is only logged."""
+"""Records Kubernetes Events. No decision depends on them, so a failure is only logged."""
 
 import uuid
 
@@ -18,6 +18,7 @@ class Events:
     def emit(
         self, resource: Resource, about: Identity, reason: str, message: str, *, warning: bool = False
     ) -> bool:
+        """Return whether the Event was recorded."""
         now = format_time(self._clock.now())
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},

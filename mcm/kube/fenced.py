@@ -1,12 +1,14 @@
 """The client that controllers get: it writes only while we lead, and never in a dry run."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import structlog
 
 from mcm.kube.api import ApiError, Change, Client, Listing, Resource, T
 from mcm.kube.resources import EVENTS
+from mcm.kube.transport import before_sending
 
 
 class FencedClient:
@@ -29,8 +31,10 @@ class FencedClient:
         return self._client.watch(resource, namespace, since, seconds)
 
     def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
-        if self._allows("create", resource, body["metadata"].get("name", ""), namespace):
-            return self._client.create(resource, body, namespace)
+        name = body["metadata"].get("name", "")
+        if self._is_real("create", resource, name, namespace):
+            with self._fence(resource, name, namespace):
+                return self._client.create(resource, body, namespace)
         return dict(body)
 
     def patch(
@@ -43,21 +47,33 @@ class FencedClient:
         version: str = "",
         status: bool = False,
     ) -> dict[str, Any]:
-        if self._allows("patch", resource, name, namespace):
-            return self._client.patch(resource, name, patch, namespace, version=version, status=status)
+        if self._is_real("patch", resource, name, namespace):
+            with self._fence(resource, name, namespace):
+                return self._client.patch(resource, name, patch, namespace, version=version, status=status)
         return self._client.get(resource, dict[str, Any], name, namespace)
 
     def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None:
-        if self._allows("delete", resource, name, namespace):
-            self._client.delete(resource, name, namespace, version=version)
+        if self._is_real("delete", resource, name, namespace):
+            with self._fence(resource, name, namespace):
+                self._client.delete(resource, name, namespace, version=version)
 
-    def _allows(self, verb: str, resource: Resource, name: str, namespace: str) -> bool:
-        if self._dry_run:
-            if resource != EVENTS:
-                structlog.get_logger().info(
-                    f"dry run: would {verb}", object=resource.describe(name, namespace)
-                )
-            return False
-        if refusal := self._refusal():
-            raise ApiError(resource.describe(name, namespace), f"was not written: {refusal}")
-        return True
+    def _is_real(self, verb: str, resource: Resource, name: str, namespace: str) -> bool:
+        """Whether the write is to be made. A dry run logs it instead."""
+        if self._dry_run and resource != EVENTS:
+            structlog.get_logger().info(f"dry run: would {verb}", object=resource.describe(name, namespace))
+        return not self._dry_run
+
+    @contextmanager
+    def _fence(self, resource: Resource, name: str, namespace: str) -> Iterator[None]:
+        """Check the lease now, and again after each wait for the rate limit or a Retry-After."""
+
+        def check() -> None:
+            if refusal := self._refusal():
+                raise ApiError(resource.describe(name, namespace), f"was not written: {refusal}")
+
+        check()
+        token = before_sending.set(check)
+        try:
+            yield
+        finally:
+            before_sending.reset(token)

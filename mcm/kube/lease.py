@@ -4,10 +4,11 @@ The kubernetes package's own uses a global client, the wall clock and no time-ou
 durations on the local monotonic clock count, so replicas need not agree on the time.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from mcm.kube.api import Client, Conflict, Identity, NotFound, Wire
+from mcm.kube.api import Client, Conflict, Identity, NotFound, Throttled, Wire
 from mcm.kube.resources import LEASES
 from mcm.runtime.clock import Clock
 
@@ -35,7 +36,7 @@ class LeaseSettings:
 
 
 class Term:
-    """One unbroken time as leader. A lapse can be mended by a renewal; an end is final."""
+    """One period as leader. If it lapses, a renewal resumes it. Once it has ended, it stays ended."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -43,6 +44,7 @@ class Term:
         self._ended = False
 
     def refusal(self) -> str:
+        """Why this replica may not act now; empty if it may."""
         if self._ended:
             return "this replica no longer leads"
         return "" if self._clock.monotonic() < self._until else "the lease was not renewed in time"
@@ -55,12 +57,13 @@ class Term:
 
 
 class Elector:
-    """Used from one thread."""
+    """Takes, renews and releases the Lease. It is not thread-safe."""
 
     def __init__(self, client: Client, clock: Clock, identity: str, settings: LeaseSettings) -> None:
         self._client, self._clock, self._identity, self.settings = client, clock, identity, settings
         self._seen: _Lease | None = None
         self._free_at = float("-inf")
+        self._throttled_until = float("-inf")
         self.term: Term | None = None
 
     @property
@@ -68,7 +71,17 @@ class Elector:
         return (self._seen and self._seen.spec.holder_identity) or ""
 
     def step(self) -> None:
-        """Take or renew the lease if we may. Raises Failure; a term then lapses by itself."""
+        """Take or renew the lease if we may. Raises Failure, after which a term lapses by itself."""
+        if (wait := self._throttled_until - self._clock.monotonic()) > 0:
+            raise Throttled(LEASES.describe(self.settings.name, self.settings.namespace), math.ceil(wait))
+        try:
+            self._take_or_renew()
+        except Throttled as throttled:
+            self._throttled_until = self._clock.monotonic() + throttled.retry_after
+            raise
+
+    def _take_or_renew(self) -> None:
+        # The term counts from here, so that no wait on the way can extend it.
         began = self._clock.monotonic()
         lease = self._read()
         ours = lease is not None and lease.spec.holder_identity == self._identity
@@ -79,7 +92,7 @@ class Elector:
         stamp = self._clock.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec: dict[str, Any] = {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": -int(-self.settings.duration // 1),
+            "leaseDurationSeconds": math.ceil(self.settings.duration),
             "renewTime": stamp,
         }
         if not ours:
@@ -95,7 +108,7 @@ class Elector:
         self.term.extend(began + self.settings.renew_deadline)
 
     def release(self) -> None:
-        """Lets a standby take over at once."""
+        """Give up the lease, so that a standby can take over at once."""
         self._end_term()
         lease = self._read()
         if lease and lease.spec.holder_identity == self._identity:

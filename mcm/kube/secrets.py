@@ -11,11 +11,10 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
 
-import urllib3
-
-from mcm.errors import Failure
+from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
 from mcm.kube.api import ApiError, NotFound, Reader, Unreachable, Wire
 from mcm.kube.documents import parse_documents
+from mcm.kube.proxies import open_pool
 from mcm.kube.resources import SECRETS
 from mcm.kube.server import Connection
 from mcm.runtime.clock import Clock
@@ -50,7 +49,11 @@ def read_secret(reader: Reader, name: str, namespace: str) -> Mapping[str, bytes
 
 
 class SecretKubeconfig:
-    """Whoever can write the Secret must not get to run a command here or have us send one of our files."""
+    """Connects with the kubeconfig in a Secret, which is read again every minute.
+
+    Only inline credentials are accepted. Otherwise whoever can write the Secret could run a command in
+    this process, or have it send one of its files. The proxy is that of this process's environment.
+    """
 
     def __init__(self, control: Reader, clock: Clock, name: str, namespace: str) -> None:
         self._control, self._clock, self._secret, self._namespace = control, clock, name, namespace
@@ -93,7 +96,9 @@ class SecretKubeconfig:
             return _connection(cluster, user)
         except ApiError:
             raise
-        except (Failure, LookupError, TypeError, ValueError, AttributeError, OSError):
+        except (Failure, LookupError, TypeError, ValueError, AttributeError, OSError) as error:
+            if is_out_of_files(error):
+                raise Unreachable(self._name, f"cannot be used: {OUT_OF_FILES}") from None
             raise Unreachable(self._name, "does not hold a valid kubeconfig for https; replace it") from None
 
 
@@ -108,7 +113,7 @@ def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
 
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """ssl takes a key from a file only. On Linux it stays in memory, so a pod needs no writable folder."""
+    """Offer a key as a file, as ssl requires. On Linux it stays in memory and needs no writable folder."""
     if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
         with open(os.memfd_create("client-key"), "wb", buffering=0) as memory:
             memory.write(content)
@@ -134,7 +139,8 @@ def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
         parts = (base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
         with _as_file(b"\n".join(parts)) as path:
             tls.load_cert_chain(path, password="")
-    pool = urllib3.PoolManager(
+    pool = open_pool(
+        cluster["server"],
         maxsize=4,
         ssl_context=tls,
         cert_reqs=tls.verify_mode,

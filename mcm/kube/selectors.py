@@ -1,4 +1,4 @@
-"""Label selectors, in both of Kubernetes' spellings."""
+"""Label selectors, as text (`a=b,c in (d)`) and as objects (`matchLabels`)."""
 
 import re
 from collections.abc import Mapping

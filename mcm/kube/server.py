@@ -1,50 +1,30 @@
 """The client of a real API server.
 
 The kubernetes package's generated clients take over a second to import and decode 60 times slower
-than msgspec, so only its authentication and connection pool are used.
+than msgspec, so only its kubeconfig loader is used.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol
-from urllib.parse import quote, urlencode
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic
+from urllib.parse import quote
 
 import msgspec
-import urllib3
 
-from mcm.immutable import to_json
 from mcm.kube import api
 from mcm.kube.api import Change, Listing, Resource, T, Wire, decode
-from mcm.kube.calls import Call, Status, Unauthorized, read_status
+from mcm.kube.calls import Call, Status, Unauthorized
+from mcm.kube.transport import TRANSPORT_ERRORS, Connection, Connector, Transport, describe_cause
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
 
+__all__ = ["ApiServer", "Connection", "Connector"]
+
 _PAGE = 250
-"""A Node can take 13 kB, and a page is in memory twice."""
+"""Objects in a page. It is small because a Node can take 13 kB, and a page is in memory twice."""
 _LIST_DEADLINE = 120.0
 _MOST_ITEMS = 1_000_000
-_MOST_BYTES = 256 * 2**20
 _DISCOVERY_LIFE = 60.0
-_TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
-
-
-@dataclass(frozen=True, slots=True)
-class Connection:
-    host: str
-    pool: urllib3.PoolManager
-    authorization: Callable[[], str]
-
-
-class Connector(Protocol):
-    def connect(self, *, renew: bool) -> Connection:
-        """With `renew`, the credentials were rejected: read them again."""
-
-
-class _Reply(NamedTuple):
-    stream: urllib3.BaseHTTPResponse
-    body: bytes
-    """Empty if the stream is the caller's to read."""
 
 
 class _ListMeta(Wire, frozen=True):
@@ -70,19 +50,20 @@ class ApiServer:
     def __init__(
         self, connector: Connector, clock: Clock, limit: RateLimit | None = None, timeout: float = 30
     ) -> None:
-        self._connector, self._clock, self._limit, self._timeout = connector, clock, limit, timeout
+        self._connector, self._clock, self._timeout = connector, clock, timeout
+        self._transport = Transport(connector, clock, limit, timeout)
         self._found: dict[tuple[str, str], tuple[float, Resource]] = {}
         self._lock = threading.Lock()
 
     def ping(self) -> None:
-        # /version answers while etcd is down; and /readyz as a whole fails for reasons that harm no read.
+        # /version answers even while etcd is down, and /readyz as a whole also fails for harmless reasons.
         call = Call("get", "/readyz/etcd", "API server")
         try:
-            self._send(call, "GET", timeout=min(self._timeout, 10), limited=False)
+            self._transport.send(call, "GET", timeout=min(self._timeout, 10), limited=False)
         except (api.Forbidden, api.NotInstalled) as refusal:
             if isinstance(refusal, Unauthorized):
                 raise
-            self._send(Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
+            self._transport.send(Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
 
     def find(self, group: str, kind: str) -> Resource | None:
         with self._lock:
@@ -122,14 +103,16 @@ class ApiServer:
         while True:
             if self._clock.monotonic() > deadline or len(items) > _MOST_ITEMS:
                 raise api.Unreachable(call.object, "the list does not end; check the API server")
-            page = _decode_page(self._send(call, "GET", query).body, into, resource, call)
+            page = _decode_page(self._transport.send(call, "GET", query).body, into, resource, call)
             items += page.items
             if not page.metadata.next:
                 return Listing(tuple(items), page.metadata.resource_version)
             query["continue"] = page.metadata.next
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
-        return decode(self._send(Call.one("get", resource, namespace, name), "GET").body, into, resource)
+        return decode(
+            self._transport.send(Call.one("get", resource, namespace, name), "GET").body, into, resource
+        )
 
     def create(self, resource: Resource, body: Mapping[str, Any], namespace: str = "") -> dict[str, Any]:
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
@@ -163,7 +146,7 @@ class ApiServer:
             "timeoutSeconds": seconds,
         }
         # The server ends the watch in time, so silence beyond that is a dead connection.
-        response = self._send(call, "GET", query, timeout=seconds + 10, stream=True).stream
+        response = self._transport.send(call, "GET", query, timeout=seconds + 10, stream=True).response
         try:
             for line in response:
                 event = msgspec.json.decode(line, type=_Event)
@@ -171,103 +154,20 @@ class ApiServer:
                     raise call.refused(msgspec.json.decode(event.object, type=Status))
                 version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
                 yield Change(event.type, version, bytes(event.object))
-        except (*_TRANSPORT_ERRORS, msgspec.DecodeError) as error:
-            raise api.Unreachable(call.object, f"the watch broke ({_cause(error)}); it is retried") from None
+        except (*TRANSPORT_ERRORS, msgspec.DecodeError) as error:
+            cause = describe_cause(error)
+            raise api.Unreachable(call.object, f"the watch broke ({cause}); it is retried") from None
         finally:
             response.close()
             response.release_conn()
 
     def _json(self, call: Call, method: str, body: object = None) -> dict[str, Any]:
         try:
-            return msgspec.json.decode(self._send(call, method, body=body).body, type=dict[str, Any])
+            return msgspec.json.decode(
+                self._transport.send(call, method, body=body).body, type=dict[str, Any]
+            )
         except msgspec.DecodeError:
             raise call.garbled() from None
-
-    def _send(
-        self,
-        call: Call,
-        method: str,
-        query: Mapping[str, object] | None = None,
-        *,
-        body: object = None,
-        timeout: float | None = None,
-        stream: bool = False,
-        limited: bool = True,
-    ) -> _Reply:
-        if limited and self._limit:
-            self._limit.wait()
-        headers = {"Accept": "application/json", "User-Agent": "mcm-safety"}
-        if body is not None:
-            headers["Content-Type"] = (
-                "application/merge-patch+json" if method == "PATCH" else "application/json"
-            )
-        timeout = timeout or self._timeout
-        for renew in (False, True):
-            connection = self._connector.connect(renew=renew)
-            try:
-                authorization = connection.authorization()
-                response = connection.pool.request(
-                    method,
-                    connection.host + call.path + (f"?{urlencode(query)}" if query else ""),
-                    body=None if body is None else to_json(body),
-                    headers=headers | ({"Authorization": authorization} if authorization else {}),
-                    timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
-                    retries=_retries(),
-                    redirect=False,
-                    preload_content=False,
-                )
-                good = 200 <= response.status < 300
-                data = b"" if good and stream else self._read(response, timeout)
-                if good:
-                    return _Reply(response, data)
-                status = read_status(response.status, data)
-            except (*_TRANSPORT_ERRORS, ValueError) as error:
-                absent = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
-                raise (api.Absent if absent else api.Unreachable)(
-                    f"API server {connection.host}",
-                    f"no answer ({_cause(error)}); check that it is up and that the kubeconfig is right",
-                ) from None
-            if status.code != 401:
-                break
-        raise call.refused(status)
-
-    def _read(self, response: urllib3.BaseHTTPResponse, seconds: float) -> bytes:
-        """A socket's time-out is for each read, so a server that trickles could hold us for ever."""
-        deadline, size, parts = self._clock.monotonic() + 2 * seconds, 0, []
-        try:
-            while part := response.read1(2**20):
-                parts.append(part)
-                size += len(part)
-                if self._clock.monotonic() > deadline or size > _MOST_BYTES:
-                    response.close()
-                    raise TimeoutError("the reply does not end")
-        finally:
-            response.release_conn()
-        return b"".join(parts)
-
-
-def _retries() -> urllib3.Retry:
-    # A pooled connection may have died while idle, and a busy server says when to come back.
-    return urllib3.Retry(
-        total=2,
-        connect=0,
-        read=1,
-        other=0,
-        allowed_methods=("GET",),
-        status_forcelist=(429,),
-        raise_on_status=False,
-        respect_retry_after_header=False,
-        backoff_factor=0.5,
-    )
-
-
-def _cause(error: BaseException) -> str:
-    if type(error) is ValueError:  # a bad header: its text would hold the token
-        return "the credentials are not a valid header"
-    cause = getattr(error, "reason", None) or error
-    if isinstance(cause, BaseException):
-        cause = cause.__cause__ or cause
-    return str(getattr(cause, "strerror", None) or cause)[:200] or type(cause).__name__
 
 
 def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> _Page[T]:
@@ -279,5 +179,5 @@ def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> 
         page = msgspec.json.decode(body, type=_Page[msgspec.Raw])
     except msgspec.DecodeError:
         raise call.garbled() from None
-    # Slower, but names the object that is wrong.
+    # Decoding one by one is slower, but names the object that is wrong.
     return _Page(page.metadata, [decode(item, into, resource) for item in page.items])

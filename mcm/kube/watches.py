@@ -14,7 +14,7 @@ import msgspec
 import structlog
 
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Change, Client, Expired, Named, Resource, Undecodable, Unreachable, decode
+from mcm.kube.api import Change, Client, Expired, Named, Resource, Throttled, Undecodable, Unreachable, decode
 from mcm.kube.watch_cache import Cache, Key, T, View, key_of
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
@@ -134,7 +134,8 @@ class _Watch:
                 self._version = ""
             if not isinstance(failure, Expired) and not self._stopping.is_set():
                 structlog.get_logger().warning("watch failed", error=str(failure))
-            self.loop.wake(backoff(self._failures, 0.2, _LONGEST_BACKOFF))
+            asked = failure.retry_after if isinstance(failure, Throttled) else 0
+            self.loop.wake(max(asked, backoff(self._failures, 0.2, _LONGEST_BACKOFF)))
         except Exception:
             self._version = ""  # the same event would fail again
             raise

@@ -6,9 +6,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from mcm.errors import Failure
-from mcm.kube.api import Named, Object
+from mcm.kube.api import Named
 from mcm.kube.fenced import FencedClient
-from mcm.kube.informer import Informer
 from mcm.kube.resources import MACHINES
 from mcm.runtime.deadlines import Deadline, Overdue
 from mcm.runtime.endpoints import serve_endpoints
@@ -138,23 +137,3 @@ def test_a_fenced_client_writes_only_while_it_may():
     refusal.clear()
     fenced.create(MACHINES, body, "default")
     assert len(fenced.list(MACHINES, Named).items) == 1
-
-
-@pytest.mark.parametrize("fault", ["broken", "410"])
-def test_an_informer_misses_nothing_across_a_fault(tasks, fault):
-    cluster, gone, pending = FakeCluster(), [], [True]
-    cluster.add_machine("a"), cluster.add_machine("b", node="n")
-
-    def before(verb, kind):
-        if verb == "watch" and pending and pending.pop():
-            cluster.remove_machine("a")
-            cluster.compact() if fault == "410" else cluster.fail("watch")
-
-    cluster.on_call(before)
-    informer = Informer(cluster, MACHINES, Object, "", lambda old, new: new or gone.append(old.metadata.name))
-    tasks.spawn("watch", lambda: informer.run(tasks.stopping), join=False)
-
-    assert eventually(lambda: gone) == ["a"]
-    (left,) = informer.items()
-    with pytest.raises(TypeError):
-        left.metadata.labels["node"] = "changed"

@@ -1,0 +1,165 @@
+"""Sends one request to an API server, with its rate limit, time-outs and retries."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+from urllib.parse import urlencode
+
+import urllib3
+
+from mcm.errors import OUT_OF_FILES, is_out_of_files
+from mcm.immutable import to_json
+from mcm.kube import api
+from mcm.kube.calls import Call, read_status
+from mcm.kube.proxies import is_proxied
+from mcm.runtime.clock import Clock
+from mcm.runtime.ratelimit import RateLimit
+
+TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)
+_MOST_BYTES = 256 * 2**20
+_MOST_THROTTLED_RETRIES = 4
+_DEFAULT_RETRY_AFTER = 0.5
+_LONGEST_RETRY_AFTER = 60.0
+
+before_sending: ContextVar[Callable[[], None]] = ContextVar("before_sending")
+"""A check that runs after every wait, just before the request is sent. It raises to call the request off."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    host: str
+    pool: urllib3.PoolManager
+    authorization: Callable[[], str]
+
+
+class Connector(Protocol):
+    def connect(self, *, renew: bool) -> Connection:
+        """Return the current connection. With `renew`, the credentials were rejected: read them again."""
+
+
+class Reply(NamedTuple):
+    response: urllib3.BaseHTTPResponse
+    body: bytes
+    """Empty if the caller asked to read the response as a stream."""
+
+
+class Transport:
+    def __init__(self, connector: Connector, clock: Clock, limit: RateLimit | None, timeout: float) -> None:
+        self._connector, self._clock, self._limit, self._timeout = connector, clock, limit, timeout
+
+    def send(
+        self,
+        call: Call,
+        method: str,
+        query: Mapping[str, object] | None = None,
+        *,
+        body: object = None,
+        timeout: float | None = None,
+        stream: bool = False,
+        limited: bool = True,
+    ) -> Reply:
+        """Return a successful reply, or raise ApiError.
+
+        A 401 is tried once more with new credentials. A 429 is tried again after its Retry-After, as long
+        as the waits fit into the time-out. Neither was carried out, so this is safe for writes too.
+        """
+        timeout = timeout or self._timeout
+        path = call.path + (f"?{urlencode(query)}" if query else "")
+        seconds_to_wait, retries = min(timeout, self._timeout), _MOST_THROTTLED_RETRIES
+        renew = renewed = False
+        while True:
+            if limited and self._limit:
+                self._limit.wait()
+            reply = self._exchange(self._connector.connect(renew=renew), method, path, body, timeout, stream)
+            code = reply.response.status
+            if 200 <= code < 300:
+                return reply
+            renew = code == 401 and not renewed
+            if renew:
+                renewed = True
+            elif code == 429:
+                wait = _retry_after(reply.response)
+                seconds_to_wait, retries = seconds_to_wait - wait, retries - 1
+                if seconds_to_wait < 0 or retries < 0:
+                    raise api.Throttled(call.object, wait)
+                self._clock.sleep(wait)
+            else:
+                raise call.refused(read_status(code, reply.body))
+
+    def _exchange(
+        self, connection: Connection, method: str, path: str, body: object, timeout: float, stream: bool
+    ) -> Reply:
+        headers = {"Accept": "application/json", "User-Agent": "mcm-safety"}
+        if body is not None:
+            patching = method == "PATCH"
+            headers["Content-Type"] = "application/merge-patch+json" if patching else "application/json"
+        try:
+            if authorization := connection.authorization():
+                headers["Authorization"] = authorization
+            if check := before_sending.get(None):
+                check()
+            response = connection.pool.request(
+                method,
+                connection.host + path,
+                body=None if body is None else to_json(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
+                retries=_retry_on_dead_connection(),
+                redirect=False,
+                preload_content=False,
+            )
+            streaming = stream and 200 <= response.status < 300
+            return Reply(response, b"" if streaming else self._read(response, timeout))
+        except (*TRANSPORT_ERRORS, ValueError) as error:
+            raise _no_answer(connection, error) from None
+
+    def _read(self, response: urllib3.BaseHTTPResponse, seconds: float) -> bytes:
+        """Read the body within a deadline. A socket's time-out alone would let a server trickle for ever."""
+        deadline, size, parts = self._clock.monotonic() + 2 * seconds, 0, []
+        try:
+            while part := response.read1(2**20):
+                parts.append(part)
+                size += len(part)
+                if self._clock.monotonic() > deadline or size > _MOST_BYTES:
+                    response.close()
+                    raise TimeoutError("the reply does not end")
+        finally:
+            response.release_conn()
+        return b"".join(parts)
+
+
+def describe_cause(error: BaseException) -> str:
+    if type(error) is ValueError:  # a bad header, whose text would hold the token
+        return "the credentials are not a valid header"
+    cause = getattr(error, "reason", None) or error
+    if isinstance(cause, BaseException):
+        cause = cause.__cause__ or cause
+    return str(getattr(cause, "strerror", None) or cause)[:200] or type(cause).__name__
+
+
+def _no_answer(connection: Connection, error: Exception) -> api.Unreachable:
+    """A failure of this process or of a proxy says nothing about the server, so it is never Absent."""
+    server = f"API server {connection.host}"
+    if is_out_of_files(error):
+        return api.Unreachable(server, f"was not called: {OUT_OF_FILES}")
+    message = f"no answer ({describe_cause(error)}); check that it is up and that the kubeconfig is right"
+    if is_proxied(connection.pool):
+        return api.Unreachable(server, f"{message}, and check the proxy")
+    not_connected = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
+    return (api.Absent if not_connected else api.Unreachable)(server, message)
+
+
+def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    try:
+        seconds = urllib3.Retry().get_retry_after(response)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        seconds = None
+    return min(seconds or _DEFAULT_RETRY_AFTER, _LONGEST_RETRY_AFTER)
+
+
+def _retry_on_dead_connection() -> urllib3.Retry:
+    """A pooled connection may have died while it was idle. Only a read is safe to send again."""
+    return urllib3.Retry(
+        total=1, connect=0, read=1, other=0, allowed_methods=("GET",), respect_retry_after_header=False
+    )
