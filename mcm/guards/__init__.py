@@ -1,1 +1,1 @@
-"""The API-server freeze, the overshooting freeze and the mark on unmanaged Nodes."""
+"""Two guards for Gardener: one freezes overshooting MachineSets, and one marks unmanaged Nodes."""

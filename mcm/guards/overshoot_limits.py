@@ -1,6 +1,6 @@
-"""How many Machines each MachineSet has, and how many it may have. No I/O.
+"""Works out how many Machines each MachineSet has, and how many it may have. It does no I/O.
 
-The arithmetic is Gardener's to the letter: where the two differed, each would undo the other's markers.
+The arithmetic is exactly Gardener's. If the two differed, each would undo the other's markers.
 """
 
 import re
@@ -55,9 +55,11 @@ class _Selecting(Wire, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Load:
+    """A MachineSet's number of Machines, and its limit."""
+
     machine_set: Freezable
     deployment: str
-    """The one that is frozen with it, if any."""
+    """The name of the MachineDeployment that is frozen with the set, if there is one."""
     machines: int
     limit: int | None
     """The count at which it freezes; None if a malformed object leaves that unknown."""

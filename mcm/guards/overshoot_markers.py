@@ -25,6 +25,8 @@ class _Stored(Wire, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Freezable:
+    """A MachineSet or a MachineDeployment."""
+
     resource: Resource
     metadata: Meta
     spec: Any
@@ -43,7 +45,7 @@ class Freezable:
 
     @property
     def frozen(self) -> bool:
-        """Either marker counts, whatever the condition's status: Gardener reads them so."""
+        """Whether either marker is present. Like Gardener, this ignores the condition's status."""
         return self.labelled or self.condition is not None
 
     @property
@@ -86,13 +88,13 @@ def thaw(client: Client, target: Freezable) -> Freezable:
 
 
 def remove_request(client: Client, target: Freezable) -> None:
-    """The last step of a thaw, so that one that is cut short is taken up again."""
+    """Remove the unfreeze annotation. Call it last, so that an interrupted thaw is resumed."""
     if target.asks_to_thaw:
         _write(client, target, lambda _: {"metadata": {"annotations": {_UNFREEZE: None}}})
 
 
 def _write(client: Client, target: Freezable, patch_for: Callable[[Freezable], dict[str, Any]]) -> Freezable:
-    """Raises Conflict if the object has changed in anything that the decision rested on."""
+    """Patch the object. Raises Conflict if a field that the decision was based on has changed."""
     resource, name, namespace = target.resource, target.metadata.name, target.metadata.namespace
     current = target
     for _ in range(_ATTEMPTS):
@@ -102,16 +104,16 @@ def _write(client: Client, target: Freezable, patch_for: Callable[[Freezable], d
                 resource, name, patch, namespace, version=version, status="status" in patch
             )
         except Conflict:
-            # The status of a set that overshoots changes all the time, which must not put off its freeze.
+            # The status of a set that overshoots changes all the time, which must not delay its freeze.
             current = _freezable(resource, client.get(resource, _Stored, name, namespace))
-            if _grounds(current) != _grounds(target):
+            if _decision_inputs(current) != _decision_inputs(target):
                 raise
         else:
             return _freezable(resource, msgspec.convert(written, _Stored))
     raise Conflict(str(target), "keeps being written by someone else; it is tried again")
 
 
-def _grounds(target: Freezable) -> object:
+def _decision_inputs(target: Freezable) -> object:
     return target.metadata.uid, target.spec, target.labelled, target.condition, target.asks_to_thaw
 
 

@@ -20,12 +20,12 @@ from mcm.text import count, format_time
 
 _ROUNDS = 3
 _GAP = 1.0
-"""Machines come in bursts, and each pass lists them all."""
+"""Least seconds between passes, because Machines come in bursts and each pass lists them all."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Reprieve:
-    """Our own thaw wakes the next pass, which would otherwise undo a person's request at once."""
+class _ManualThaw:
+    """A thaw that a person asked for. It holds for one period, unless the set gains a Machine."""
 
     until: float
     machines: int
@@ -35,7 +35,7 @@ class Overshooting:
     def __init__(self, context: Context, *, period: float, up: int, down: int) -> None:
         self._context, self._period, self._up, self._down = context, period, up, down
         self._events = Events(context.control, context.clock)
-        self._reprieves: dict[str, _Reprieve] = {}
+        self._manual_thaws: dict[str, _ManualThaw] = {}
         self._frozen = context.metrics.gauge("machine_sets_frozen", "MachineSets that are frozen.")
         self._freezes = context.metrics.counter("machine_set_freezes_total", "Freezes of a MachineSet.")
         self._problems = context.metrics.gauge(
@@ -46,7 +46,7 @@ class Overshooting:
         loop = Loop("overshooting", self._step, self._period, gap=_GAP)
 
         def on_change(old: Object | None, new: Object | None) -> None:
-            if old is None or new is None or _bearing(old.metadata) != _bearing(new.metadata):
+            if old is None or new is None or _relevant_fields(old.metadata) != _relevant_fields(new.metadata):
                 loop.wake()
 
         tasks.start(loop)
@@ -76,14 +76,14 @@ class Overshooting:
 
     def _pass(self) -> tuple[list[Problem], list[Failure]]:
         control, namespace = self._context.control, self._context.namespace
-        # Machines first: the other way round, those of a scale-up would be held against the old limit.
+        # Machines are read first, so that those of a scale-up are never compared with the old limit.
         machines = [each.metadata for each in control.list(MACHINES, Object, namespace).items]
         sets = markers.read_all(control, MACHINE_SETS, namespace)
         deployments = markers.read_all(control, MACHINE_DEPLOYMENTS, namespace)
         loads, problems = measure(machines, sets, deployments, self._up)
 
         now = self._context.clock.monotonic()
-        self._reprieves = {uid: each for uid, each in self._reprieves.items() if now < each.until}
+        self._manual_thaws = {uid: each for uid, each in self._manual_thaws.items() if now < each.until}
         asking = {each.metadata.name for each in deployments if each.asks_to_thaw}
         frozen: defaultdict[str, list[str]] = defaultdict(list)
         unfinished: set[str] = set()
@@ -91,18 +91,22 @@ class Overshooting:
         for load in loads:
             asked = load.machine_set.asks_to_thaw or load.deployment in asking
             if asked:
-                self._reprieves[load.machine_set.metadata.uid] = _Reprieve(now + self._period, load.machines)
+                self._manual_thaws[load.machine_set.metadata.uid] = _ManualThaw(
+                    now + self._period, load.machines
+                )
             freeze = not asked and self._should_be_frozen(load)
             failure = _attempt(partial(self._freeze, load) if freeze else partial(self._thaw, load, asked))
             failures.append(failure)
             if freeze or (failure and load.machine_set.frozen):
                 frozen[load.deployment].append(load.machine_set.metadata.name)
-            # After a lasting refusal the request is dropped, or it would keep the other sets thawed for good.
+            # After a lasting refusal the request is dropped, or the other sets would stay thawed for good.
             if isinstance(failure, Conflict | Unreachable):
                 unfinished.add(load.deployment)
         for each in deployments:
             name = each.metadata.name
-            failures.append(_attempt(partial(self._follow, each, frozen[name], name not in unfinished)))
+            failures.append(
+                _attempt(partial(self._update_deployment, each, frozen[name], name not in unfinished))
+            )
         self._frozen.set(sum(map(len, frozen.values())))
         return problems, [each for each in failures if each]
 
@@ -111,12 +115,12 @@ class Overshooting:
             return load.machine_set.frozen
         if load.machine_set.frozen:
             return load.machines >= load.limit or load.machines > load.limit - self._down
-        reprieve = self._reprieves.get(load.machine_set.metadata.uid)
-        return load.machines >= load.limit and (reprieve is None or load.machines > reprieve.machines)
+        manual = self._manual_thaws.get(load.machine_set.metadata.uid)
+        return load.machines >= load.limit and (manual is None or load.machines > manual.machines)
 
     def _freeze(self, load: Load) -> None:
         target = load.machine_set
-        if target.fully_frozen or self._only_says("freeze", target):
+        if target.fully_frozen or self._skip_in_dry_run("freeze", target):
             return
         message = "Frozen until its limit can be worked out."
         if load.limit is not None:
@@ -129,7 +133,7 @@ class Overshooting:
 
     def _thaw(self, load: Load, asked: bool) -> None:
         target = load.machine_set
-        if not (target.frozen or target.asks_to_thaw) or self._only_says("thaw", target):
+        if not (target.frozen or target.asks_to_thaw) or self._skip_in_dry_run("thaw", target):
             return
         thawed = markers.thaw(self._context.control, target)
         if target.frozen:
@@ -138,14 +142,16 @@ class Overshooting:
             self._events.emit(MACHINE_SETS, target.metadata, "UnfrozeMachineSet", f"Thawed: {why}.")
         markers.remove_request(self._context.control, thawed)
 
-    def _follow(self, deployment: Freezable, frozen_sets: Sequence[str], request_served: bool) -> None:
-        """A deployment is frozen while any of its sets is."""
+    def _update_deployment(
+        self, deployment: Freezable, frozen_sets: Sequence[str], request_served: bool
+    ) -> None:
+        """Freeze a deployment while any of its sets is frozen, and thaw it otherwise."""
         control = self._context.control
-        if frozen_sets and not deployment.fully_frozen and not self._only_says("freeze", deployment):
+        if frozen_sets and not deployment.fully_frozen and not self._skip_in_dry_run("freeze", deployment):
             message = f"MachineSet {frozen_sets[0]} has too many Machines."
             written = markers.freeze(control, deployment, message, format_time(self._context.clock.now()))
             structlog.get_logger().warning("froze", object=str(deployment))
-        elif not frozen_sets and deployment.frozen and not self._only_says("thaw", deployment):
+        elif not frozen_sets and deployment.frozen and not self._skip_in_dry_run("thaw", deployment):
             written = markers.thaw(control, deployment)
             structlog.get_logger().info("thawed", object=str(deployment))
         else:
@@ -153,7 +159,7 @@ class Overshooting:
         if deployment.asks_to_thaw and request_served and not self._context.dry_run:
             markers.remove_request(control, written)
 
-    def _only_says(self, verb: str, target: Freezable) -> bool:
+    def _skip_in_dry_run(self, verb: str, target: Freezable) -> bool:
         if self._context.dry_run:
             structlog.get_logger().info(f"dry run: would {verb}", object=str(target))
         return self._context.dry_run
@@ -169,6 +175,6 @@ def _attempt(write: Callable[[], None]) -> Failure | None:
     return None
 
 
-def _bearing(metadata: Meta) -> object:
-    """Leaves out the status, which changes too often to list everything each time."""
+def _relevant_fields(metadata: Meta) -> object:
+    """The fields whose change starts a pass. The status changes too often to be among them."""
     return metadata.uid, metadata.generation, metadata.labels, metadata.annotations, metadata.owner_references

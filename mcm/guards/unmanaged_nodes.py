@@ -1,4 +1,4 @@
-"""Marks the Nodes that no Machine stands behind, so that Gardener's controllers leave them alone."""
+"""Marks the Nodes that have no Machine, so that Gardener's controllers leave them alone."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +9,7 @@ import structlog
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden, Identity, Meta, NotFound, Object, Wire
+from mcm.kube.calls import Unauthorized
 from mcm.kube.resources import MACHINES, NODES
 from mcm.kube.watches import View
 from mcm.model import RUNNING
@@ -45,12 +46,13 @@ class _Status(Wire, frozen=True):
 
 class _PhasedMachine(_Machine, frozen=True):
     status: msgspec.Raw = msgspec.Raw(b"{}")
-    """Decoded apart, so that one malformed status cannot fail the listing."""
+    """Decoded separately, so that one malformed status cannot fail the listing."""
 
     @property
-    def may_be_running(self) -> bool:
+    def has_joined(self) -> bool:
+        """Whether its Node has joined the cluster. An unreadable status counts as joined, to be safe."""
         try:
-            return msgspec.json.decode(self.status, type=_Status).current_status.phase == RUNNING
+            return msgspec.json.decode(self.status, type=_Status).current_status.phase in (RUNNING, "Unknown")
         except msgspec.DecodeError:
             return True
 
@@ -64,6 +66,8 @@ class UnmanagedNodes:
         # One worker, so that a pass cannot mark a Node after the arrival of its Machine was handled.
         self._queue = WorkQueue("unmanaged-nodes", self._handle, longest_backoff=period)
         self._failed_passes = 0
+        self._missing_node = ""
+        self._has_read_all_namespaces = False
         self._unmanaged = context.metrics.gauge("unmanaged_nodes", "Nodes marked as having no Machine.")
         self._problems = context.metrics.gauge(
             "guard_problems", "What failed in a guard's last pass.", ["guard"]
@@ -119,18 +123,18 @@ class UnmanagedNodes:
         machines = self._context.control.list(MACHINES, _PhasedMachine, self._context.namespace).items
         named = {each.node for each in machines}
         marked = {node.name for node in nodes if _MARK in node.annotations}
-        strays = [n for n in nodes if n.name not in named and n.name not in marked and self._is_old(n)]
+        unmanaged = [n for n in nodes if n.name not in named and n.name not in marked and self._is_old(n)]
         failures: list[Failure] = []
         try:
-            _check_target(machines, nodes)
-            claimed = self._named_in_any_namespace() if strays else set()
-            strays = [node for node in strays if node.name not in claimed]
+            self._check_target(machines, nodes)
+            claimed = self._named_in_any_namespace() if unmanaged else set()
+            unmanaged = [node for node in unmanaged if node.name not in claimed]
         except Failure as failure:
-            failures, strays = [failure], []
+            failures, unmanaged = [failure], []
 
         total = len(marked)
         changes = [(node, False) for node in nodes if node.name in marked and node.name in named]
-        for node, mark in changes + [(node, True) for node in strays]:
+        for node, mark in changes + [(node, True) for node in unmanaged]:
             try:
                 with suppress(NotFound):
                     self._write(node, mark)
@@ -146,29 +150,40 @@ class UnmanagedNodes:
             return False
         return (self._context.clock.now() - created).total_seconds() >= self._creation_timeout
 
+    def _check_target(self, machines: Sequence[_PhasedMachine], nodes: Sequence[Meta]) -> None:
+        """Raise Failure if the target seems to be another cluster.
+
+        Only a Node that a Machine names lifts the doubt. It stays when the Machines change phase or go.
+        """
+        if not {each.node for each in machines}.isdisjoint(node.name for node in nodes):
+            self._missing_node = ""
+        elif expected := [each.node for each in machines if each.node and each.has_joined]:
+            self._missing_node = min(expected)
+        if self._missing_node:
+            raise Failure(
+                "target cluster",
+                f"has none of the Nodes that Machines name, such as {self._missing_node}, so no Node is"
+                " marked as unmanaged; check that --target-kubeconfig is the right one",
+            )
+
     def _named_in_any_namespace(self) -> set[str]:
-        """Namespaces that share a target cluster would otherwise mark each other's Nodes, for ever."""
+        """Return the Nodes that any Machine names, so that namespaces can share a target cluster."""
         try:
-            return {each.node for each in self._context.control.list(MACHINES, _Machine).items}
-        except Forbidden:
+            machines = self._context.control.list(MACHINES, _Machine).items
+        except Forbidden as refusal:
+            # Access that was never granted is a choice. Lost access and rejected credentials are faults.
+            if self._has_read_all_namespaces or isinstance(refusal, Unauthorized):
+                raise
             return set()
+        self._has_read_all_namespaces = True
+        return {each.node for each in machines}
 
     def _write(self, node: Meta, mark: bool) -> None:
         log = structlog.get_logger().bind(object=NODES.describe(node.name))
         if self._context.dry_run:
             log.info("dry run: would mark" if mark else "dry run: would unmark")
             return
-        # The version keeps the mark off a new Node of the same name.
+        # The version check prevents marking a new Node of the same name.
         patch = {"metadata": {"annotations": {_MARK: "1" if mark else None}}}
         self._target.patch(NODES, node.name, patch, version=node.resource_version if mark else "")
         log.info("marked as unmanaged" if mark else "unmarked")
-
-
-def _check_target(machines: Sequence[_PhasedMachine], nodes: Sequence[Meta]) -> None:
-    expected = {each.node for each in machines if each.node and each.may_be_running}
-    if expected and expected.isdisjoint(node.name for node in nodes):
-        raise Failure(
-            "target cluster",
-            f"has none of the Nodes that Running Machines name, such as {min(expected)}, so no Node is"
-            " marked as unmanaged; check that --target-kubeconfig is the right one",
-        )

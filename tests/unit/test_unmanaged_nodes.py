@@ -3,6 +3,7 @@ import pytest
 from mcm.controller import Context
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.kube.api import Forbidden
+from mcm.kube.calls import Unauthorized
 from mcm.kube.resources import MACHINES, NODES
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
@@ -203,3 +204,47 @@ def test_a_failed_pass_is_tried_again_before_the_period_is_over(target, new_guar
     target.fail("patch")
     new_guard().start(tasks)
     eventually(lambda: marks(target) == {"stray": "1"})
+
+
+@pytest.mark.parametrize("then", ["Unknown", "Failed", "gone"])
+def test_a_wrong_target_stays_blocked_until_it_shows_a_named_node(control, target, new_guard, then):
+    control.add_machine("worker", node="elsewhere")
+    target.add_node("stray")
+    guard = new_guard()
+    assert guard.run_once()
+
+    control.remove_machine("worker")
+    if then != "gone":
+        control.add_machine("worker", phase=then, node="elsewhere")
+    assert [each.object for each in guard.run_once()] == ["target cluster"]
+    assert marks(target) == {}
+
+    control.add_machine("new", phase="Pending", node="joined")
+    target.add_node("joined")
+    assert guard.run_once() == []
+    assert marks(target) == {"stray": "1"}
+
+
+def test_a_wrong_target_is_noticed_after_a_restart_when_all_machines_are_unknown(control, target, new_guard):
+    control.add_machine("worker", phase="Unknown", node="elsewhere")
+    target.add_node("stray")
+    assert [each.object for each in new_guard().run_once()] == ["target cluster"]
+    assert marks(target) == {}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "had_access", "marked"),
+    [(Forbidden, True, set()), (Unauthorized, False, set()), (Forbidden, False, {"theirs"})],
+    ids=["lost", "rejected", "never granted"],
+)
+def test_lost_access_to_other_namespaces_is_an_error(control, target, new_guard, refusal, had_access, marked):
+    control.in_namespace("other").add_machine("worker", node="theirs")
+    target.add_node("theirs")
+    guard, calls = new_guard(), []
+    if had_access:
+        assert guard.run_once() == []
+    denied = refusal("machines", "denied")
+    control.on_call(lambda *call: calls.append(call) or (len(calls) == 2 and control.fail(error=denied)))
+
+    assert guard.run_once() == ([] if marked else [denied.problem])
+    assert marks(target).keys() == marked
