@@ -1,4 +1,4 @@
-"""The check and the rule that a claim stands for. Their names and their mark are a stored format."""
+"""The health check and firewall rule that a claim needs. Their names and mark are a stored format."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -13,7 +13,11 @@ _KUBE_PROXY_PORT = 10256
 
 
 def owner_id(cluster_uid: str, scope: str) -> str:
-    """The UID tells apart clusters that share a project and a tag; the scope, pools that share a cluster."""
+    """Identify the owner of cloud resources.
+
+    The UID separates clusters that share a project and a tag. The scope separates namespaces that share
+    a cluster.
+    """
     return _short_hash(f"{cluster_uid} {scope}")
 
 
@@ -24,7 +28,7 @@ class Blueprint:
     mark: str
 
     def owns(self, found: HealthCheck | FirewallRule) -> bool:
-        """Neither kind can carry labels, so the mark is a word of the description."""
+        """Whether `found` is ours. Neither kind can carry labels, so the mark is in the description."""
         return self.mark in found.description.split()
 
 
@@ -53,7 +57,7 @@ def blueprint(owner: str, service: Service, claim: Claim) -> Blueprint:
 
 
 def repaired(wanted: R, found: R) -> R:
-    """What `found` should be. An operator may make a check more patient, and add to a description."""
+    """Return what `found` should be. Longer times, higher thresholds and the description are preserved."""
     if isinstance(wanted, HealthCheck):
         wanted = replace(
             wanted,

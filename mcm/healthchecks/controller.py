@@ -1,4 +1,4 @@
-"""Keeps cloud health checks, and the firewall rules that let them in, for the Services that opt in."""
+"""Maintains cloud health checks, and the firewall rules that let them in, for the Services that opt in."""
 
 import math
 import threading
@@ -26,9 +26,9 @@ _NAME = "l4-health-checks"
 _WORKERS = 4
 _ROUNDS = 5
 _CALL_SECONDS = 180
-_CLASSES_LAST = 15.0
+_CACHE_SECONDS = 15.0
 """Seconds for which one read of the classes, or of a shared check, serves a whole burst of Services."""
-_LOCK_PATIENCE = 0.5
+_LOCK_TIMEOUT = 0.5
 """A worker that has waited this long for the lock moves on, so that unshared work is not held up."""
 _DUAL_STACK = Notice("IPv6NotSupported", "Health checks are IPv4 only; its IPv6 load balancer gets none.")
 
@@ -58,16 +58,16 @@ class L4HealthChecks:
         self._reports = Reports(Events(self._target, context.clock), context.metrics)
 
     def start(self, tasks: Tasks) -> None:
-        recent = _Recent(partial(self._reconciler, _LOCK_PATIENCE), self._context.clock.monotonic)
+        cached = _CachedReconciler(partial(self._reconciler, _LOCK_TIMEOUT), self._context.clock.monotonic)
 
         def handle(key: _Key) -> None:
             try:
-                self._serve(key, recent.get, lambda: queue.add(key, _CLASSES_LAST))
+                self._serve(key, cached.get, lambda: queue.add(key, _CACHE_SECONDS))
             except Busy:
-                queue.add(key, _LOCK_PATIENCE)
+                queue.add(key, _LOCK_TIMEOUT)
                 return
-            if setbacks := self._reports.setbacks(key):
-                queue.add(key, backoff(setbacks, 1, min(self._period, 60)))
+            if failures := self._reports.failures(key):
+                queue.add(key, backoff(failures, 1, min(self._period, 60)))
 
         def on_change(old: ServiceObject | None, new: ServiceObject | None) -> None:
             before, after = old and parse(old), new and parse(new)
@@ -76,7 +76,7 @@ class L4HealthChecks:
                     queue.add(service.key)
 
         def look_for_drift() -> None:
-            recent.expire()
+            cached.expire()
             for service in map(parse, services.items()):
                 if service.concerns_us:
                     queue.add(service.key)
@@ -92,18 +92,18 @@ class L4HealthChecks:
         except Failure as failure:
             return [failure.problem]
         keys = sorted({each.key for each in services if each.concerns_us} | self._reports.keys())
-        recent = _Recent(partial(self._reconciler, -1), self._context.clock.monotonic)
+        cached = _CachedReconciler(partial(self._reconciler, -1), self._context.clock.monotonic)
 
         def serve(key: _Key) -> Problem | None:
             try:
-                return self._serve(key, recent.get, lambda: None)
+                return self._serve(key, cached.get, lambda: None)
             except Failure as failure:
                 return failure.problem
 
         return list(filter(None, in_parallel([partial(serve, key) for key in keys], _WORKERS)))
 
     def _serve(self, key: _Key, prepare: _Prepare, look_again: Callable[[], None]) -> Problem | None:
-        """Raises Failure only if the Service cannot be read, as then there is nothing to report it on."""
+        """Reconcile one Service and report the result on it. Raises Failure only if it cannot be read."""
         namespace, name = key
         attempt = 0
         while True:
@@ -114,10 +114,10 @@ class L4HealthChecks:
                 self._reports.forget(key)
                 return None
             try:
-                if service.wants or (service.claims and not service.keeps):
+                if service.wants or (service.claims and not service.is_paused):
                     reconciler = prepare()
                     reconciler.reconcile(service, self._reports.announce_link)
-                    if reconciler.in_doubt(service):
+                    if reconciler.may_be_deleted(service):
                         look_again()
                 return self._served(service)
             except Failure as failure:
@@ -142,16 +142,16 @@ class L4HealthChecks:
         self._reports.record(service, state, notice)
         return Problem(service.object, notice.message.removeprefix(f"{service.object}: "))
 
-    def _reconciler(self, patience: float) -> Reconciler:
+    def _reconciler(self, lock_timeout: float) -> Reconciler:
         usable = accesses(self._classes(), self._plugins, self._ambient, self._context.namespace)
         cluster_uid = self._target.get(NAMESPACES, Named, "kube-system").metadata.uid
         cloud = Cloud(self._context, usable, cluster_uid, self._deadline)
         self._memory.forget(*Claim)
-        return Reconciler(self._target, cloud, self._memory, self._lock, patience)
+        return Reconciler(self._target, cloud, self._memory, self._lock, lock_timeout)
 
 
-class _Recent:
-    """A Reconciler that is at most a few seconds old, or the reason why there was none."""
+class _CachedReconciler:
+    """Caches a Reconciler, or the failure to build one, for a few seconds."""
 
     def __init__(self, build: _Prepare, now: Callable[[], float]) -> None:
         self._build, self._now = build, now
@@ -169,7 +169,7 @@ class _Recent:
                     self._built = self._build()
                 except Failure as failure:
                     self._built = failure.problem
-                self._until = self._now() + _CLASSES_LAST
+                self._until = self._now() + _CACHE_SECONDS
             if isinstance(self._built, Problem):
                 raise Failure(self._built.object, self._built.message)
             return self._built

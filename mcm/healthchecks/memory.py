@@ -1,11 +1,11 @@
-"""What the controller remembers of the cloud between two Services. No deletion rests on it."""
+"""Remembers shared checks and failed deletions between Services. No deletion is based on it."""
 
 import threading
 from collections.abc import Callable
 
 from mcm.healthchecks.service import Claim
 
-_DOUBT_SECONDS = 600.0
+_LATE_DELETION_SECONDS = 600.0
 
 
 class Memory:
@@ -13,10 +13,10 @@ class Memory:
         self._now = now
         self._lock = threading.Lock()
         self._links: dict[Claim, str] = {}
-        self._doubts: dict[str, float] = {}
+        self._failed_deletions: dict[str, float] = {}
 
-    def saw(self, claim: Claim, link: str) -> None:
-        """The shared check and its rule were in order just now."""
+    def remember_link(self, claim: Claim, link: str) -> None:
+        """Note that the shared check and its rule have just been found correct."""
         with self._lock:
             self._links[claim] = link
 
@@ -29,13 +29,15 @@ class Memory:
             for claim in claims:
                 self._links.pop(claim, None)
 
-    def doubt(self, name: str) -> None:
-        """A deletion of this name failed, and the cloud may carry it out all the same."""
+    def note_failed_deletion(self, name: str) -> None:
+        """Note that a deletion of this name failed. The cloud may still carry it out."""
         now = self._now()
         with self._lock:
-            self._doubts = {each: until for each, until in self._doubts.items() if now < until}
-            self._doubts[name] = now + _DOUBT_SECONDS
+            self._failed_deletions = {
+                each: until for each, until in self._failed_deletions.items() if now < until
+            }
+            self._failed_deletions[name] = now + _LATE_DELETION_SECONDS
 
-    def in_doubt(self, name: str) -> bool:
+    def may_be_deleted(self, name: str) -> bool:
         with self._lock:
-            return name in self._doubts and self._now() < self._doubts[name]
+            return name in self._failed_deletions and self._now() < self._failed_deletions[name]

@@ -1,4 +1,7 @@
-"""Brings one Service's checks and rules in line: claim, make, publish, and only then let go of the old."""
+"""Reconciles one Service's health checks and firewall rules.
+
+The order is: set the finalizer, create the resources, publish the link, and only then release the old ones.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,15 +18,15 @@ from mcm.kube.resources import SERVICES
 
 
 class Busy(Exception):
-    """Somebody else is working on shared resources."""
+    """Another worker holds the lock on shared resources."""
 
 
 class Reconciler:
     def __init__(
-        self, target: Client, cloud: Cloud, memory: Memory, lock: threading.Lock, patience: float
+        self, target: Client, cloud: Cloud, memory: Memory, lock: threading.Lock, lock_timeout: float
     ) -> None:
-        """`patience` is how many seconds to wait for the lock; -1 is for ever."""
-        self._target, self._cloud, self._lock, self._patience = target, cloud, lock, patience
+        """`lock_timeout` is in seconds. With -1 it waits for the lock for ever."""
+        self._target, self._cloud, self._lock, self._lock_timeout = target, cloud, lock, lock_timeout
         self._memory = memory
 
     def reconcile(self, service: Service, on_new_link: Callable[[Service], object]) -> None:
@@ -45,13 +48,15 @@ class Reconciler:
             if claim != wants:
                 service = self._release(service, claim)
 
-    def in_doubt(self, service: Service) -> bool:
-        """Whether a deletion that is still under way may yet take its check or its rule."""
+    def may_be_deleted(self, service: Service) -> bool:
+        """Whether a deletion that is still under way may yet remove its check or its rule."""
         wants = service.wants
-        return bool(wants and self._memory.in_doubt(blueprint(self._cloud.owner, service, wants).check.name))
+        return bool(
+            wants and self._memory.may_be_deleted(blueprint(self._cloud.owner, service, wants).check.name)
+        )
 
     def _ensure(self, service: Service, claim: Claim) -> str:
-        # One look at a shared check serves all the Services that have it already.
+        # One read of a shared check serves all the Services that already have it.
         if service.link and service.link == self._memory.link(claim):
             return service.link
         plan = blueprint(self._cloud.owner, service, claim)
@@ -71,7 +76,7 @@ class Reconciler:
             check = check or self._cloud.read_check(plan.check)
             link = check.link if check else ""
             if claim.shared:
-                self._memory.saw(claim, link)
+                self._memory.remember_link(claim, link)
             return link
 
     def _converge(self, wanted: R, found: R | None) -> None:
@@ -81,9 +86,9 @@ class Reconciler:
             self._cloud.change("update", better)
 
     def _release(self, service: Service, claim: Claim) -> Service:
-        # The claim goes under the lock too, or two last users could each leave the check to the other.
+        # The claim is removed under the lock too, or the last two users could each leave the check in place.
         with self._exclusive(claim):
-            # Before the users are listed, so that one who comes too late for the list looks for itself.
+            # Forget it before listing, so that a Service which the list misses reads the cloud itself.
             self._memory.forget(claim)
             others = self._other_users(service) if claim.shared else []
             service = self._confirm(service)
@@ -108,11 +113,11 @@ class Reconciler:
             self._cloud.change("delete", resource)
         except Failure as failure:
             if not isinstance(failure, StillInUse):
-                self._memory.doubt(resource.name)
+                self._memory.note_failed_deletion(resource.name)
             raise
 
     def _other_users(self, service: Service) -> Sequence[Service]:
-        """From a consistent read. A check that is wanted but unclaimed is handed to one of its users."""
+        """List the other Services. If some want a shared check that none has claimed, one claims it now."""
         listed = map(parse, self._target.list(SERVICES, ServiceObject).items)
         others = [
             each for each in listed if each.key != service.key and not each.is_foreign(self._cloud.owner)
@@ -127,7 +132,7 @@ class Reconciler:
         if claim in service.claims:
             return service
         claimed = self._store(service, (*service.claims, claim), service.link)
-        # Until now nothing kept the check there, whatever link the Service came with.
+        # Until now no finalizer protected the check, so the Service's link may be out of date.
         self._memory.forget(claim)
         return claimed
 
@@ -135,7 +140,7 @@ class Reconciler:
         return store(self._target, service, claims=claims, owner=self._cloud.owner, link=link)
 
     def _confirm(self, service: Service) -> Service:
-        """The wait for the lock may have been long."""
+        """Read the Service again after the wait for the lock. Raises Conflict if it has changed."""
         namespace, name = service.key
         fresh = parse(self._target.get(SERVICES, ServiceObject, name, namespace))
         if fresh != service:
@@ -147,7 +152,7 @@ class Reconciler:
         if not claim.shared:
             yield
             return
-        if not self._lock.acquire(timeout=self._patience):
+        if not self._lock.acquire(timeout=self._lock_timeout):
             raise Busy
         try:
             yield

@@ -1,4 +1,4 @@
-"""Tells how each Service fares, in Events, logs and a gauge. What has been said is not said again."""
+"""Reports each Service's state in Events, logs and a gauge, without repeating a warning."""
 
 import threading
 from collections import Counter
@@ -18,8 +18,8 @@ _STATES = ("ready", "waiting", "invalid", "failed")
 class _Report:
     uid: str
     state: str
-    told: Notice | None
-    setbacks: int
+    reported: Notice | None
+    failures: int
 
 
 class Reports:
@@ -40,16 +40,16 @@ class Reports:
             last = self._reports.get(service.key)
         if last is None or last.uid != service.uid:
             last = _Report(service.uid, state, None, 0)
-        told = warning if warning and (warning == last.told or self._warn(service, warning)) else None
-        setbacks = last.setbacks + 1 if state in ("waiting", "failed") else 0
+        reported = warning if warning and (warning == last.reported or self._warn(service, warning)) else None
+        failures = last.failures + 1 if state in ("waiting", "failed") else 0
         with self._lock:
-            self._reports[service.key] = _Report(service.uid, state, told, setbacks)
+            self._reports[service.key] = _Report(service.uid, state, reported, failures)
             self._count()
 
-    def setbacks(self, key: tuple[str, str]) -> int:
-        """How many attempts in a row left work undone."""
+    def failures(self, key: tuple[str, str]) -> int:
+        """How many attempts in a row have left work undone."""
         with self._lock:
-            return self._reports[key].setbacks if key in self._reports else 0
+            return self._reports[key].failures if key in self._reports else 0
 
     def keys(self) -> set[tuple[str, str]]:
         with self._lock:

@@ -16,8 +16,11 @@ OWNER = "safety.mcm.internal/health-check-owner"
 
 
 class Claim(Enum):
-    """A finalizer, one for each check that a Service can use. It is set before that check is made and
-    removed after the Service has let go of it, so the finalizers are the record of what is left to do."""
+    """A finalizer, one for each check that a Service can use.
+
+    It is set before the check is created and removed after the check is released. The finalizers are
+    therefore the record of what is left to clean up.
+    """
 
     SHARED_INTERNAL = "safety.mcm.internal/health-check-shared-internal"
     SHARED_EXTERNAL = "safety.mcm.internal/health-check-shared-external"
@@ -70,15 +73,15 @@ class Notice:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service:
-    """Two are equal if they call for the same work."""
+    """A Service as this controller sees it. Two are equal if they need the same work."""
 
     metadata: _Meta = field(compare=False)
     uid: str
     wants: Claim | None
     flaw: Notice | None
     """Why it asks for a check and cannot have one."""
-    keeps: bool
-    """Its flaw may be a slip, which must not cost it what it has."""
+    is_paused: bool
+    """Whether its checks are left as they are, because its flaw may be only a typing mistake."""
     has_ipv6: bool
     node_port: int
     claims: tuple[Claim, ...]
@@ -101,7 +104,7 @@ class Service:
         return claim == self.wants or claim in self.claims
 
     def is_foreign(self, owner: str) -> bool:
-        """Without a claim, an owner is only something that was copied along with a manifest."""
+        """Whether another owner serves it. Without a claim, the annotation is only a copied one."""
         return bool(self.claims) and self.owner not in ("", owner)
 
 
@@ -115,7 +118,7 @@ def parse(found: ServiceObject) -> Service:
         uid=meta.uid,
         wants=None if asked is None or flaw else Claim.of(shared=shared, external=asked == "external"),
         flaw=flaw,
-        keeps=flaw is not None and spec.type == "LoadBalancer",
+        is_paused=flaw is not None and spec.type == "LoadBalancer",
         has_ipv6="IPv6" in spec.ip_families,
         node_port=spec.health_check_node_port,
         claims=tuple(claim for claim in Claim if claim.value in meta.finalizers),
@@ -150,7 +153,7 @@ def _flaw(asked: str, spec: _Spec) -> Notice | None:
 
 
 def store(client: Client, service: Service, *, claims: tuple[Claim, ...], owner: str, link: str) -> Service:
-    """Writes only if something differs, and only over the version that was read."""
+    """Write the finalizers and annotations if they differ, conditional on the version that was read."""
     owner, link = (owner, link) if claims else ("", "")
     if (set(claims), owner, link) == (set(service.claims), service.owner, service.link):
         return service

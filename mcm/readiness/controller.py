@@ -24,7 +24,7 @@ _RULE_WORKERS = 2
 _SYNC_POLL_SECONDS = 0.1
 _EVENT_BACKLOG = 10_000
 _BATCH_SECONDS = 1.0
-"""How long results gather before a status is written, for each 1,000 Nodes."""
+"""How long results are collected before a status is written, for each 1,000 Nodes."""
 
 
 class NodeReadiness:
@@ -45,8 +45,8 @@ class NodeReadiness:
             nodes = {node.metadata.name: node for node in self._client.list(NODES, Node).items}
         except Failure as failure:
             return [failure.problem]
-        results, node_writer, rule_writer = _parts(
-            self._context, self._client, affects=lambda rule: None, later=lambda work: work()
+        results, node_writer, rule_writer = _build_writers(
+            self._context, self._client, on_stale_status=lambda rule: None, defer=lambda work: work()
         )
         results.set_rules(lambda: sources, nodes.keys)
 
@@ -64,13 +64,15 @@ class NodeReadiness:
 
 
 class _Watcher:
+    """Turns watch events into work for the queues."""
+
     def __init__(self, context: Context, client: Client, watches: Watches, tasks: Tasks) -> None:
-        self._results, self._node_writer, self._rule_writer = _parts(
-            context, client, self._status_is_due, self._later
+        self._results, self._node_writer, self._rule_writer = _build_writers(
+            context, client, self._status_is_due, self._defer
         )
         self._node_queue: WorkQueue[str] = WorkQueue("node readiness", self._write_node)
         self._rule_queue: WorkQueue[str] = WorkQueue("readiness rule", self._write_rule)
-        self._event_queue: WorkQueue[Callable[[], object]] = WorkQueue("readiness event", self._catch_up)
+        self._event_queue: WorkQueue[Callable[[], object]] = WorkQueue("readiness event", self._write_event)
         self._event_slots = threading.Semaphore(_EVENT_BACKLOG)
         self._leftovers: dict[str, frozenset[Leftover]] = {}
         self._leftovers_lock = threading.Lock()
@@ -86,7 +88,7 @@ class _Watcher:
             if not (self._nodes.synced.is_set() and self._rules.synced.is_set()) or self._rules.undecodable():
                 return
             self._synced.set()
-            self._take_rules()
+            self._refresh_rules()
             self._node_queue.start(tasks, workers)
             self._rule_queue.start(tasks, _RULE_WORKERS)
             self._event_queue.start(tasks, 1)
@@ -96,37 +98,37 @@ class _Watcher:
         tasks.start(waiting)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        # Heartbeats too: a look costs no request, and a filter could miss a change between two lists.
+        # Heartbeats are queued too: evaluating costs no request, and a filter could miss a change.
         self._node_count += (new is not None) - (old is not None)
         if old and new:  # the workers see only the latest labels
-            self._keep(new.metadata.name, left_behind(old, new, self._results.rules()))
+            self._add_leftovers(new.metadata.name, left_behind(old, new, self._results.rules()))
         if node := new or old:
             self._node_queue.add(node.metadata.name)
 
-    def _keep(self, name: str, leftovers: frozenset[Leftover]) -> None:
+    def _add_leftovers(self, name: str, leftovers: frozenset[Leftover]) -> None:
         if leftovers:
             with self._leftovers_lock:
                 self._leftovers[name] = leftovers.union(self._leftovers.get(name, ()))
 
     def _write_node(self, name: str) -> None:
-        # Taken before the Node is, so that the Node is not from before they were left.
+        # Read the leftovers first, so that the Node is at least as new as they are.
         with self._leftovers_lock:
             leftovers = self._leftovers.pop(name, frozenset())
         try:
             self._node_writer.reconcile(name, self._nodes.get(name), leftovers)
         except Failure:
-            self._keep(name, leftovers)
+            self._add_leftovers(name, leftovers)
             raise
 
     def _rule_changed(self, old: RuleObject | None, new: RuleObject | None) -> None:
         if self._synced.is_set():
-            self._take_rules()
+            self._refresh_rules()
         if new and old and old.metadata.generation == new.metadata.generation:
             self._status_is_due(new.metadata.name)  # mostly the echo of our own write
         elif new:
             self._rule_queue.add(new.metadata.name)
 
-    def _take_rules(self) -> None:
+    def _refresh_rules(self) -> None:
         if self._results.set_rules(self._rules.items, self._node_names):
             for name in self._node_names():
                 self._node_queue.add(name)
@@ -139,14 +141,14 @@ class _Watcher:
     def _status_is_due(self, rule: str) -> None:
         self._rule_queue.add(rule, _BATCH_SECONDS * max(1, self._node_count / 1000))
 
-    def _later(self, work: Callable[[], object]) -> None:
-        """Events have one worker, so in a burst they leave most of the rate limit to the taints."""
+    def _defer(self, work: Callable[[], object]) -> None:
+        """Queue an Event. Events have one worker, so that in a burst taints get most of the rate limit."""
         if self._event_slots.acquire(blocking=False):
             self._event_queue.add(work)
         else:
             work()
 
-    def _catch_up(self, work: Callable[[], object]) -> None:
+    def _write_event(self, work: Callable[[], object]) -> None:
         self._event_slots.release()
         work()
 
@@ -155,16 +157,16 @@ class _Watcher:
             self._status_is_due(name)
 
 
-def _parts(
+def _build_writers(
     context: Context,
     client: Client,
-    affects: Callable[[str], None],
-    later: Callable[[Callable[[], object]], object],
+    on_stale_status: Callable[[str], None],
+    defer: Callable[[Callable[[], object]], object],
 ) -> tuple[Results, NodeWriter, RuleWriter]:
     results, events = Results(context.metrics), Events(client, context.clock)
     return (
         results,
-        NodeWriter(client, events, results, affects, later, dry_run=context.dry_run),
+        NodeWriter(client, events, results, on_stale_status, defer, dry_run=context.dry_run),
         RuleWriter(client, events, results, context.clock, dry_run=context.dry_run),
     )
 

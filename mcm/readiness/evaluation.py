@@ -1,8 +1,8 @@
-"""What the rules make of one Node, and the one patch that brings it in line. No I/O.
+"""Evaluates the rules for one Node, and works out the patch that it needs. It does no I/O.
 
-A rule that holds a taint notes its claim in an annotation of the Node, in the same patch. So the taint
-is found again after a relabelling or a forced deletion that nobody watched, and a like taint on a Node
-that no rule ever selected is left alone.
+The patch that adds a taint also records the rule's claim on it in an annotation. The taint can then be
+removed even if the Node was relabelled, or the rule deleted by force, while mcm was not watching. The
+same taint on a Node that no rule ever selected is left alone.
 """
 
 import json
@@ -47,7 +47,7 @@ class Outcome:
 
     selected: bool = True
     statuses: tuple[str | None, ...] = ()
-    """Of the rule's conditions, in order; None for one that the Node lacks."""
+    """The status of each of the rule's conditions, in order; None for one that the Node lacks."""
     holds: bool = False
     """Whether the rule wants the taint."""
     tainted: bool = False
@@ -58,6 +58,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One change that a patch makes for one rule."""
+
     action: Action
     rule_uid: str
     taint: str
@@ -65,6 +67,8 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Leftover:
+    """An unclaimed taint of a rule that no longer selects the Node."""
+
     node_uid: str
     rule_uid: str
     taint: str
@@ -77,7 +81,7 @@ class Plan:
 
 
 def evaluate(node: Node, rules: Sequence[Rule]) -> dict[str, Outcome]:
-    """By rule UID, for the rules that select the Node."""
+    """Return the outcome of each rule that selects the Node, by the rule's UID."""
     selecting = [(rule, spec) for rule, spec in _selecting(node, rules) if not rule.deleting]
     outcomes = {}
     for rule, spec in selecting:
@@ -90,7 +94,7 @@ def evaluate(node: Node, rules: Sequence[Rule]) -> dict[str, Outcome]:
 
 
 def left_behind(old: Node, new: Node, rules: Sequence[Rule]) -> frozenset[Leftover]:
-    """The taints of the rules that a Node was relabelled out of before they could note their claim."""
+    """Find the taints of rules that stopped selecting the Node before they had recorded their claim."""
     if old.metadata.labels == new.metadata.labels:
         return frozenset()
     unclaimed = _taint_ids(old) - set(_claims(old).values())
@@ -102,7 +106,7 @@ def left_behind(old: Node, new: Node, rules: Sequence[Rule]) -> frozenset[Leftov
 
 
 def plan(node: Node, rules: Sequence[Rule], leftovers: Iterable[Leftover] = ()) -> Plan:
-    """A taint stays while any rule holds it, so rules that share one cannot make it flap."""
+    """Work out the patch. A taint stays while any rule wants it, so a shared taint cannot flap."""
     present, claims = _taint_ids(node), _claims(node)
     held: dict[str, Taint] = {}
     wanted: dict[str, str] = {}
@@ -124,10 +128,10 @@ def plan(node: Node, rules: Sequence[Rule], leftovers: Iterable[Leftover] = ()) 
 
     # A rule that was put into dry run, or is invalid, leaves its taints to any rule still in force.
     paused = {rule.uid for rule in rules if not rule.enforced and not rule.deleting}
-    kept = {uid: taint for uid, taint in claims.items() if uid in paused and taint in present}
-    unnoted = {each.rule_uid: each.taint for each in leftovers if each.node_uid == node.metadata.uid}
-    for uid, taint in (unnoted | claims).items():
-        if taint not in kept.values():
+    paused_claims = {uid: taint for uid, taint in claims.items() if uid in paused and taint in present}
+    unrecorded = {each.rule_uid: each.taint for each in leftovers if each.node_uid == node.metadata.uid}
+    for uid, taint in (unrecorded | claims).items():
+        if taint not in paused_claims.values():
             released.setdefault(taint, uid)
     removed = {taint: uid for taint, uid in released.items() if taint in present and taint not in held}
     added = [taint for taint in held.values() if taint.id not in present]
@@ -138,7 +142,7 @@ def plan(node: Node, rules: Sequence[Rule], leftovers: Iterable[Leftover] = ()) 
             annotations[CLAIM + uid] = taint
             steps.append(Step("adopt" if taint in present else "add", uid, taint))
     for uid, taint in claims.items():
-        if uid not in wanted and (uid not in kept or taint in removed):
+        if uid not in wanted and (uid not in paused_claims or taint in removed):
             annotations[CLAIM + uid] = None
             steps.append(Step("disown", uid, taint))
 
@@ -166,8 +170,8 @@ def _outcome(node: Node, rule: Rule, spec: Spec) -> Outcome:
     holds = not (any(met) if spec.condition_policy == "anyOf" else all(met))
     tainted = spec.taint.id in _taint_ids(node)
     if spec.bootstrap_only and _bootstrapped(node, rule):
-        # It never taints again. A taint that is there all the same, and is no other rule's, waits
-        # for the conditions; to ignore it would strand it.
+        # The rule never adds its taint again. If the taint is there anyway and no other rule claims it,
+        # it is removed once the conditions are met; otherwise it would stay for ever.
         others = {taint for uid, taint in _claims(node).items() if uid != rule.uid}
         holds = holds and tainted and (rule.uid in _claims(node) or spec.taint.id not in others)
     statuses = tuple(reported.get(each.type) for each in spec.conditions)
@@ -180,7 +184,7 @@ def _bootstrapped(node: Node, rule: Rule) -> bool:
 
 
 def _claims(node: Node) -> dict[str, str]:
-    # A kubelet may annotate its Node, and must not be able to shed other taints that way.
+    # A kubelet may annotate its Node, and must not be able to remove other taints that way.
     return {
         key.removeprefix(CLAIM): taint
         for key, taint in node.metadata.annotations.items()

@@ -1,4 +1,4 @@
-"""Brings one Node in line with all rules, in one patch."""
+"""Applies all rules to one Node, in one patch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,9 +19,10 @@ _ATTEMPTS = 5
 
 
 class NodeWriter:
-    """Calls for one Node must not overlap. `affects` is told the rules whose status is out of date.
+    """Calls for one Node must not overlap.
 
-    `later` is given the work that may wait: the Events.
+    `on_stale_status` is called with the name of each rule whose status has become out of date.
+    `defer` is given the work that may wait, which is the writing of Events.
     """
 
     def __init__(
@@ -29,17 +30,22 @@ class NodeWriter:
         client: Client,
         events: Events,
         results: Results,
-        affects: Callable[[str], None],
-        later: Callable[[Callable[[], object]], object],
+        on_stale_status: Callable[[str], None],
+        defer: Callable[[Callable[[], object]], object],
         *,
         dry_run: bool,
     ) -> None:
-        self._client, self._events, self._results, self._affects = client, events, results, affects
-        self._later, self._dry_run = later, dry_run
+        self._client, self._events, self._results, self._on_stale_status = (
+            client,
+            events,
+            results,
+            on_stale_status,
+        )
+        self._defer, self._dry_run = defer, dry_run
         self._previewed: dict[str, tuple[Step, ...]] = {}
 
     def reconcile(self, name: str, node: Node | None, leftovers: frozenset[Leftover] = frozenset()) -> None:
-        """`node` may be stale, as a write names the version that it rests on. None if the Node is gone."""
+        """`node` is None if it is gone. It may be stale, because the write is conditional on its version."""
         rules = self._results.rules()
         if self._dry_run:
             self._preview(name, plan(node, rules, leftovers).steps if node else (), rules)
@@ -84,22 +90,22 @@ class NodeWriter:
         self, name: str, rules: Sequence[Rule], outcomes: dict[str, Outcome], done: Sequence[Step] = ()
     ) -> None:
         for rule in self._results.record(name, rules, outcomes, done):
-            self._affects(rule)
+            self._on_stale_status(rule)
 
     def _announce(self, node: Node, step: Step, rule: str) -> None:
         if past := {"add": "added", "adopt": "adopted", "remove": "removed"}.get(step.action):
             structlog.get_logger().info(f"taint {past}", node=node.metadata.name, taint=step.taint, rule=rule)
             message = f"Taint {step.taint} {past} for rule {rule}"
             about = Identity(node.metadata.name, uid=node.metadata.uid)
-            self._later(partial(self._events.emit, NODES, about, f"Taint{past.title()}", message))
+            self._defer(partial(self._events.emit, NODES, about, f"Taint{past.title()}", message))
 
     def _preview(self, name: str, steps: tuple[Step, ...], rules: Sequence[Rule]) -> None:
-        """Says each thing once, and not at every heartbeat."""
-        said = self._previewed.pop(name, ())
+        """Log what a dry run would change. Each change is logged once, not at every heartbeat."""
+        logged = self._previewed.pop(name, ())
         if steps:
             self._previewed[name] = steps
         for step in steps:
-            if step not in said and step.action in ("add", "remove"):
+            if step not in logged and step.action in ("add", "remove"):
                 structlog.get_logger().info(
                     f"dry run: would {step.action} taint",
                     node=name,

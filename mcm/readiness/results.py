@@ -1,7 +1,7 @@
 """The only state that workers share: the current rules, and each rule's results and metrics.
 
-One lock covers all three, so a slow worker can bring back neither an outdated result nor a series of
-a deleted rule.
+One lock covers all three, so that a slow worker cannot bring back an outdated result, or a metric
+series of a deleted rule.
 """
 
 import threading
@@ -14,7 +14,7 @@ from mcm.runtime.metrics import MetricSet
 
 
 @dataclass(slots=True)
-class _Tally:
+class _RuleResults:
     rule: Rule
     awaited: set[str]
     """Nodes not yet evaluated against this version of the rule."""
@@ -28,7 +28,7 @@ class Results:
     def __init__(self, metrics: MetricSet) -> None:
         self._metrics = metrics
         self._lock = threading.Lock()
-        self._tallies: dict[str, _Tally] = {}
+        self._by_rule: dict[str, _RuleResults] = {}
         self._nodes = metrics.gauge(
             "readiness_nodes", "Nodes that a rule selects, by whether they have its taint.", ("rule", "state")
         )
@@ -45,25 +45,27 @@ class Results:
 
     def rules(self) -> tuple[Rule, ...]:
         with self._lock:
-            return tuple(tally.rule for tally in self._tallies.values())
+            return tuple(entry.rule for entry in self._by_rule.values())
 
     def set_rules(
         self, sources: Callable[[], Iterable[RuleObject]], nodes: Callable[[], Iterable[str]]
     ) -> bool:
-        """Whether anything changed, so that every Node needs another look.
+        """Replace the rules, and return whether they changed. If so, every Node must be evaluated again.
 
-        Both are read under the lock: then the latest rules win, and no worker can have an older rule
-        in hand for a Node that is not awaited.
+        `sources` and `nodes` are called under the lock. The latest rules then always win, and any Node
+        that a worker is evaluating against an older rule is awaited again.
         """
         with self._lock:
-            live = sorted((read_rule(each) for each in sources() if not _done(each)), key=lambda r: r.name)
-            if live == [tally.rule for tally in self._tallies.values()]:
+            live = sorted(
+                (read_rule(each) for each in sources() if not _is_finalized(each)), key=lambda r: r.name
+            )
+            if live == [entry.rule for entry in self._by_rule.values()]:
                 return False
-            before, self._tallies = self._tallies, {}
+            before, self._by_rule = self._by_rule, {}
             for rule in live:
-                tally = before.pop(rule.uid, None)
-                self._tallies[rule.uid] = (
-                    tally if tally and tally.rule == rule else _Tally(rule, set(nodes()))
+                entry = before.pop(rule.uid, None)
+                self._by_rule[rule.uid] = (
+                    entry if entry and entry.rule == rule else _RuleResults(rule, set(nodes()))
                 )
             for gone in before.values():
                 self._metrics.forget("rule", gone.rule.name)
@@ -72,62 +74,62 @@ class Results:
     def record(
         self, node: str, rules: Sequence[Rule], outcomes: Mapping[str, Outcome], done: Sequence[Step] = ()
     ) -> list[str]:
-        """Replaces all that is known of a Node. Returns the names of the rules whose status is affected."""
+        """Replace a Node's results, and return the names of the rules whose status is affected."""
         affected = []
         with self._lock:
             for rule in rules:
-                tally = self._tallies.get(rule.uid)
-                if tally is None or tally.rule != rule:
+                entry = self._by_rule.get(rule.uid)
+                if entry is None or entry.rule != rule:
                     continue
-                if node in tally.awaited or tally.outcomes.get(node) != outcomes.get(rule.uid):
+                if node in entry.awaited or entry.outcomes.get(node) != outcomes.get(rule.uid):
                     affected.append(rule.name)
-                tally.awaited.discard(node)
-                tally.outcomes.pop(node, None)
+                entry.awaited.discard(node)
+                entry.outcomes.pop(node, None)
                 if rule.uid in outcomes:
-                    tally.outcomes[node] = outcomes[rule.uid]
+                    entry.outcomes[node] = outcomes[rule.uid]
             for step in done:
-                if tally := self._tallies.get(step.rule_uid):
+                if entry := self._by_rule.get(step.rule_uid):
                     if step.action in ("add", "remove"):
-                        self._changes.labels(tally.rule.name, step.action).inc()
+                        self._changes.labels(entry.rule.name, step.action).inc()
                     elif step.action == "complete":
-                        self._bootstraps.labels(tally.rule.name).inc()
+                        self._bootstraps.labels(entry.rule.name).inc()
         return affected
 
     def publish(self, rule: Rule) -> dict[str, Outcome] | None:
-        """Sets a rule's gauges and returns its results by Node; None until every Node has been evaluated."""
+        """Set a rule's gauges and return its results by Node, or None until all Nodes are evaluated."""
         with self._lock:
-            tally = self._tallies.get(rule.uid)
-            if tally is None or tally.rule != rule or tally.awaited:
+            entry = self._by_rule.get(rule.uid)
+            if entry is None or entry.rule != rule or entry.awaited:
                 return None
-            all_of = tally.outcomes.values()
+            all_of = entry.outcomes.values()
             tainted = [each.tainted for each in all_of if each.selected]
             self._nodes.labels(rule.name, "tainted").set(sum(tainted))
             self._nodes.labels(rule.name, "untainted").set(len(tainted) - sum(tainted))
             self._failed.labels(rule.name, "EvaluationError").set(sum(bool(each.error) for each in all_of))
             self._failed.labels(rule.name, "TaintConflict").set(sum(bool(each.rivals) for each in all_of))
             self._invalid.labels(rule.name).set(rule.spec is None)
-            return dict(tally.outcomes)
+            return dict(entry.outcomes)
 
     def is_written(self, rule: Rule, version: str, outcomes: Mapping[str, Outcome]) -> bool:
         with self._lock:
-            tally = self._tallies.get(rule.uid)
-            return tally is not None and tally.written == (version, outcomes)
+            entry = self._by_rule.get(rule.uid)
+            return entry is not None and entry.written == (version, outcomes)
 
     def set_written(self, rule: Rule, version: str, outcomes: Mapping[str, Outcome]) -> None:
         with self._lock:
-            if (tally := self._tallies.get(rule.uid)) and tally.rule == rule:
-                tally.written = (version, outcomes)
+            if (entry := self._by_rule.get(rule.uid)) and entry.rule == rule:
+                entry.written = (version, outcomes)
 
     def reported(self, rule: Rule) -> frozenset[str]:
-        """The complaints about a rule that have had their Event."""
+        """The warnings about a rule for which an Event has been recorded."""
         with self._lock:
-            return tally.reported if (tally := self._tallies.get(rule.uid)) else frozenset()
+            return entry.reported if (entry := self._by_rule.get(rule.uid)) else frozenset()
 
-    def set_reported(self, rule: Rule, complaints: Iterable[str]) -> None:
+    def set_reported(self, rule: Rule, warnings: Iterable[str]) -> None:
         with self._lock:
-            if tally := self._tallies.get(rule.uid):
-                tally.reported = frozenset(complaints)
+            if entry := self._by_rule.get(rule.uid):
+                entry.reported = frozenset(warnings)
 
 
-def _done(source: RuleObject) -> bool:
+def _is_finalized(source: RuleObject) -> bool:
     return source.metadata.deletion_timestamp is not None and FINALIZER not in source.metadata.finalizers

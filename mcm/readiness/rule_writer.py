@@ -1,4 +1,4 @@
-"""The one writer of a rule: its finalizer, its status and the Events about it."""
+"""Writes a rule's finalizer, its status and the Events about it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +31,7 @@ class RuleWriter:
         self._dry_run = dry_run
 
     def reconcile(self, source: RuleObject) -> bool:
-        """False if it must be called again though nothing changes. `source` may be stale."""
+        """Return False if this must be called again even if nothing changes. `source` may be stale."""
         try:
             for _ in range(_ATTEMPTS - 1):
                 try:
@@ -43,15 +43,15 @@ class RuleWriter:
             return True
 
     def problems(self, rule: Rule) -> list[Problem]:
-        complaints = _complaints(rule, self._results.publish(rule) or {})
-        return [Problem(RULES.describe(rule.name), message) for message in complaints]
+        warnings = _warnings(rule, self._results.publish(rule) or {})
+        return [Problem(RULES.describe(rule.name), message) for message in warnings]
 
     def _write(self, source: RuleObject) -> bool:
         rule, finalizers = read_rule(source), source.metadata.finalizers
         version = source.metadata.resource_version
         outcomes = self._results.publish(rule)
         if outcomes is not None:
-            self._complain(rule, _complaints(rule, outcomes))
+            self._report(rule, _warnings(rule, outcomes))
         if self._dry_run:
             return True
         if rule.spec and not rule.deleting and FINALIZER not in finalizers:
@@ -79,14 +79,14 @@ class RuleWriter:
         return str(reply.get("metadata", {}).get("resourceVersion", version))
 
     def _taints_remain(self, rule: Rule) -> bool:
-        """Asks the API server, since the workers' cache may not show a taint that was just added."""
+        """Ask the API server, because the workers' cache may not show a taint that was just added."""
         rules = self._results.rules()
         nodes = self._client.list(NODES, Node).items
         return any(step.rule_uid == rule.uid for node in nodes for step in plan(node, rules).steps)
 
-    def _complain(self, rule: Rule, complaints: Mapping[str, str]) -> None:
-        reported = set(self._results.reported(rule) & complaints.keys())
-        for message, reason in complaints.items():
+    def _report(self, rule: Rule, warnings: Mapping[str, str]) -> None:
+        reported = set(self._results.reported(rule) & warnings.keys())
+        for message, reason in warnings.items():
             if message not in reported:
                 structlog.get_logger().warning("rule needs attention", rule=rule.name, error=message)
                 if self._events.emit(RULES, rule.identity, reason, message, warning=True):
@@ -94,8 +94,8 @@ class RuleWriter:
         self._results.set_reported(rule, reported)
 
 
-def _complaints(rule: Rule, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
-    """The Event's reason for each message."""
+def _warnings(rule: Rule, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+    """Return each warning's message, with the reason for its Event."""
     if rule.deleting:
         return {}
     if rule.spec is None:

@@ -1,4 +1,4 @@
-"""A rule's status, made afresh from its results each time so that nothing stale can linger. No I/O."""
+"""Builds a rule's whole status from its results each time, so that nothing stale stays. It does no I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -24,14 +24,14 @@ _TIME = "lastEvaluationTime"
 def status_patch(
     rule: Rule, outcomes: Mapping[str, Outcome], stored: Mapping[str, Any], now: str
 ) -> dict[str, Any]:
-    """The fields that differ from `stored`."""
+    """Return the status fields that differ from `stored`."""
     status: dict[str, Any] = {"observedGeneration": rule.generation}
     if rule.spec and rule.spec.dry_run and not rule.deleting:
         status["dryRunResults"] = _dry_run_results([each for each in outcomes.values() if each.selected])
     else:
         status |= _lists(rule, dict(sorted(outcomes.items())), now)
         for name in ("failedNodes", "nodeEvaluations"):
-            _keep_times(status[name], stored.get(name) or ())
+            _reuse_times(status[name], stored.get(name) or ())
     wanted = {name: status.get(name) or None for name in _FIELDS}
     return {name: value for name, value in wanted.items() if value != stored.get(name)}
 
@@ -61,7 +61,7 @@ def _failures(rule: Rule, outcomes: Mapping[str, Outcome], now: str) -> Iterator
 
 
 def _evaluations(rule: Rule, outcomes: Mapping[str, Outcome], now: str) -> Iterator[dict[str, Any]]:
-    """Nodes that are held back come first: if the list is cut, they are the ones that people look for."""
+    """List tainted Nodes first, so that they are still there if the list has to be cut."""
     for name, each in sorted(outcomes.items(), key=lambda item: not (item[1].tainted or item[1].holds)):
         if each.selected and rule.spec:
             results = [
@@ -88,8 +88,8 @@ def _fit(entries: Iterable[T], limit: int) -> tuple[list[T], int]:
     return fitting, used
 
 
-def _keep_times(entries: list[dict[str, Any]], stored: Iterable[Mapping[str, Any]]) -> None:
-    """An entry keeps its time until it changes; otherwise each look would be a write."""
+def _reuse_times(entries: list[dict[str, Any]], stored: Iterable[Mapping[str, Any]]) -> None:
+    """Give unchanged entries their stored time. Otherwise every evaluation would cause a write."""
     before = {each.get("nodeName"): each for each in stored}
     for entry in entries:
         old = before.get(entry["nodeName"], {})

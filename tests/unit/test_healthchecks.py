@@ -603,7 +603,7 @@ def test_a_service_restored_with_its_finalizer_and_link_gets_its_check_back(clou
 def test_a_deletion_that_failed_and_takes_effect_later_is_made_good(
     cloud, services, tasks, monkeypatch, add, kind
 ):
-    monkeypatch.setattr(controller, "_CLASSES_LAST", 0.05)
+    monkeypatch.setattr(controller, "_CACHE_SECONDS", 0.05)
     add(services, "web")
     services.settle()
     good = cloud.resources().keys()
@@ -626,12 +626,12 @@ def test_a_deletion_that_failed_and_takes_effect_later_is_made_good(
         eventually(lambda: cloud.resources().keys() == good)
 
 
-def test_doubt_about_a_deletion_ends():
+def test_a_failed_deletion_is_forgotten_after_a_while():
     clock = FakeClock()
     memory = Memory(clock.monotonic)
-    memory.doubt("doomed")
-    assert (memory.in_doubt("doomed"), memory.in_doubt("other")) == (True, False)
+    memory.note_failed_deletion("doomed")
+    assert (memory.may_be_deleted("doomed"), memory.may_be_deleted("other")) == (True, False)
 
     clock.advance(601)
 
-    assert not memory.in_doubt("doomed")
+    assert not memory.may_be_deleted("doomed")
