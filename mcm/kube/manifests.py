@@ -2,6 +2,7 @@
 
 import base64
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,11 @@ from mcm.kube.resources import GARDENER
 from mcm.kube.selectors import Selector
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_RELIED_ON = (
+    *("Machine", "MachineClass", "Cluster", "Node", "Secret", "OrphanVM", "List"),
+    *(GARDENER, "cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io", "safety.mcm.internal"),
+)
+"""The kinds and API groups whose misspelling would silently hide a claim or a keep."""
 _Objects = list[dict[str, Any]]
 
 
@@ -121,6 +127,9 @@ def _objects(document: Any, place: str, *, strict: bool) -> Iterator[dict[str, A
     kind, version = document.get("kind"), document.get("apiVersion")
     if not isinstance(kind, str) or not isinstance(version, str):
         raise Failure(place, "has no kind or no apiVersion, as if cut short; export it again")
+    group = version.rpartition("/")[0]
+    _refuse_misspelling(kind, place)
+    _refuse_misspelling(group, place)
     if kind.endswith("List") and isinstance(document.get("items", 0), list | None):
         if isinstance(document.get("metadata"), dict) and document["metadata"].get("continue"):
             raise Failure(place, "is only one page of a list; export it with `kubectl get -o yaml`")
@@ -129,7 +138,6 @@ def _objects(document: Any, place: str, *, strict: bool) -> Iterator[dict[str, A
         for item in document["items"] or ():
             yield from _objects(shared | item if isinstance(item, dict) else item, place, strict=True)
         return
-    group = version.rpartition("/")[0]
     read = group in ("", GARDENER, "safety.mcm.internal") or group.endswith("cluster.x-k8s.io")
     metadata = document.get("metadata")
     if isinstance(metadata, dict) and metadata.get("name") not in (None, ""):
@@ -137,6 +145,13 @@ def _objects(document: Any, place: str, *, strict: bool) -> Iterator[dict[str, A
             yield _normalise(document, place)
     elif read and kind.endswith(("Machine", "MachineClass", "Cluster", "Node", "Secret")):
         raise Failure(place, f"is a {kind} without metadata.name; add it")
+
+
+def _refuse_misspelling(name: str, place: str) -> None:
+    if name not in _RELIED_ON:
+        loose = unicodedata.normalize("NFKC", name).casefold().strip(" .,;")
+        if meant := next((each for each in _RELIED_ON if each.casefold() == loose), None):
+            raise Failure(place, f"{name!r} is not a known kind or API group; write {meant}")
 
 
 def _normalise(original: dict[str, Any], place: str) -> dict[str, Any]:
