@@ -1,13 +1,14 @@
-"""The Azure driver. Only the two hooks are public."""
+"""The Azure driver. Only the hooks are public."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from mcm.driver import Driver, InfraCluster, MachineClass, References, hookimpl, require_extra
+from mcm.driver import Driver, InfraCluster, Inventory, MachineClass, References, hookimpl, require_extra
 from mcm_azure import cluster_api, gardener
+from mcm_azure.inventory import AzureInventory
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver"]
+__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
 
 @hookimpl
@@ -24,6 +25,14 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
         return None
     _require_sdk()
     return cluster_api.build(cluster, references, ambient)
+
+
+@hookimpl
+def mcm_inventory(provider: str, account: str) -> Inventory | None:
+    if provider != "azure":
+        return None
+    _require_sdk()
+    return AzureInventory(account)
 
 
 def _require_sdk() -> None:

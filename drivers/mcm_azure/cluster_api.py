@@ -15,8 +15,8 @@ from mcm_azure.login import Login, Method
 from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
 from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
 
-_CLUSTER = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
-_ROLE = "sigs.k8s.io_cluster-api-provider-azure_role"
+CLUSTER_PREFIX = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
+ROLE_TAG = "sigs.k8s.io_cluster-api-provider-azure_role"
 _IDENTITY = "AzureClusterIdentity"
 _PROJECTED_TOKEN = "/var/run/secrets/azure/tokens/azure-identity-token"
 
@@ -28,7 +28,7 @@ class ClusterAPI:
 
     @property
     def cluster(self) -> str:
-        return self.cluster_tag.removeprefix(_CLUSTER)
+        return self.cluster_tag.removeprefix(CLUSTER_PREFIX)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -57,7 +57,7 @@ class ClusterAPI:
         # balancers' addresses are named and tagged in the same way.
         kinds = [resource.kind if isinstance(resource, Part) else Kind.VM for resource in resources]
         return any(kind is not Kind.IP for kind in kinds) and all(
-            resource.tags.get(_ROLE, "node" if kind in (Kind.NIC, Kind.IP) else "") == "node"
+            resource.tags.get(ROLE_TAG, "node" if kind in (Kind.NIC, Kind.IP) else "") == "node"
             for resource, kind in zip(resources, kinds, strict=True)
         )
 
@@ -101,7 +101,7 @@ def build(cluster: InfraCluster, references: References, ambient: bool) -> Azure
         spec.required("location", LOCATION),
     )
     login = _login(spec.child("identityRef"), cluster.namespace, references, ambient)
-    return AzureDriver(place, ClusterAPI(_CLUSTER + cluster.cluster_name.lower()), login)
+    return AzureDriver(place, ClusterAPI(CLUSTER_PREFIX + cluster.cluster_name.lower()), login)
 
 
 def _login(reference: Fields, namespace: str, references: References, ambient: bool) -> Login:

@@ -86,3 +86,10 @@ class Connection:
             raise HttpResponseError(response=response)
         body: bytes = response.content
         return body
+
+    def patch(self, url: str, change: dict[str, Any], deadline: float) -> None:
+        """Send a change once. Raises the SDK's errors."""
+        request = HttpRequest("PATCH", url, json=change)
+        response = self._client.send_request(request, deadline=deadline, retry_total=0)
+        if response.status_code not in (200, 202):
+            raise HttpResponseError(response=response)

@@ -40,7 +40,7 @@ class Deletion:
         named = self.look.read_named(list(attached.values()))
         parts, own = [*attached.values(), *named], self._own_parts(attached)
         if (foreign := self._foreign_disks(attachments, own)) and self.look.check_vm(parts):
-            self.azure.set_disks_to_detach(vm, foreign)
+            self.azure.set_to_detach(vm.name, vm.uid, foreign)
         try:
             deleted = self._check_and_delete(parts, own)
         except LockedError:

@@ -57,7 +57,7 @@ class AzureDriver:
         # would look like a running VM; see `power_state`.
         kinds = (Kind.VM, *self._builder.convention.kinds)
         deadline = time.monotonic() + self.listing_seconds
-        return self._builder.build_all(list_resources(self._connect(), self._place.group_id, kinds, deadline))
+        return self._builder.build_all(list_resources(self._connect(), self._place, kinds, deadline))
 
     def delete_vm(self, vm: VM) -> None:
         from mcm_azure.deletion import Deletion

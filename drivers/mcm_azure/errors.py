@@ -19,13 +19,14 @@ from azure.identity import CredentialUnavailableError
 from mcm.driver import (
     ConfigurationError,
     DriverError,
+    InUseError,
     PermissionDeniedError,
     RefusedError,
     ThrottledError,
     UnavailableError,
 )
 
-_IN_USE = r"NicReservedForAnotherVm|NicInUse.*|PublicIPAddress(CannotBeDeleted|InUse)|OperationNotAllowed"
+_IN_USE = r"NicReservedForAnotherVm|.*InUse.*|PublicIPAddressCannotBeDeleted|OperationNotAllowed"
 _BUSY = r"Conflict|PreconditionFailed|AnotherOperationInProgress|OperationPreempted"
 _NOT_FOUND = ("resourcenotfound", "notfound", "parentresourcenotfound")
 
@@ -101,7 +102,8 @@ def _sign_in(error: ClientAuthenticationError, causes: list[BaseException], fail
         )
     if isinstance(error, CredentialUnavailableError) or "DefaultAzureCredential" in str(error):
         return ConfigurationError(
-            f"{failed}: no ambient credential works; give mcm a workload or managed identity, or use a Secret"
+            f"{failed}: no ambient credential works; run `az login` or, in a cluster, give mcm a workload or "
+            "managed identity or use a Secret"
         )
     return UnavailableError(
         f"{failed}: Microsoft Entra gave no usable answer; if it lasts, check the tenant ID and any proxy"
@@ -137,10 +139,13 @@ def _reply(error: HttpResponseError, failed: str) -> DriverError:
     if status == 403:
         action = re.search(r"action(?:\(s\))? '(Microsoft\.[\w./]+)'", message)
         return PermissionDeniedError(
-            f"{cause}; grant {action[1] if action else 'the role in docs/azure.md'} on the resource group"
+            f"{cause}; grant {action[1] if action else 'the role in docs/azure.md'} "
+            "on the resource group or its subscription"
         )
     if re.search(r"ResourceGroup(NotFound|$)|Subscription(NotFound|Id$|Registration)", code):
         return ConfigurationError(f"{cause}; check the subscription, the resource group and the cloud")
-    if re.fullmatch(f"{_IN_USE}|{_BUSY}", code, re.IGNORECASE):
-        return RefusedError(f"{cause}; it is reserved, in use or being changed, and mcm will try again")
+    if re.fullmatch(_IN_USE, code, re.IGNORECASE):
+        return InUseError(f"{cause}; it is reserved or in use, and mcm will try again")
+    if re.fullmatch(_BUSY, code, re.IGNORECASE):
+        return RefusedError(f"{cause}; it is being changed, and mcm will try again")
     return UnavailableError(f"{cause}; mcm will try again, and if it lasts, see Azure's activity log")

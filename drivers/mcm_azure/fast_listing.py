@@ -18,55 +18,55 @@ from mcm_azure.errors import ignore_gone, translate_errors
 from mcm_azure.place import Place, location_name
 from mcm_azure.resources import AzureVM, Kind, Part, lower_keys, network_id, zone_name
 
-_Text = Annotated[str, Meta(min_length=1)]
-_Time = Annotated[datetime, Meta(tz=True)]
+Text = Annotated[str, Meta(min_length=1)]
+Time = Annotated[datetime, Meta(tz=True)]
 _T = TypeVar("_T")
 
 
-class _Wire(Struct, frozen=True, rename="camel", gc=False):
-    pass
+class Wire(Struct, frozen=True, rename="camel", gc=False):
+    """The base of the structs that replies are decoded into."""
 
 
-class _Page(Struct, Generic[_T], rename="camel", forbid_unknown_fields=True):
+class Page(Struct, Generic[_T], rename="camel", forbid_unknown_fields=True):
     value: list[_T]
     next_link: str | None = None
 
 
-class _Reference(_Wire, frozen=True):
-    id: _Text
+class Reference(Wire, frozen=True):
+    id: Text
 
 
-class _Resource(_Wire, frozen=True):
-    name: _Text
-    location: _Text
+class _Resource(Wire, frozen=True):
+    name: Text
+    location: Text
 
 
-class _Hardware(_Wire, frozen=True):
+class _Hardware(Wire, frozen=True):
     vm_size: str | None = None
 
 
-class _OS(_Wire, frozen=True):
+class _OS(Wire, frozen=True):
     computer_name: str | None = None
 
 
-class _DiffDisk(_Wire, frozen=True):
+class _DiffDisk(Wire, frozen=True):
     option: str | None = None
 
 
-class _OSDisk(_Wire, frozen=True):
+class _OSDisk(Wire, frozen=True):
     name: str | None = None
     diff_disk_settings: _DiffDisk | None = None
 
 
-class _Storage(_Wire, frozen=True):
+class _Storage(Wire, frozen=True):
     os_disk: _OSDisk = _OSDisk()
 
 
-class _VMProperties(_Wire, frozen=True):
-    vm_id: _Text
+class _VMProperties(Wire, frozen=True):
+    vm_id: Text
     provisioning_state: str | None = None
-    time_created: _Time | None = None
-    virtual_machine_scale_set: _Reference | None = None
+    time_created: Time | None = None
+    virtual_machine_scale_set: Reference | None = None
     hardware_profile: _Hardware = _Hardware()
     os_profile: _OS | None = None
     storage_profile: _Storage = _Storage()
@@ -98,23 +98,23 @@ class _VM(_Resource, frozen=True):
         )
 
 
-class _AddressProperties(_Wire, frozen=True):
-    subnet: _Reference | None = None
+class _AddressProperties(Wire, frozen=True):
+    subnet: Reference | None = None
 
 
-class _Address(_Wire, frozen=True):
+class _Address(Wire, frozen=True):
     properties: _AddressProperties = _AddressProperties()
 
 
-class _NetworkProperties(_Wire, frozen=True):
-    resource_guid: _Text
+class _NetworkProperties(Wire, frozen=True):
+    resource_guid: Text
     provisioning_state: str | None = None
-    virtual_machine: _Reference | None = None
-    private_endpoint: _Reference | None = None
-    private_link_service: _Reference | None = None
+    virtual_machine: Reference | None = None
+    private_endpoint: Reference | None = None
+    private_link_service: Reference | None = None
     hosted_workloads: list[str] | None = None
-    ip_configuration: _Reference | None = None
-    nat_gateway: _Reference | None = None
+    ip_configuration: Reference | None = None
+    nat_gateway: Reference | None = None
     ip_configurations: list[_Address] | None = None
 
 
@@ -155,15 +155,15 @@ class _Network(_Resource, frozen=True):
         )
 
 
-class _Creation(_Wire, frozen=True):
+class _Creation(Wire, frozen=True):
     create_option: str = ""
 
 
-class _DiskProperties(_Wire, frozen=True):
-    unique_id: _Text
+class _DiskProperties(Wire, frozen=True):
+    unique_id: Text
     disk_state: str | None = None
     provisioning_state: str | None = None
-    time_created: _Time | None = None
+    time_created: Time | None = None
     creation_data: _Creation = _Creation()
 
 
@@ -193,21 +193,20 @@ class _Disk(_Resource, frozen=True):
         )
 
 
-class _LockProperties(_Wire, frozen=True):
-    level: _Text
+class _LockProperties(Wire, frozen=True):
+    level: Text
 
 
-class ManagementLock(_Wire, frozen=True):
-    id: _Text
+class ManagementLock(Wire, frozen=True):
+    id: Text
     properties: _LockProperties
 
 
 def list_resources(
-    connection: Connection, parent: str, kinds: Sequence[Kind], deadline: float
+    connection: Connection, place: Place, kinds: Sequence[Kind], deadline: float
 ) -> Iterator[AzureVM | Part]:
-    """Yield the resources of each kind in turn. `parent` is the ID of a resource group or subscription."""
-    page_types: dict[Kind, Any] = {Kind.VM: _Page[_VM], Kind.DISK: _Page[_Disk]}
-    where = f"{'resource group' if parent.count('/') > 2 else 'subscription'} {parent.rpartition('/')[2]}"
+    """Yield a resource group's resources of each kind in turn."""
+    page_types: dict[Kind, Any] = {Kind.VM: Page[_VM], Kind.DISK: Page[_Disk]}
 
     # All kinds are one run of pages, so that each request counts against the rate limit. A token is the
     # index of a kind and a link.
@@ -215,10 +214,10 @@ def list_resources(
         number, _, link = token.partition(" ")
         index = int(number or 0)
         kind = kinds[index]
-        url = link or connection.url(f"{parent}/providers/{kind.resource_type}", kind.api_version)
-        with translate_errors(f"list the {kind.noun}s of {where}"):
+        url = link or connection.url(place.path(kind.resource_type), kind.api_version)
+        with translate_errors(f"list the {kind.noun}s of resource group {place.group}"):
             body = connection.get(url, deadline)
-        page = decode(body, page_types.get(kind, _Page[_Network]), f"list of {kind.noun}s")
+        page = decode(body, page_types.get(kind, Page[_Network]), f"list of {kind.noun}s")
         records = [item.record(kind) for item in page.value]
         if page.next_link:
             return records, f"{index} {page.next_link}"
@@ -229,7 +228,7 @@ def list_resources(
 
 def list_locks(connection: Connection, url: str, deadline: float) -> Iterator[ManagementLock]:
     def fetch(link: str) -> tuple[list[ManagementLock], str | None]:
-        page = decode(connection.get(link or url, deadline), _Page[ManagementLock], "list of locks")
+        page = decode(connection.get(link or url, deadline), Page[ManagementLock], "list of locks")
         return page.value, page.next_link
 
     return paginate(fetch)

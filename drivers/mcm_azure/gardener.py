@@ -16,8 +16,8 @@ from mcm_azure.login import Login, Method
 from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
 from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
 
-_CLUSTER = "kubernetes.io-cluster-"
-_ROLE = "kubernetes.io-role-"
+CLUSTER_PREFIX = "kubernetes.io-cluster-"
+_ROLE_PREFIX = "kubernetes.io-role-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Gardener:
 
     @property
     def cluster(self) -> str:
-        return self.cluster_tag.removeprefix(_CLUSTER)
+        return self.cluster_tag.removeprefix(CLUSTER_PREFIX)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ class Gardener:
     @property
     def selector(self) -> str:
         return (
-            f"cluster={self.cluster} role={self.role_tag.removeprefix(_ROLE)}"
+            f"cluster={self.cluster} role={self.role_tag.removeprefix(_ROLE_PREFIX)}"
             + (f" dataDisks={','.join(self.data_disks)}" if self.data_disks else "")
             + (f" scaleSet={self.scale_set}" if self.scale_set else "")
         )
@@ -64,8 +64,10 @@ class Gardener:
         for manager in resource.managers if isinstance(resource, AzureVM) else ():
             if manager != self.scale_set:
                 return manager
-        if others := [key for key in resource.tags if key.startswith(_CLUSTER) and key != self.cluster_tag]:
-            return f"cluster {min(others).removeprefix(_CLUSTER)} too"
+        if others := [
+            key for key in resource.tags if key.startswith(CLUSTER_PREFIX) and key != self.cluster_tag
+        ]:
+            return f"cluster {min(others).removeprefix(CLUSTER_PREFIX)} too"
         return other_controller(resource.tags, "sigs.k8s.io_cluster-api-provider-azure_")
 
     def is_worker(self, resources: Sequence[AzureVM | Part]) -> bool:
@@ -116,8 +118,8 @@ def build(provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient
     tags = [str(key).lower() for key in spec.child("tags").values]
     properties = spec.child("properties")
     convention = Gardener(
-        only_tag(tags, _CLUSTER),
-        only_tag(tags, _ROLE),
+        only_tag(tags, CLUSTER_PREFIX),
+        only_tag(tags, _ROLE_PREFIX),
         _scale_set(properties),
         tuple(
             sorted({_data_disk(disk) for disk in properties.child("storageProfile").children("dataDisks")})

@@ -49,6 +49,12 @@ def choose_cloud(name: str, what: str, clouds: dict[str, Cloud]) -> Cloud:
     return PUBLIC.with_overrides()
 
 
+def price_list() -> Cloud:
+    """Where the Retail Prices API is. It follows MCM_AZURE_ENDPOINT unless it has an override of its own."""
+    endpoint = _origin("MCM_AZURE_PRICES_ENDPOINT") or _origin("MCM_AZURE_ENDPOINT")
+    return Cloud(PUBLIC.name, endpoint or "https://prices.azure.com", authority="")
+
+
 def _origin(variable: str) -> str:
     value = os.environ.get(variable, "").strip().rstrip("/").lower()
     if value and not re.fullmatch(r"https://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", value):

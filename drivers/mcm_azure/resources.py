@@ -20,6 +20,7 @@ class Kind(Enum):
     NIC = ("NIC", "Microsoft.Network/networkInterfaces", "2024-05-01")
     IP = ("public IP", "Microsoft.Network/publicIPAddresses", "2024-05-01")
     DISK = ("disk", "Microsoft.Compute/disks", "2024-03-02")
+    LOAD_BALANCER = ("load balancer", "Microsoft.Network/loadBalancers", "2024-05-01")
 
     def __init__(self, noun: str, resource_type: str, api_version: str) -> None:
         self.noun = noun
@@ -76,11 +77,7 @@ class Part(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_volume(self) -> bool:
         """Whether Kubernetes made this disk for a persistent volume."""
-        return self.kind is Kind.DISK and (
-            "k8s-azure-created-by" in self.tags
-            or self.tags.get("created-by") == "kubernetes-azure-dd"
-            or any(key.startswith("kubernetes.io-created-for-") for key in self.tags)
-        )
+        return self.kind is Kind.DISK and has_volume_tags(self.tags)
 
 
 class Attachment(Struct, frozen=True, kw_only=True):
@@ -108,15 +105,31 @@ def network_id(subnet_id: str) -> str:
     return subnet_id.lower().partition("/subnets/")[0]
 
 
+def has_volume_tags(tags: Tags) -> bool:
+    """Whether these are the tags that the disk CSI driver, or the in-tree provisioner before it, sets."""
+    return (
+        "k8s-azure-created-by" in tags
+        or tags.get("created-by") == "kubernetes-azure-dd"
+        or any(key.startswith("kubernetes.io-created-for-") for key in tags)
+    )
+
+
+def billed_state(power: str) -> PowerState:
+    """Map Azure's power state. A VM that is only powered off is billed, so it counts as running."""
+    if power in ("", "unknown"):
+        return PowerState.UNKNOWN
+    states = {"deallocating": PowerState.STOPPING, "deallocated": PowerState.STOPPED}
+    return states.get(power, PowerState.RUNNING)
+
+
 def power_state(vm: AzureVM, parts: Iterable[Part] = ()) -> PowerState:
-    """Whether the VM is deallocated. A VM that is only powered off is billed, and counts as running.
+    """Work out whether a VM is deallocated.
 
     A resource group's list of VMs has no power states, but an OS disk is Reserved (or Frozen, after
     hibernation) while its VM is deallocated. A VM that is Updating may be on its way in either direction.
     """
     if vm.power:
-        states = {"deallocating": PowerState.STOPPING, "deallocated": PowerState.STOPPED}
-        return states.get(vm.power, PowerState.RUNNING)
+        return billed_state(vm.power)
     if vm.ephemeral:
         return PowerState.RUNNING
     for part in parts:

@@ -1,6 +1,6 @@
 """Reads and changes single resources through the SDK's own clients and models.
 
-A last look uses only these, so a mistake in the fast parser cannot cause a deletion.
+The collector's last look uses only these, so a mistake in the fast parser cannot make it delete a VM.
 """
 
 from __future__ import annotations
@@ -13,7 +13,13 @@ from typing import Any
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 from azure.mgmt.compute import ComputeManagementClient
-from azure.mgmt.compute.models import StorageProfile, VirtualMachineProperties, VirtualMachineUpdate
+from azure.mgmt.compute.models import (
+    NetworkInterfaceReferenceProperties,
+    OSDisk,
+    StorageProfile,
+    VirtualMachineProperties,
+    VirtualMachineUpdate,
+)
 from azure.mgmt.core.polling.arm_polling import ARMPolling
 from azure.mgmt.network import NetworkManagementClient
 
@@ -40,6 +46,7 @@ class ResourceClient:
             Kind.DISK: compute.disks,
             Kind.NIC: network.network_interfaces,
             Kind.IP: network.public_ip_addresses,
+            Kind.LOAD_BALANCER: network.load_balancers,
         }
 
     def read_vm(self, name: str) -> tuple[AzureVM, list[Attachment]] | None:
@@ -57,6 +64,11 @@ class ResourceClient:
         with ignore_gone(), translate_errors(f"delete {kind.noun} {name}"):
             self._change_and_wait(self._operations[kind].begin_delete, kind, name)
 
+    def begin_deletion(self, kind: Kind, name: str) -> None:
+        """Delete a resource without waiting for the operation."""
+        with ignore_gone(), translate_errors(f"delete {kind.noun} {name}"):
+            self._change(self._operations[kind].begin_delete, kind, name, polling=False)
+
     def deallocate(self, name: str) -> None:
         with ignore_gone(), translate_errors(f"deallocate VM {name}"):
             self._change(self._operations[Kind.VM].begin_deallocate, Kind.VM, name, polling=False)
@@ -65,24 +77,19 @@ class ResourceClient:
         with translate_errors(f"start VM {name}"):
             self._change(self._operations[Kind.VM].begin_start, Kind.VM, name, polling=False)
 
-    def set_disks_to_detach(self, vm: AzureVM, disk_ids: Container[str]) -> None:
-        """Make these data disks outlive the VM."""
-        with translate_errors(f"set the foreign disks of VM {vm.name} to Detach"):
-            model = self._get(Kind.VM, vm.name)
-            if model is None or vm_record(model).uid != vm.uid:
+    def set_to_detach(self, name: str, uid: str, part_ids: Container[str]) -> None:
+        """Make these disks and NICs outlive the VM."""
+        with translate_errors(f"set the foreign parts of VM {name} to Detach"):
+            model = self._get(Kind.VM, name)
+            if model is None or vm_record(model).uid != uid:
                 return
-            disks = model.storage_profile.data_disks or []
-            for disk in disks:
-                if _disk_id(disk) in disk_ids:
-                    disk.delete_option = "Detach"
-            profile = StorageProfile(data_disks=disks)
-            update = VirtualMachineUpdate(properties=VirtualMachineProperties(storage_profile=profile))
-            # Azure replaces the whole array. Without the ETag, a disk attached meanwhile would be dropped.
+            update = VirtualMachineUpdate(properties=_detaching(model, part_ids))
+            # Azure replaces each array whole. Without the ETag, a disk attached meanwhile would be dropped.
             etag = (
                 {"etag": model.etag, "match_condition": MatchConditions.IfNotModified} if model.etag else {}
             )
             begin = self._operations[Kind.VM].begin_update
-            self._change_and_wait(begin, Kind.VM, vm.name, parameters=update, **etag)
+            self._change_and_wait(begin, Kind.VM, name, parameters=update, **etag)
 
     def _get(self, kind: Kind, name: str, **options: Any) -> Any:
         with ignore_gone(), translate_errors(f"read {kind.noun} {name}"):
@@ -185,6 +192,23 @@ def _attachments(vm: Any) -> list[Attachment]:
         for disk, lun in [*disks, (storage.os_disk, None)]
         if disk
     ]
+
+
+def _detaching(vm: Any, part_ids: Container[str]) -> VirtualMachineProperties:
+    """Build the update that sets these parts to Detach. It leaves the network alone unless a NIC changes."""
+    os_disk, disks = vm.storage_profile.os_disk, vm.storage_profile.data_disks or []
+    for disk in disks:
+        if _disk_id(disk) in part_ids:
+            disk.delete_option = "Detach"
+    storage = StorageProfile(data_disks=disks)
+    if os_disk and _disk_id(os_disk) in part_ids:
+        storage.os_disk = OSDisk(create_option=os_disk.create_option, delete_option="Detach")
+    update = VirtualMachineProperties(storage_profile=storage)
+    for nic in (vm.network_profile and vm.network_profile.network_interfaces) or ():
+        if nic.id.lower() in part_ids:
+            nic.properties = NetworkInterfaceReferenceProperties(primary=nic.primary, delete_option="Detach")
+            update.network_profile = vm.network_profile
+    return update
 
 
 def _disk_id(disk: Any) -> str:

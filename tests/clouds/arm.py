@@ -18,7 +18,7 @@ import trustme
 from tests.clouds import arm_resources as shapes
 from tests.clouds.arm_api import SUBSCRIPTION, ResourceManager
 from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT
-from tests.clouds.arm_resources import CREATED, DISKS, IPS, NICS, VMS
+from tests.clouds.arm_resources import BALANCERS, CREATED, DISKS, IPS, NICS, VMS
 
 GROUP = "Shoot-Group"
 LOCATION = "westeurope"
@@ -76,7 +76,15 @@ class Arm(ResourceManager):
             "MCM_AZURE_ENDPOINT": self.url,
             "MCM_AZURE_AUTHORITY": self.url,
             "REQUESTS_CA_BUNDLE": self.ca_file,
+            # Without this, the SDK's default credential chain goes on to the metadata address.
+            "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
         }
+
+    def login_environment(self):
+        """`environment()` and a login for the default credential chain, as an audit or a sweep needs."""
+        keys = {"TENANT_ID": TENANT, "CLIENT_ID": CLIENT, "CLIENT_SECRET": CLIENT_SECRET}
+        login = {f"AZURE_{key}": value for key, value in keys.items()}
+        return self.environment() | login | {"AZURE_SUBSCRIPTION_ID": SUBSCRIPTION}
 
     def secret(self):
         """The data of a Gardener Secret. Its `clientSecret` also serves an AzureClusterIdentity."""
@@ -199,7 +207,7 @@ class Arm(ResourceManager):
                 del table[disk_name]
             if stopped:
                 self._set_power(vm, "deallocated")
-            self._put(vm)
+            self._add(vm)
 
     # Parts; each returns its resource ID
 
@@ -213,7 +221,7 @@ class Arm(ResourceManager):
         if public_ip:
             with self._editing(public_ip) as address:
                 address["properties"]["ipConfiguration"] = {"id": f"{nic['id']}/ipConfigurations/primary"}
-        self._put(nic)
+        self._add(nic)
         return nic["id"]
 
     def add_disk(
@@ -233,12 +241,35 @@ class Arm(ResourceManager):
         disk_id = resource_id(DISKS, name, group.upper())
         disk = shapes.disk(disk_id, location, tags, source=source, created=created)
         disk["properties"]["diskState"] = state or ("Attached" if vm else "Unattached")
-        self._put(disk | ({"managedBy": vm} if vm else {}))
+        self._add(disk | ({"managedBy": vm} if vm else {}))
         return disk_id
 
     def add_public_ip(self, name, tags, *, group=GROUP, location=LOCATION):
-        self._put(shapes.public_ip(resource_id(IPS, name, group), location, tags))
+        self._add(shapes.public_ip(resource_id(IPS, name, group), location, tags))
         return resource_id(IPS, name, group)
+
+    def add_load_balancer(
+        self, name, tags=None, *, group=GROUP, location=LOCATION, service=True, public_ip=None, nics=()
+    ):
+        """With `service`, as the cloud controller makes it: named for the cluster. `nics` are names."""
+        balancer_id = resource_id(BALANCERS, name, group)
+        members = [f"{resource_id(NICS, nic, group)}/ipConfigurations/primary" for nic in nics]
+        frontend = "a0123456789abcdef0123456789abcde" if service else "frontend"
+        balancer = shapes.load_balancer(
+            balancer_id, location, tags, frontend=frontend, public_ip=public_ip, members=members
+        )
+        for nic_name in nics:
+            with self.edit(NICS, nic_name, group=group) as nic:
+                configuration = nic["properties"]["ipConfigurations"][0]["properties"]
+                pool = {"id": balancer["properties"]["backendAddressPools"][0]["id"]}
+                configuration.setdefault("loadBalancerBackendAddressPools", []).append(pool)
+        if public_ip:
+            with self._editing(public_ip) as address:
+                address["properties"]["ipConfiguration"] = {
+                    "id": f"{balancer_id}/frontendIPConfigurations/{frontend}"
+                }
+        self._add(balancer)
+        return balancer_id
 
     def attach_volume(self, vm_name, name, *, delete_option="Detach", csi=True, group=GROUP, disk_group=None):
         """A persistent volume with the VM's tags. Without `csi` it is static, with no tag of its own."""
@@ -252,6 +283,11 @@ class Arm(ResourceManager):
                 shapes.disk_reference(disk, create_option="Attach", delete_option=delete_option, lun=lun)
             )
         return disk
+
+    def _add(self, resource):
+        with self._lock:
+            self._settle()  # so that an earlier deletion of this name does not take the new resource
+            self._put(resource)
 
     # Changes behind mcm's back
 
@@ -289,7 +325,7 @@ class Arm(ResourceManager):
         """In lower case and sorted; of every type by default."""
         with self._lock:
             self._settle()
-            types = resource_types or (VMS, NICS, DISKS, IPS)
+            types = resource_types or (VMS, NICS, DISKS, IPS, BALANCERS)
             return sorted(name for each in types for name in self._resources[group.lower(), each.lower()])
 
     def power(self, name, *, group=GROUP):

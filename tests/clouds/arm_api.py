@@ -11,11 +11,16 @@ import msgspec
 
 from tests.clouds.arm_entra import CLIENT, Entra, json_reply
 from tests.clouds.arm_locks import LOCKS
+from tests.clouds.arm_prices import PRICES_PATH, example_meters, price_page
 from tests.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
 from tests.clouds.arm_state import RESOURCE, Operation, Subscription
 from tests.clouds.server import Reply
 
 SUBSCRIPTION = "00000000-0000-4000-8000-00000000000c"
+
+LOCATIONS = ("eastus", "northeurope", "westeurope")
+GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
+TAGS = "Microsoft.Resources/tags"
 
 _TYPES = {name.lower(): name for name in (VMS, DISKS, NICS, IPS, BALANCERS)}
 _VERBS = {"GET": "read", "DELETE": "delete", "PATCH": "write", "PUT": "write"}
@@ -59,6 +64,8 @@ class ResourceManager(Subscription):
         self.calls = Counter()
         """How often each action was asked for."""
         self.entra = Entra()
+        self.meters = example_meters()
+        """What the Retail Prices API serves."""
         self.reserved_nics = set()
         """The names of the NICs that a failed VM creation still holds."""
         self.failing_operations = {}
@@ -66,6 +73,8 @@ class ResourceManager(Subscription):
         self._operations = {}
 
     def handle(self, request):
+        if request.path == PRICES_PATH:
+            return price_page(request, self.meters, self.url, self.page_size)
         if not is_management(request):
             return self.entra.handle(request, self.url)
         if request.headers.get("Authorization", "").removeprefix("Bearer ") not in self.entra.tokens:
@@ -97,6 +106,12 @@ class ResourceManager(Subscription):
             if name:
                 return self.locks.change(request, scope, name[1:])
             return self._page(request, self.locks.around(scope))
+        scope, is_tags, _ = path.partition(f"/providers/{TAGS.lower()}/default")
+        if is_tags:
+            self._authorize(f"{TAGS}/write", path)
+            return self._change_tags(request, self._existing(request, scope))
+        if request.method == "GET" and not RESOURCE.fullmatch(path):
+            return self._read_subscription(request, path, *path.split("/", 4)[3:])
         if request.method == "POST":
             scope, _, verb = path.rpartition("/")
             self._authorize(f"{VMS}/{verb}/action", path)
@@ -119,6 +134,49 @@ class ResourceManager(Subscription):
             resource["properties"]["instanceView"] = self._instance_view(resource)
         return json_reply(200, resource)
 
+    def _read_subscription(self, request, path, section, rest=""):
+        prefix = f"/subscriptions/{SUBSCRIPTION}"
+        if section == "locations":
+            self._authorize("Microsoft.Resources/subscriptions/locations/read", path)
+            return json_reply(200, {"value": [{"id": f"{path}/{each}", "name": each} for each in LOCATIONS]})
+        if section == "resourcegroups":
+            self._authorize(f"{GROUPS}/read", path)
+            groups = {
+                name: msgspec.json.encode(
+                    {"id": f"{prefix}/resourceGroups/{name}", "name": name, "location": "westeurope"}
+                    | {"properties": {"provisioningState": "Succeeded"}}
+                    | self.group_fields.get(name, {})
+                )
+                for name in self.groups
+            }
+            if rest:
+                self._require_group(rest)
+            return Reply(200, groups[rest], _JSON) if rest else self._page(request, groups)
+        if rest not in _TYPES:
+            return error(400, "InvalidResourceType", "No such resource type.")
+        self._authorize(f"{_TYPES[rest]}/read", path)
+        table = {
+            f"{group}/{name}": body
+            for group in self.groups
+            for name, body in self._resources[group, rest].items()
+        }
+        return self._page(request, table, self._status_only if "statusOnly" in request.query else bytes)
+
+    def _status_only(self, body):
+        vm = msgspec.json.decode(body)
+        properties = {"vmId": vm["properties"]["vmId"], "instanceView": self._instance_view(vm)}
+        envelope = {key: vm[key] for key in ("name", "id", "type", "location")}
+        return msgspec.json.encode(envelope | {"properties": properties})
+
+    def _change_tags(self, request, resource):
+        change = msgspec.json.decode(request.body)
+        given = change["properties"]["tags"]
+        with self._editing(resource["id"]) as current:
+            before = current.get("tags", {})
+            remaining = dict(before.items() - given.items())
+            current["tags"] = {"Merge": before | given, "Delete": remaining}[change["operation"]]
+        return json_reply(200, {"name": "default", "type": TAGS, "properties": {"tags": current["tags"]}})
+
     def _authorize(self, action, path):
         self.calls[action] += 1
         if action in self.denied or (self.actions is not None and action not in self.actions):
@@ -140,7 +198,7 @@ class ResourceManager(Subscription):
             raise _ReplyError(error(409, "ScopeLocked", message))
         return resource
 
-    def _page(self, request, table):
+    def _page(self, request, table, shape=bytes):
         names = sorted(table)
         start = bisect.bisect_right(names, request.query.get("$skiptoken", ""))
         page = names[start : start + self.page_size]
@@ -149,7 +207,7 @@ class ResourceManager(Subscription):
             query = urlencode(request.query | {"$skiptoken": page[-1]})
             link = f',"nextLink":"{self.url}{request.path}?{query}"'
         return Reply(
-            200, b'{"value":[%b]%b}' % (b",".join(table[name] for name in page), link.encode()), _JSON
+            200, b'{"value":[%b]%b}' % (b",".join(shape(table[name]) for name in page), link.encode()), _JSON
         )
 
     def _start(self, request, resource, state, finish):

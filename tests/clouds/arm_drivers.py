@@ -1,5 +1,7 @@
 """Azure drivers on the emulator, built through the hooks as the core builds them."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import MappingProxyType
 
 import pytest
@@ -7,6 +9,9 @@ import pytest
 import mcm_azure
 from mcm.driver import ConfigurationError, InfraCluster, MachineClass
 from tests.clouds.arm import CLUSTER, Arm
+from tests.clouds.arm_resources import DISKS, IPS, NICS, VMS
+
+RUN_ROLE = {f"{each}/{verb}" for each in (VMS, NICS, DISKS, IPS) for verb in ("read", "delete")}
 
 
 @pytest.fixture(name="arm")
@@ -15,6 +20,14 @@ def arm_fixture(monkeypatch):
         for name, value in arm.environment().items():
             monkeypatch.setenv(name, value)
         yield arm
+
+
+@pytest.fixture(name="inventory")
+def inventory_fixture(arm, monkeypatch):
+    for name, value in arm.login_environment().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("MCM_AZURE_PRICES_ENDPOINT", raising=False)
+    return mcm_azure.mcm_inventory("azure", "")
 
 
 def frozen(value):
@@ -42,12 +55,21 @@ class References:
         return self.identity("Secret", name, namespace)
 
 
-def cluster_api(arm, spec=None, *, identity=None, secret=None, ambient=False, identity_namespace="default"):
+def cluster_api(
+    arm,
+    spec=None,
+    *,
+    identity=None,
+    secret=None,
+    ambient=False,
+    identity_namespace="default",
+    cluster_name=CLUSTER,
+):
     cluster = InfraCluster(
         kind="AzureCluster",
         name="shoot-infra",
         namespace="default",
-        cluster_name=CLUSTER,
+        cluster_name=cluster_name,
         spec=frozen(spec or arm.cluster_spec()),
     )
     objects = {
@@ -62,3 +84,22 @@ def listed(driver):
     by_name = {vm.machine_name: vm for vm in vms}
     assert len(by_name) == len(vms)
     return by_name
+
+
+def collect(driver):
+    for vm in listed(driver).values():
+        driver.delete_vm(vm)
+
+
+@contextmanager
+def meanwhile(arm, driver, vm, when, skip=0):
+    """Runs the block while a deletion waits for the answer to one of its calls."""
+    pause = arm.hang(when=when, skip=skip)
+    with ThreadPoolExecutor(1) as pool:
+        deletion = pool.submit(driver.delete_vm, vm)
+        try:
+            assert pause.reached.wait(30)
+            yield
+        finally:
+            pause.release()
+        deletion.result()

@@ -175,3 +175,39 @@ def public_ip(resource_id, location, tags):
             "ipTags": [],
         },
     }
+
+
+def load_balancer(resource_id, location, tags, *, frontend, public_ip, members):
+    name = resource_id.rpartition("/")[2]
+    subnet = {"id": _sibling(resource_id, "Microsoft.Network/virtualNetworks/cluster/subnets/nodes")}
+    backends = [
+        {"name": "nic", "properties": {"networkInterfaceIPConfiguration": {"id": each}}} for each in members
+    ]
+    return _envelope(resource_id, BALANCERS, location, tags) | {
+        "etag": etag(),
+        "sku": {"name": "Standard", "tier": "Regional"},
+        "properties": {
+            "resourceGuid": str(uuid.uuid4()),
+            "provisioningState": "Succeeded",
+            "frontendIPConfigurations": [
+                {
+                    "name": frontend,
+                    "id": f"{resource_id}/frontendIPConfigurations/{frontend}",
+                    "properties": {"publicIPAddress": {"id": public_ip}} if public_ip else {"subnet": subnet},
+                }
+            ],
+            "backendAddressPools": [
+                {
+                    "name": name.removesuffix("-internal"),
+                    "id": f"{resource_id}/backendAddressPools/{name.removesuffix('-internal')}",
+                    "properties": {
+                        "backendIPConfigurations": [{"id": each} for each in members],
+                        "loadBalancerBackendAddresses": backends,
+                    },
+                }
+            ],
+            "loadBalancingRules": [],
+            "probes": [],
+            "inboundNatRules": [],
+        },
+    }

@@ -31,6 +31,8 @@ class Subscription(Server):
         self.operation_seconds = operation_seconds
         """How long an operation takes. It may be changed while one runs."""
         self.groups = set()
+        self.group_fields = {}
+        """By a group's name in lower case, its further fields, such as `tags` and `managedBy`."""
         self.locks = Locks()
         self.deleted = []
         """The name of each resource that has been deleted, in order."""
@@ -117,8 +119,8 @@ class Subscription(Server):
         if self._get(balancer_id):
             with self._editing(balancer_id) as balancer:
                 for pool in balancer["properties"]["backendAddressPools"]:
-                    members = pool["properties"]["backendIPConfigurations"]
-                    members[:] = [member for member in members if member["id"] != member_id]
+                    for members in pool["properties"].values():
+                        members[:] = [each for each in members if f"'{member_id}'" not in str(each)]
 
     def _release(self, resource_id, delete_option):
         if not self._get(resource_id):

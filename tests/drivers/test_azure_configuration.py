@@ -174,8 +174,6 @@ def test_signs_in_with_the_workload_identity_token_in_the_secret(arm, path):
 
 def test_uses_ambient_credentials_only_if_allowed_and_the_secret_has_none(arm, monkeypatch):
     arm.add_machine("worker")
-    # Keeps the chain from going on to the metadata service and the command-line tools.
-    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     monkeypatch.setenv("AZURE_SUBSCRIPTION_ID", SUBSCRIPTION)
     with pytest.raises(ConfigurationError, match="no ambient credential works"):
         listed(gardener(arm, secret={}, ambient=True))

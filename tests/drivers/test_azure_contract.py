@@ -1,10 +1,23 @@
+import re
+
 import pytest
 
-from mcm.driver import KEEP_TAG
+from mcm.driver import KEEP_TAG, ResourceKind
 from mcm.testing.contract import DriverContract
-from tests.clouds.arm import CLUSTER, node_provider_id
-from tests.clouds.arm_drivers import arm_fixture, cluster_api, gardener  # noqa: F401
+from mcm.testing.inventory_contract import InventoryContract
+from tests.clouds.arm import CLUSTER, gardener_tags, node_provider_id, resource_id
+from tests.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture  # noqa: F401
 from tests.clouds.arm_entra import CLIENT_SECRET
+from tests.clouds.arm_resources import DISKS, NICS, VMS
+
+
+@pytest.fixture
+def break_cloud(arm):
+    return lambda: setattr(arm, "actions", set())
+
+
+def name_of(any_id):
+    return any_id.rpartition("/")[2]
 
 
 class AzureContract(DriverContract):
@@ -16,8 +29,33 @@ class AzureContract(DriverContract):
         return [provider_id.upper(), node_provider_id(name), node_provider_id(name).lower()]
 
     @pytest.fixture
-    def break_cloud(self, arm):
-        return lambda: setattr(arm, "actions", set())
+    def is_locked(self, arm):
+        return lambda provider_id: bool(arm.lock_names(name_of(provider_id)))
+
+    @pytest.fixture
+    def set_cloud_lock(self, arm):
+        def set_lock(provider_id, locked):
+            name = name_of(provider_id)
+            for called in arm.lock_names(name):
+                del arm.locks[resource_id(VMS, name).lower(), called]
+            if locked:
+                arm.lock(VMS, name)
+
+        return set_lock
+
+    @pytest.fixture
+    def retag_vm(self, arm):
+        def retag(provider_id, suffix):
+            name = name_of(provider_id)
+            disk = arm.get(VMS, name)["properties"]["storageProfile"]["osDisk"]["name"]
+            for where in [(VMS, name), (NICS, f"{name}-nic"), (DISKS, disk)]:
+                with arm.edit(*where) as resource:
+                    tags = resource["tags"].items()
+                    resource["tags"] = {
+                        re.sub(f"{CLUSTER}.*", CLUSTER + suffix, key): value for key, value in tags
+                    }
+
+        return retag
 
     @pytest.fixture
     def add_vm(self, add_machine):
@@ -34,6 +72,10 @@ class TestGardener(AzureContract):
         return gardener(arm)
 
     @pytest.fixture
+    def neighbour_driver(self, arm):
+        return lambda suffix: gardener(arm, cluster=CLUSTER + suffix)
+
+    @pytest.fixture
     def add_machine(self, arm):
         return arm.add_machine
 
@@ -44,5 +86,43 @@ class TestClusterAPI(AzureContract):
         return cluster_api(arm)
 
     @pytest.fixture
+    def neighbour_driver(self, arm):
+        return lambda suffix: cluster_api(arm, cluster_name=CLUSTER + suffix)
+
+    @pytest.fixture
     def add_machine(self, arm):
         return arm.add_cluster_api_machine
+
+
+class TestInventory(InventoryContract):
+    page_size = 3
+    secrets = (CLIENT_SECRET,)
+
+    @pytest.fixture
+    def add_resource(self, arm):
+        def add_vm(name, tags):
+            arm.add_vm(name, tags)
+            return resource_id(VMS, name)
+
+        adders = {
+            ResourceKind.VM: add_vm,
+            ResourceKind.DISK: arm.add_disk,
+            ResourceKind.NIC: arm.add_nic,
+            ResourceKind.IP: arm.add_public_ip,
+            ResourceKind.LOAD_BALANCER: lambda name, tags: arm.add_load_balancer(name, tags, service=False),
+        }
+
+        def add(kind, name, *, cluster="", part_of=""):
+            if part_of:
+                return arm.attach_volume(name_of(part_of), name, delete_option="Delete", csi=False).lower()
+            return adders[kind](name, gardener_tags(cluster) if cluster else {}).lower()
+
+        return add
+
+    @pytest.fixture
+    def set_tag(self, arm):
+        def set_tag(any_id, key, value):
+            with arm.edit(DISKS if "/disks/" in any_id else VMS, name_of(any_id)) as resource:
+                resource.setdefault("tags", {})[key] = value
+
+        return set_tag

@@ -1,0 +1,103 @@
+"""Tells which cluster a resource belongs to, from its tags, its names and its resource group."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mcm.driver import Role
+from mcm_azure.cluster_api import CLUSTER_PREFIX as CAPZ_CLUSTER
+from mcm_azure.cluster_api import ROLE_TAG as CAPZ_ROLE
+from mcm_azure.gardener import CLUSTER_PREFIX as GARDENER_CLUSTER
+from mcm_azure.resources import Kind, Tags, has_volume_tags
+
+_NAME_IN_KEY = (GARDENER_CLUSTER, CAPZ_CLUSTER, "kubernetes.io_cluster_")
+_NAME_IN_VALUE = ("gardener-shoot-name", "aks-managed-cluster-name", "karpenter.azure.com_cluster")
+# cloud-provider-azure's tags on a Service's public IP, each with its older spelling.
+_SERVICE_CLUSTER = ("k8s-azure-cluster-name", "kubernetes-cluster-name")
+_SERVICE = ("k8s-azure-service", "service")
+# The cloud controller's default name. Every AKS cluster uses it, so it identifies no cluster.
+_DEFAULT_NAME = "kubernetes"
+_SERVICE_FRONTEND = re.compile(r"a[0-9a-f]{31}(-.*)?")
+_SHOOT_GROUP = re.compile(r"shoot--[a-z0-9-]+--[a-z0-9-]+")
+_CAPZ_ROLES = {
+    "node": Role.WORKER,
+    "control-plane": Role.CONTROL_PLANE,
+    "apiserver": Role.CONTROL_PLANE,
+    "apiserver-internal": Role.CONTROL_PLANE,
+    "controlplaneoutbound": Role.CONTROL_PLANE,
+    "bastion": Role.BASTION,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    name: str
+    tags: Tags = field(default_factory=dict)
+    managed_by: str = ""
+
+    @property
+    def aks_cluster(self) -> str:
+        """The name of the AKS cluster whose node resource group this is; empty for any other group."""
+        _, is_aks, name = self.managed_by.partition("/microsoft.containerservice/managedclusters/")
+        return name if is_aks else self.tags.get("aks-managed-cluster-name", "").lower()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Marks:
+    clusters: tuple[str, ...]
+    shared: bool
+    role: Role
+    is_aks: bool
+
+
+def read_marks(kind: Kind, name: str, tags: Tags, group: Group, frontends: Iterable[str] = ()) -> Marks:
+    """`frontends` are the names of a load balancer's frontend IP configurations."""
+    clusters, shared = _read_tags(tags)
+    role = _role(kind, tags)
+    made_for_cluster = role is Role.VOLUME or _is_gardener_bastion(tags)
+
+    if kind is Kind.IP and (named := {tags[key].lower() for key in _SERVICE_CLUSTER if tags.get(key)}):
+        made_for_cluster = any(tags.get(key) for key in _SERVICE)
+        # Without a Service's tag, the cloud controller takes the address for a user's and never deletes it.
+        shared = shared or not (made_for_cluster or clusters)
+        clusters |= named - {_DEFAULT_NAME}
+    if not clusters and any(map(_SERVICE_FRONTEND.fullmatch, frontends)):
+        # The cloud controller does not tag its load balancers, but names them after the cluster.
+        made_for_cluster = True
+        clusters = {name.removesuffix("-internal")} - {_DEFAULT_NAME}
+
+    if group.aks_cluster:
+        clusters = {group.aks_cluster}
+    elif made_for_cluster and not clusters:
+        # Volumes and bastions name no cluster. Gardener and Cluster API give each cluster a group of its own.
+        clusters, group_is_shared = _read_tags(group.tags)
+        clusters |= {group.name} if _SHOOT_GROUP.fullmatch(group.name) else set()
+        shared = shared or group_is_shared
+    is_aks = bool(group.aks_cluster) or any(key.startswith("aks-managed-") for key in tags)
+    return Marks(clusters=tuple(sorted(clusters)), shared=shared, role=role, is_aks=is_aks)
+
+
+def _read_tags(tags: Tags) -> tuple[set[str], bool]:
+    """Return the clusters that the tags name, and whether any tag says `shared`."""
+    clusters, shared = {tags[key].lower() for key in _NAME_IN_VALUE if key in tags}, False
+    for key, value in tags.items():
+        if key.startswith(_NAME_IN_KEY):
+            clusters |= {key.removeprefix(prefix) for prefix in _NAME_IN_KEY if key.startswith(prefix)}
+            shared = shared or value.lower() == "shared"
+    return clusters - {""}, shared
+
+
+def _role(kind: Kind, tags: Tags) -> Role:
+    if kind is Kind.DISK and has_volume_tags(tags):
+        return Role.VOLUME
+    if _is_gardener_bastion(tags):
+        return Role.BASTION
+    if CAPZ_ROLE in tags:
+        return _CAPZ_ROLES.get(tags[CAPZ_ROLE].lower(), Role.UNSPECIFIED)
+    return Role.WORKER if "kubernetes.io-role-node" in tags else Role.UNSPECIFIED
+
+
+def _is_gardener_bastion(tags: Tags) -> bool:
+    return tags.get("type") == "gardenctl"
