@@ -10,6 +10,7 @@ from mcm.driver import (
     Driver,
     HealthCheckDriver,
     InfraCluster,
+    Inventory,
     MachineClass,
     References,
     hookimpl,
@@ -22,10 +23,11 @@ from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import Identity, read_identity
 from mcm_gcp.driver import GCPDriver
 from mcm_gcp.health_checks import GCPHealthChecks
+from mcm_gcp.inventory import GCPInventory
 from mcm_gcp.network import Network
 from mcm_gcp.selection import CLUSTER_TAG, ROLE_TAG, ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver"]
+__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver", "mcm_inventory"]
 
 _CREDENTIAL_KEYS = ("serviceAccountJSON", "serviceaccount.json", "credentialsConfig")
 
@@ -63,6 +65,14 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
         cluster=names.CLUSTER.check(cluster.cluster_name, "the Cluster's name"),
     )
     return GCPDriver(Connection(project, _cluster_identity(cluster, references, ambient)), selector)
+
+
+@hookimpl
+def mcm_inventory(provider: str, account: str) -> Inventory | None:
+    if provider != "gcp":
+        return None
+    _require_sdk()
+    return GCPInventory(account)
 
 
 def _require_sdk() -> None:

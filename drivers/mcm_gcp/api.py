@@ -22,7 +22,7 @@ from urllib3.util import Retry
 
 from mcm.driver import ThrottledError, paginate, read_reply
 from mcm_gcp.connection import Connection
-from mcm_gcp.errors import BadReplyError, Call
+from mcm_gcp.errors import BadReplyError, Call, LimitError
 
 T = TypeVar("T")
 Page = TypeVar("Page")
@@ -30,6 +30,8 @@ Page = TypeVar("Page")
 TIMEOUT = 20.0
 """Seconds of silence after which an ordinary call fails. The SDK's default is 600."""
 
+# An instance may have 512 KiB of metadata, so 500 of them can exceed mcm's limit on a reply. 100 cannot.
+_SMALL_PAGE = "100"
 _ATTEMPTS = 4
 _FIRST_BACKOFF = 0.5
 _RETRY_WINDOW = 60.0  # No attempt starts later, so that a page ends within mcm's two minutes.
@@ -119,10 +121,19 @@ class API:
         unpack: Callable[[Page], tuple[Iterable[T], str]],
     ) -> Iterator[T]:
         """Yield the items of all pages. `unpack` returns a page's items and the next page's token."""
+        query = dict(query)
 
         def fetch(token: str) -> tuple[Iterable[T], str]:
-            page_query = {**query, "pageToken": token} if token else query
-            return unpack(self.read_with_retries(call, path, shape, page_query))
+            if token:
+                query["pageToken"] = token
+            try:
+                return unpack(self.read_with_retries(call, path, shape, query))
+            except LimitError:
+                if query.get("maxResults", _SMALL_PAGE) == _SMALL_PAGE:
+                    raise
+            read_reply([b""])  # Raises if the limit that was exceeded is the deadline.
+            query["maxResults"] = _SMALL_PAGE
+            return fetch(token)
 
         with call.naming_limits():
             yield from paginate(fetch)

@@ -15,7 +15,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, cast
 
 from mcm.driver import ConfigurationError, secret_text
-from mcm_gcp import endpoints
+from mcm_gcp import endpoints, names
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -45,20 +45,13 @@ class Identity:
     """A workload identity's token, if the Secret holds it. It takes the place of the token file."""
 
     def load(self) -> Credentials:
-        import google.auth
         from google.auth import identity_pool
         from google.auth.exceptions import GoogleAuthError
         from google.oauth2 import service_account
 
         credentials: Any
         if not self.checked_json:
-            try:
-                credentials, _ = google.auth.default(scopes=_SCOPES)
-            except GoogleAuthError:
-                raise ConfigurationError(
-                    "found no usable ambient Google credentials; set GOOGLE_APPLICATION_CREDENTIALS "
-                    "to a credentials file, or put credentials in the Secret"
-                ) from None
+            credentials, _ = _load_default()
         else:
             info = json.loads(self.checked_json)
             supplier = _SecretToken(self.subject_token) if self.subject_token else None
@@ -78,6 +71,27 @@ class Identity:
             # As in the SDK's clients: a service account signs its own tokens and calls no token URL.
             credentials = credentials.with_always_use_jwt_access(True)
         return cast("Credentials", credentials)
+
+
+def default_project() -> str:
+    """The project that GOOGLE_CLOUD_PROJECT or Application Default Credentials name."""
+    project = os.environ.get("GOOGLE_CLOUD_PROJECT") or _load_default()[1]
+    if not project:
+        raise ConfigurationError("the Google credentials name no project; pass --project")
+    return names.PROJECT.check(project, "the default project, which --project replaces,")
+
+
+def _load_default() -> tuple[Any, str | None]:
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        return google.auth.default(scopes=_SCOPES)
+    except (GoogleAuthError, OSError):
+        raise ConfigurationError(
+            "found no usable ambient Google credentials; run gcloud auth application-default login, "
+            "or set GOOGLE_APPLICATION_CREDENTIALS to a credentials file"
+        ) from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,13 @@ from mcm_gcp.selection import Selector
 
 def delete_vm(connection: Connection, selector: Selector, vm: VM) -> None:
     with open_instance(connection, selector, vm) as client:
-        delete_instance(client, lambda: take_last_look(client, selector, vm))
+
+        def last_look() -> Instance:
+            instance = take_last_look(client, selector, vm)
+            _refuse_to_delete_volumes(instance)
+            return instance
+
+        delete_instance(client, last_look)
 
 
 def delete_instance(client: InstanceClient, last_look: Callable[[], Instance]) -> None:
@@ -23,7 +29,6 @@ def delete_instance(client: InstanceClient, last_look: Callable[[], Instance]) -
 
     def confirm() -> Instance:
         instance = last_look()
-        _refuse_to_delete_volumes(instance)
         confirm_deletion()
         return instance
 

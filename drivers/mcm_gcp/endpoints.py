@@ -14,6 +14,14 @@ def compute() -> str:
     return _endpoint("MCM_GCP_ENDPOINT", "https://compute.googleapis.com")
 
 
+def billing() -> str:
+    # Whoever redirects Compute Engine, say to an emulator, does not expect any call to reach Google.
+    redirected = os.environ.get("MCM_GCP_ENDPOINT", "").strip()
+    return _endpoint(
+        "MCM_GCP_BILLING_ENDPOINT", compute() if redirected else "https://cloudbilling.googleapis.com"
+    )
+
+
 def sts() -> str:
     return _endpoint("MCM_GCP_STS_ENDPOINT", "https://sts.googleapis.com")
 

@@ -45,8 +45,8 @@ class StaleFingerprintError(RefusedError):
     """The resource changed after it was read."""
 
 
-class _LimitError(UnavailableError):
-    """A list or a reply exceeded mcm's deadline or size limit. It is not tried again."""
+class LimitError(UnavailableError):
+    """A list or a reply exceeded mcm's deadline or size limit."""
 
 
 class _Reason(msgspec.Struct):
@@ -70,6 +70,7 @@ class Call:
     action: str
     """Completes "cannot ...", as in "list the VMs of my-project/europe-west1-b"."""
     permission: str
+    service: str = "Compute Engine"
 
     @contextmanager
     def translated(self) -> Iterator[None]:
@@ -90,10 +91,10 @@ class Call:
         """Add the action to the errors of `paginate` and `read_reply`, which do not know it."""
         try:
             yield
-        except (BadReplyError, _LimitError):
+        except (BadReplyError, LimitError):
             raise
         except UnavailableError as error:
-            raise _LimitError(f"cannot {self.action}: {error}") from None
+            raise LimitError(f"cannot {self.action}: {error}") from None
 
     def from_response(self, response: requests.Response) -> DriverError:
         status = response.status_code
@@ -102,7 +103,7 @@ class Call:
         except ValueError:
             if status == 429:
                 return self.failure(status, (), "HTTP 429")
-            return self.untrusted(f"HTTP {status} without Compute Engine's error body")
+            return self.untrusted(f"HTTP {status} without {self.service}'s error body")
         reasons = [entry.reason for entry in (*error.errors, *error.details)]
         return self.failure(status, reasons, f"{error.message} (HTTP {status})")
 
@@ -113,7 +114,7 @@ class Call:
         if status == 429 or _THROTTLED.search(reason):
             return ThrottledError(f"{cause}; if it lasts, raise the project's API quota or the period")
         if _API_DISABLED.search(reason):
-            return ConfigurationError(f"{cause}; enable the Compute Engine API in the project")
+            return ConfigurationError(f"{cause}; enable the {self.service} API in the project")
         if status == 401:
             return PermissionDeniedError(f"{cause}; renew the credentials")
         if status == 403:

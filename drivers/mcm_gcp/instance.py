@@ -14,7 +14,11 @@ LISTED_FIELDS = (
     "id,name,status,creationTimestamp,machineType,hostname,deletionProtection,labels,tags/items,"
     "metadata/items,networkInterfaces/network,resourceStatus/shutdownDetails/targetState"
 )
-"""The field mask of a listing. Only a read of one instance fills in the other fields of `Instance`."""
+"""The field mask of a driver's listing. It leaves the other fields of `Instance` at their defaults."""
+INVENTORY_FIELDS = (
+    f"{LISTED_FIELDS},selfLink,disks(source,type,autoDelete,diskSizeGb),guestAccelerators,"
+    "scheduling(preemptible,provisioningModel)"
+)
 
 _MAX_LABELS = 64
 _POWER_STATES = MappingProxyType(
@@ -56,6 +60,18 @@ class AttachedDisk(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     """SCRATCH for a Local SSD."""
     boot: bool = False
     auto_delete: bool = False
+    device_name: str = ""
+    disk_size_gb: str = "0"
+
+
+class Accelerator(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    accelerator_type: str = ""
+    accelerator_count: int = 0
+
+
+class Scheduling(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    preemptible: bool = False
+    provisioning_model: str = ""
 
 
 class ShutdownDetails(msgspec.Struct, frozen=True, gc=False, rename="camel"):
@@ -81,6 +97,9 @@ class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     network_interfaces: tuple[NetworkInterface, ...] = ()
     disks: tuple[AttachedDisk, ...] = ()
     resource_status: ResourceStatus = ResourceStatus()
+    self_link: str = ""
+    guest_accelerators: tuple[Accelerator, ...] = ()
+    scheduling: Scheduling = Scheduling()
 
     def validate(self) -> None:
         """Raise ValueError if the name, ID, status or creation time is not what Compute Engine sends."""

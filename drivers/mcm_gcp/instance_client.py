@@ -9,10 +9,12 @@ from mcm.driver import VM, RefusedError, check_last_look
 from mcm_gcp import names, operations
 from mcm_gcp.api import API, open_api
 from mcm_gcp.connection import Connection
-from mcm_gcp.errors import Call, NotFoundError
+from mcm_gcp.errors import Call, NotFoundError, StaleFingerprintError
 from mcm_gcp.instance import Instance
 from mcm_gcp.operations import Operation
 from mcm_gcp.selection import Selector, describe
+
+_LABEL_ATTEMPTS = 3
 
 
 class InstanceGoneError(RefusedError):
@@ -71,6 +73,21 @@ class InstanceClient:
             operations.wait_until_done(
                 self._api, operation, call, f"zones/{self.zone}", seconds=seconds, or_until=or_until
             )
+
+    def set_label(self, instance: Instance, key: str, value: str | None) -> None:
+        """Set a label, or remove it if `value` is None. A fingerprint protects the other labels."""
+        for attempt in range(1, _LABEL_ATTEMPTS + 1):
+            labels = {name: text for name, text in instance.labels.items() if name != key}
+            if value is not None:
+                labels[key] = value
+            body = {"labels": labels, "labelFingerprint": instance.label_fingerprint}
+            try:
+                self.change("set the labels of", "setLabels", body=body)
+                return
+            except StaleFingerprintError:
+                if attempt == _LABEL_ATTEMPTS:
+                    raise
+            instance = self.read()
 
     @contextmanager
     def _detecting_gone(self) -> Iterator[None]:

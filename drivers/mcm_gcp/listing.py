@@ -20,6 +20,10 @@ class PageWarning(msgspec.Struct):
     code: str = ""
     message: str = ""
 
+    @property
+    def means_incomplete(self) -> bool:
+        return self.code != "NO_RESULTS_ON_PAGE"
+
 
 class ListPage(msgspec.Struct, rename="camel", kw_only=True):
     """The fields that every page of a Compute Engine list has."""
@@ -32,7 +36,7 @@ class ListPage(msgspec.Struct, rename="camel", kw_only=True):
     def require_complete(self, call: Call) -> None:
         if self.unreachables:
             raise call.failure(503, (), f"{', '.join(self.unreachables)} cannot be reached")
-        if (warning := self.warning) and warning.code != "NO_RESULTS_ON_PAGE":
+        if (warning := self.warning) and warning.means_incomplete:
             message = f"some may be missing: {warning.message} ({warning.code})"
             raise call.failure(503, [warning.code], message)
 

@@ -6,12 +6,8 @@ from contextlib import suppress
 
 from mcm.driver import LOCK_MARK, VM, Lock, confirm_deletion
 from mcm_gcp.connection import Connection
-from mcm_gcp.errors import StaleFingerprintError
-from mcm_gcp.instance import Instance
 from mcm_gcp.instance_client import InstanceClient, InstanceGoneError, open_instance
 from mcm_gcp.selection import Selector
-
-_LABEL_ATTEMPTS = 3
 
 
 def lock_vm(connection: Connection, selector: Selector, vm: VM) -> Lock:
@@ -20,11 +16,11 @@ def lock_vm(connection: Connection, selector: Selector, vm: VM) -> Lock:
         if instance.is_being_deleted or not selector.selects(instance):
             return Lock.NONE
         if instance.lock is Lock.NONE:
-            _write_mark(client, instance, present=True)
+            client.set_label(instance, LOCK_MARK, instance.id)
             instance = client.read()
             if instance.deletion_protection:
                 # Somebody else set it while the mark was being written, so it is not ours.
-                _write_mark(client, instance, present=False)
+                client.set_label(instance, LOCK_MARK, None)
                 return Lock.FOREIGN
         if instance.lock is not Lock.INCOMPLETE:
             return instance.lock
@@ -41,25 +37,9 @@ def unlock_vm(connection: Connection, selector: Selector, vm: VM) -> None:
         confirm_deletion()
         if instance.deletion_protection:
             set_protection(client, False)
-        _write_mark(client, instance, present=False)
+        client.set_label(instance, LOCK_MARK, None)
 
 
 def set_protection(client: InstanceClient, protected: bool) -> None:
     query = {"deletionProtection": "true" if protected else "false"}
     client.change("lock" if protected else "unlock", "setDeletionProtection", query)
-
-
-def _write_mark(client: InstanceClient, instance: Instance, *, present: bool) -> None:
-    """Add or remove the mark. The call replaces all labels, so a fingerprint protects the others."""
-    for attempt in range(1, _LABEL_ATTEMPTS + 1):
-        labels = {key: value for key, value in instance.labels.items() if key != LOCK_MARK}
-        if present:
-            labels[LOCK_MARK] = instance.id
-        body = {"labels": labels, "labelFingerprint": instance.label_fingerprint}
-        try:
-            client.change("set the labels of", "setLabels", body=body)
-            return
-        except StaleFingerprintError:
-            if attempt == _LABEL_ATTEMPTS:
-                raise
-        instance = client.read()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mcm.driver import ConfigurationError
+from mcm.driver import GLOBAL, ConfigurationError
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,63 @@ _PROVIDER_ID = re.compile(rf"gce:///?({_PROJECT})/({_ZONE})/({_NAME})(?:\.[-.a-z
 
 # How Kubernetes names the disk of a PersistentVolume that it provisions.
 _VOLUME = re.compile(r"pvc-[0-9a-f]{8}-[0-9a-f]{4}-")
+_LINK = re.compile(rf"projects/({_PROJECT})/(zones/{_ZONE}|regions/{_REGION}|global)/([a-zA-Z]+)/({_NAME})")
+
+
+class Link(NamedTuple):
+    """The parts of a resource's URL. Each is safe to put into another URL."""
+
+    project: str
+    place: str
+    """`zones/ZONE`, `regions/REGION` or `global`."""
+    collection: str
+    name: str
+
+    @property
+    def location(self) -> str:
+        return last_part(self.place)
+
+    @property
+    def region(self) -> str:
+        return region_of_place(self.place)
+
+    @property
+    def parent(self) -> str:
+        return f"{self.place}/{self.collection}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.parent}/{self.name}"
+
+
+def match_link(url: str) -> Link | None:
+    match = _LINK.fullmatch(path_of(url))
+    return Link(*match.groups()) if match else None
+
+
+def parse_link(url: str) -> Link:
+    if link := match_link(url):
+        return link
+    raise ValueError(f"{url!r:.200} is not the link of a resource")
+
+
+def region_of_place(place: str) -> str:
+    """The region of a zone or region, with or without its `zones/` or `regions/`; empty if it is neither."""
+    name = last_part(place)
+    if ZONE.fits(name):
+        return region_of(name)
+    return name if name == GLOBAL or REGION.fits(name) else ""
+
+
+def permission(place: str, collection: str, verb: str) -> str:
+    """The IAM permission for a call. Some collections have another name in IAM, depending on their place."""
+    capitalised = collection[:1].upper() + collection[1:]
+    if place == GLOBAL and collection in ("addresses", "forwardingRules"):
+        collection = f"global{capitalised}"
+    elif place != GLOBAL and collection in ("backendServices", "healthChecks", "targetTcpProxies"):
+        collection = f"region{capitalised}"
+    also = " and compute.networks.updatePolicy" if (collection, verb) == ("firewalls", "delete") else ""
+    return f"compute.{collection}.{verb}{also}"
 
 
 def is_volume(disk_name: str) -> bool:

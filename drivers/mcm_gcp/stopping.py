@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from mcm.driver import VM, PowerState, RefusedError, UnstoppableError, confirm_deletion
@@ -34,10 +35,11 @@ def stop_instance(client: InstanceClient, instance: Instance) -> None:
     client.change("stop", "stop", or_until=lambda: client.read().power_state is not PowerState.RUNNING)
 
 
-def start_instance(client: InstanceClient) -> None:
+def start_instance(client: InstanceClient, confirm: Callable[[], None] = lambda: None) -> None:
     instance = client.read()
     if instance.power_state is PowerState.STOPPING:
         raise RefusedError(f"VM {client.name} is still stopping; start it once it has stopped")
     if instance.power_state is PowerState.STOPPED:
+        confirm()
         # Waits for the operation, because only its outcome shows a zone that has no capacity.
         client.change("start", "resume" if instance.status == "SUSPENDED" else "start")

@@ -8,10 +8,10 @@
 
 Faults come from `Server` (`fail`, `drop`, `hang`), with the replies in `gce_wire`, and from
 `cloud.operations`. `cloud.denied` takes single permissions away, and `cloud.calls` counts requests by
-permission. Health checks and firewall rules are in `cloud.balancing`.
+permission. Health checks and firewall rules are in `cloud.balancing`; disks, addresses and load balancers in
+`cloud.resources`; prices in `cloud.catalog`. An audit needs `cloud.login(folder)` in its environment.
 """
 
-import base64
 import itertools
 import json
 import re
@@ -25,8 +25,10 @@ from urllib.parse import unquote
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce_auth import Accounts
 from tests.clouds.gce_balancing import Balancing
+from tests.clouds.gce_catalog import Catalog
 from tests.clouds.gce_changes import InstanceChanges
 from tests.clouds.gce_operations import Operations
+from tests.clouds.gce_resources import Resources
 from tests.clouds.server import Server
 
 PROJECT = "my-project"
@@ -77,7 +79,9 @@ class Instance:
     labels: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     disks: dict[str, bool] = field(default_factory=dict)
-    """Disks besides the boot disk, and whether each is deleted with the instance."""
+    """Whether each disk is deleted with the instance. The boot disk, of the instance's name, is implied."""
+    spot: bool = False
+    gpus: dict[str, int] = field(default_factory=dict)
     local_ssds: int = 0
     network: str = "cluster"
     deletion_protection: bool = False
@@ -98,6 +102,15 @@ class Instance:
     def node_provider_id(self):
         """As a Node and a Cluster API Machine spell it."""
         return f"gce://{self.project}/{self.zone}/{self.name}"
+
+    @property
+    def all_disks(self):
+        return {self.name: True, **self.disks}
+
+    @property
+    def resource_id(self):
+        """As an inventory spells it."""
+        return f"projects/{self.project}/zones/{self.zone}/instances/{self.name}"
 
     def encoded(self, mask):
         key = repr(mask)
@@ -136,6 +149,8 @@ class GCE(Server):
             self.route("POST", f"{path}/wait", permission, self._get_operation)
         InstanceChanges(self)
         self.balancing = Balancing(self, self._lock)
+        self.resources = Resources(self, self._lock)
+        self.catalog = Catalog(self)
 
     # What a client needs
 
@@ -146,6 +161,12 @@ class GCE(Server):
             "MCM_GCP_IAM_ENDPOINT": self.url,
             "NO_GCE_CHECK": "true",
         }
+
+    def login(self, folder):
+        """Write a key file. Returns `environment()` with Application Default Credentials that use it."""
+        path = folder / "gcp-key.json"
+        path.write_text(json.dumps(self.accounts.service_account()))
+        return self.environment() | {"GOOGLE_APPLICATION_CREDENTIALS": str(path)}
 
     def secret(self, key="serviceAccountJSON", *, valid=True):
         """A Secret's data. Cluster API's key is `credentials`."""
@@ -167,13 +188,16 @@ class GCE(Server):
 
     # The world, behind the API's back
 
-    def add_instance(self, name, **fields):
+    def add_instance(self, name, *, disk_labels=None, **fields):
         """A worker of the Gardener cluster CLUSTER, unless `fields` (see Instance) say otherwise."""
         with self._lock:
             instance = Instance(project=self.project, id=next(self._ids), name=name, **fields)
             zone = self._zones.setdefault(instance.zone, {})
             assert name not in zone, f"{name} already exists"
             zone[name] = instance
+            for disk in instance.all_disks:
+                if f"zones/{instance.zone}/disks/{disk}" not in self.resources.documents:
+                    self.resources.add_disk(disk, zone=instance.zone, labels=disk_labels)
             return instance
 
     def add_cluster_api_instance(self, name, cluster, *, role="node", labels=None, **fields):
@@ -188,7 +212,9 @@ class GCE(Server):
 
     def remove_instance(self, instance):
         with self._lock:
-            del self._zones[instance.zone][instance.name]
+            for disk, auto_delete in self._zones[instance.zone].pop(instance.name).all_disks.items():
+                if auto_delete:
+                    self.resources.documents.pop(f"zones/{instance.zone}/disks/{disk}", None)
 
     def recreate_instance(self, instance):
         """The same in all but its ID."""
@@ -200,6 +226,9 @@ class GCE(Server):
         with self._lock:
             self.operations.settle()
             return self.find_instance(instance.zone, str(instance.id))
+
+    def zones(self):
+        return list(self._zones)
 
     def instances(self):
         with self._lock:
@@ -219,7 +248,7 @@ class GCE(Server):
         return permission not in self.denied and (self.permissions is None or permission in self.permissions)
 
     def handle(self, request):
-        if answer := self.accounts.handle(request):
+        if answer := self.accounts.handle(request) or self.catalog.handle(request):
             return answer
         found = re.fullmatch(r"/compute/v1/projects/([^/]+)/(.+)", unquote(request.path))
         for method, path, permission, handler in self._routes:
@@ -246,6 +275,8 @@ class GCE(Server):
             return wire.error(
                 403, "forbidden", f"Required '{permission}' permission for 'projects/{project}'"
             )
+        if self.resources.is_unreachable(path):
+            return wire.error(503, "backendError", "The service is currently unavailable.")
         if path.startswith("zones/") and (zone := path.split("/")[1]) not in self._zones:
             return wire.error(400, "invalid", f"Invalid value for field 'zone': '{zone}'. Unknown zone.")
         try:
@@ -255,7 +286,7 @@ class GCE(Server):
             return wire.error(400, "invalid", "Invalid value for field 'requestId'.")
         return None
 
-    def _mask(self, request):
+    def mask(self, request):
         text = request.query.get("fields") or request.headers.get("X-Goog-FieldMask", "")
         return wire.parse_mask(text if self.honour_field_masks else "")
 
@@ -265,23 +296,23 @@ class GCE(Server):
         if not zones:
             return wire.not_found(f"projects/{self.project}/regions/{region}")
         document = {"kind": "compute#region", "name": region, "status": "UP", "zones": zones}
-        return wire.reply(wire.masked(document, self._mask(request)))
+        return wire.reply(wire.masked(document, self.mask(request)))
 
     def _list(self, request, zone):
         limit = int(request.query.get("maxResults", 0)) or 500
         label = re.fullmatch(r'labels\.([-\w]+) ?= ?"?([-\w]*)"?|', request.query.get("filter", ""))
         if limit > 500 or label is None:
             return wire.error(400, "invalid", "Invalid value for field 'maxResults' or 'filter'.")
-        after = base64.b64decode(request.query.get("pageToken", "")).decode()
-        rest = [self._zones[zone][name] for name in sorted(self._zones[zone]) if name > after]
-        if label[1] and self.honour_filters:
-            rest = [instance for instance in rest if instance.labels.get(label[1]) == label[2]]
-        page = rest[: min(limit, self.page_size)]
+        instances = self._zones[zone]
+        filtered = label[1] and self.honour_filters
+        wanted = [
+            name for name, each in instances.items() if not filtered or each.labels.get(label[1]) == label[2]
+        ]
+        names, more = wire.page_of(request, wanted, self.page_size)
+        page = [instances[name] for name in names]
         path = f"projects/{self.project}/zones/{zone}/instances"
-        document = {"kind": "compute#instanceList", "id": path, "selfLink": f"{wire.LINK}/{path}"}
-        if len(page) < len(rest):
-            document["nextPageToken"] = base64.b64encode(page[-1].name.encode()).decode()
-        mask = self._mask(request)
+        document = {"kind": "compute#instanceList", "id": path, "selfLink": f"{wire.LINK}/{path}", **more}
+        mask = self.mask(request)
         fields = [wire.encode(wire.masked(document, mask))[1:-1]]
         # An empty list has no `items` at all.
         if page and (not mask or "items" in mask):
@@ -297,7 +328,7 @@ class GCE(Server):
 
     def _get(self, request, zone, name_or_id):
         if instance := self.find_instance(zone, name_or_id):
-            return wire.reply(instance.encoded(self._mask(request)))
+            return wire.reply(instance.encoded(self.mask(request)))
         return wire.not_found(f"projects/{self.project}/zones/{zone}/instances/{name_or_id}")
 
     def _get_operation(self, request, place, name):

@@ -23,6 +23,7 @@ class InstanceChanges:
             "stop": _stop,
             "start": _start,
             "resume": _resume,
+            "setDiskAutoDelete": _set_disk_auto_delete,
             "setLabels": _set_labels,
             "setDeletionProtection": _set_deletion_protection,
         }
@@ -99,6 +100,13 @@ def _resume(request, instance):
     if instance.status != "SUSPENDED":
         return _not_ready(instance)
     return {"status": "STAGING"}, {"status": "RUNNING"}
+
+
+def _set_disk_auto_delete(request, instance):
+    devices = {f"persistent-disk-{index}": disk for index, disk in enumerate(instance.all_disks)}
+    if (disk := devices.get(request.query.get("deviceName"))) is None:
+        return wire.error(400, "invalid", "Invalid value for field 'deviceName'.")
+    return {}, {"disks": instance.disks | {disk: request.query["autoDelete"] == "true"}}
 
 
 def _set_labels(request, instance):

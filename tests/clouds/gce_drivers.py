@@ -1,6 +1,9 @@
 """The GCE emulator as a pytest fixture, and real drivers that talk to it."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from pathlib import Path
 from types import MappingProxyType
 
 import pytest
@@ -17,6 +20,13 @@ def cloud_fixture(monkeypatch):
         for name, value in cloud.environment().items():
             monkeypatch.setenv(name, value)
         yield cloud
+
+
+@pytest.fixture(name="inventory")
+def inventory_fixture(cloud, tmp_path, monkeypatch):
+    for name, value in cloud.login(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    return mcm_gcp.mcm_inventory("gcp", cloud.project)
 
 
 def frozen(value):
@@ -53,6 +63,28 @@ def under_control(function, *args, **control):
     context = copy_context()
     context.run(current_call.set, CallControl(**control))
     return context.run(function, *args)
+
+
+def interrupt(cloud, moment, call, vm, meanwhile):
+    """Run `meanwhile` just before the cloud serves the call's first request that matches `moment`."""
+    held = cloud.hang(when=moment)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(call, vm)
+        assert held.reached.wait(30)
+        meanwhile()
+        held.release()
+        return running.result()
+
+
+def documented_role(variable):
+    """The permissions that the manual's shell commands put into this variable."""
+    manual = Path(__file__).parents[2].joinpath("docs/gcp.md").read_text()
+    lines = re.findall(rf"^{variable}=.*", manual, re.MULTILINE)
+    return set(re.findall(r"compute\.\w+\.\w+", " ".join(lines)))
+
+
+def by_name(inventory, kind):
+    return {each.name: each for each in inventory.list_resources(kind, "")}
 
 
 def listed(driver):

@@ -65,7 +65,20 @@ def masked(value, mask):
         return value
     if isinstance(value, list):
         return [masked(item, mask) for item in value]
-    return {key: masked(item, mask[key]) for key, item in value.items() if key in mask}
+    return {
+        key: masked(item, mask.get(key, mask.get("*")))
+        for key, item in value.items()
+        if {key, "*"} & mask.keys()
+    }
+
+
+def page_of(request, keys, page_size):
+    """The sorted keys that a list request gets, and the `nextPageToken` field if there are more."""
+    limit = min(int(request.query.get("maxResults", 0)) or 500, page_size)
+    after = base64.b64decode(request.query.get("pageToken", "")).decode()
+    rest = sorted(key for key in keys if key > after)
+    more = {"nextPageToken": base64.b64encode(rest[limit - 1].encode()).decode()} if rest[limit:] else {}
+    return rest[:limit], more
 
 
 def label_fingerprint(labels):
@@ -97,7 +110,7 @@ def instance_document(instance):
             "architecture": "X86_64",
             **(boot if index == 0 else {"boot": False}),
         }
-        for index, (disk, auto_delete) in enumerate({name: True, **instance.disks}.items())
+        for index, (disk, auto_delete) in enumerate(instance.all_disks.items())
     ]
     local_ssd = {"kind": "compute#attachedDisk", "type": "SCRATCH", "autoDelete": True, "diskSizeGb": "375"}
     disks += [local_ssd | {"deviceName": f"local-ssd-{index}"} for index in range(instance.local_ssds)]
@@ -151,7 +164,7 @@ def instance_document(instance):
             "onHostMaintenance": "MIGRATE",
             "automaticRestart": True,
             "preemptible": False,
-            "provisioningModel": "STANDARD",
+            "provisioningModel": "SPOT" if instance.spot else "STANDARD",
         },
         "cpuPlatform": "Intel Broadwell",
         "labelFingerprint": label_fingerprint(instance.labels),
@@ -172,6 +185,11 @@ def instance_document(instance):
     if instance.shutdown_target:
         details = {"stopState": instance.status, "targetState": instance.shutdown_target}
         document["resourceStatus"] = {"shutdownDetails": details}
+    if instance.gpus:
+        document["guestAccelerators"] = [
+            {"acceleratorType": f"{zone}/acceleratorTypes/{kind}", "acceleratorCount": count}
+            for kind, count in instance.gpus.items()
+        ]
     if instance.hostname:
         document["hostname"] = instance.hostname
     return document

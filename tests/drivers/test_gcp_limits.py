@@ -54,25 +54,38 @@ def test_empty_pages_with_ever_new_tokens_end_at_the_deadline_and_count_against_
 
 @pytest.mark.parametrize("step", [is_listing, is_last_look, is_deletion, is_wait])
 @pytest.mark.parametrize(("fault", "message"), [("trickle", "deadline"), ("endless", "larger than 1 MiB")])
-def test_a_reply_that_trickles_or_never_ends_fails_and_is_not_repeated(cloud, step, fault, message):
+def test_a_reply_that_trickles_or_never_ends_fails_and_a_healed_cloud_is_used_again(
+    cloud, step, fault, message
+):
     cloud.add_instance("leaked")
     driver = class_driver(cloud)
-    queued = getattr(cloud, fault)(when=step)
+    queued = getattr(cloud, fault)(when=step, times=None)
     expired = soon_after(queued) if fault == "trickle" else lambda: False
 
     with pytest.raises(UnavailableError, match=message):
         under_control(lambda: driver.delete_vm(*driver.list_vms()), expired=expired)
 
-    assert len(list(filter(step, cloud.requests))) == 1
+    asked_for_a_smaller_page = (step, fault) == (is_listing, "endless")
+    assert len(list(filter(step, cloud.requests))) == 1 + asked_for_a_smaller_page
+    cloud.clear_faults()
     for vm in driver.list_vms():
         driver.delete_vm(vm)
     assert cloud.names() == []
 
 
+def test_vms_with_much_metadata_are_listed_in_smaller_pages(cloud):
+    cloud.page_size = 500
+    for number in range(250):
+        cloud.add_instance(f"worker-{number}", metadata={"script": "#" * 6000})
+
+    assert listed(class_driver(cloud)) == cloud.names()
+    assert [request.query["maxResults"] for request in cloud.requests] == ["500", "100", "100", "100"]
+
+
 def test_the_limit_applies_to_error_replies_and_after_decompression(cloud):
     cloud.add_instance("worker")
-    cloud.endless(status=503)
-    cloud.fail(Reply(200, gzip.compress(b" " * 2**22), {"Content-Encoding": "gzip"}))
+    cloud.endless(status=503, times=2)
+    cloud.fail(Reply(200, gzip.compress(b" " * 2**22), {"Content-Encoding": "gzip"}), times=2)
     empty = gzip.compress(wire.encode({"kind": "compute#instanceList"}))
     cloud.fail(Reply(200, empty, {"Content-Encoding": "gzip"}))
     driver = class_driver(cloud)
@@ -99,8 +112,9 @@ def test_the_limit_applies_to_token_exchanges_and_the_sdks_clients(cloud, contro
             return listed(class_driver(cloud, secret))
         return mcm_gcp.mcm_health_check_driver(machine_class, secret, False).read_check("a", regional=False)
 
-    cloud.endless(when=step)
+    cloud.endless(when=step, times=None)
 
     with pytest.raises(UnavailableError, match="larger than"):
         read()
+    cloud.clear_faults()
     assert not read()

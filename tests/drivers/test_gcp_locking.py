@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from google.cloud import compute_v1
@@ -8,7 +7,7 @@ from google.oauth2 import service_account
 from mcm.driver import KEEP_TAG, LOCK_MARK, Lock, PermissionDeniedError, RefusedError, UnavailableError
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce import PROJECT, ZONE, is_call, is_deletion, is_wait
-from tests.clouds.gce_drivers import add_and_list, cloud_fixture, under_control  # noqa: F401
+from tests.clouds.gce_drivers import add_and_list, cloud_fixture, interrupt, under_control  # noqa: F401
 
 GROUP = {"created-by": "projects/1/zones/z/instanceGroupManagers/g"}
 
@@ -20,17 +19,6 @@ def lock_of(driver):
 
 def writes(cloud):
     return [request for request in cloud.requests if request.method != "GET" and not is_wait(request)]
-
-
-def interrupt(cloud, moment, call, vm, meanwhile):
-    """Run `meanwhile` just before the cloud serves the call's first request that matches `moment`."""
-    held = cloud.hang(when=moment)
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(call, vm)
-        assert held.reached.wait(30)
-        meanwhile()
-        held.release()
-        return running.result()
 
 
 def test_marks_before_it_locks_and_unlocks_before_it_unmarks(cloud):

@@ -1,0 +1,76 @@
+"""Reads which cluster a resource belongs to from its labels, network tags and description."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from mcm.driver import Role
+from mcm_gcp import names
+from mcm_gcp.selection import CLUSTER_LABEL, CLUSTER_TAG, ROLE_LABEL, ROLE_TAG
+
+# Gardener sets the first on VMs and disks, and has the PD CSI driver set it on volumes. GKE sets the second.
+_NAME_LABELS = ("k8s-cluster-name", "goog-k8s-cluster-name")
+_GKE_LABELS = ("goog-k8s-cluster-name", "goog-gke-node", "goog-gke-volume")
+# The PD CSI driver and the in-tree provisioner write these keys into a disk's description, as JSON.
+_VOLUME_KEYS = ('"kubernetes.io/created-for/', '"storage.gke.io/created-by"')
+_ROLES = MappingProxyType(
+    {
+        "node": Role.WORKER,
+        "control-plane": Role.CONTROL_PLANE,
+        "master": Role.CONTROL_PLANE,
+        "apiserver": Role.CONTROL_PLANE,
+        "bastion": Role.BASTION,
+    }
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Marks:
+    clusters: frozenset[str] = frozenset()
+    shared: bool = False
+    gke: bool = False
+    role: Role = Role.UNSPECIFIED
+    network: str = ""
+
+    def __or__(self, other: Marks) -> Marks:
+        return Marks(
+            clusters=self.clusters | other.clusters,
+            shared=self.shared or other.shared,
+            gke=self.gke or other.gke,
+            role=self.role or other.role,
+            network=self.network or other.network,
+        )
+
+
+def read_marks(labels: Mapping[str, str], network_tags: Iterable[str] = ()) -> Marks:
+    clusters = {labels.get(key, "") for key in _NAME_LABELS}
+    roles = {labels.get(ROLE_LABEL, "")}
+    shared = False
+    for key, value in labels.items():
+        for prefix in (CLUSTER_LABEL, CLUSTER_TAG):
+            if key.startswith(prefix) and value in ("owned", "shared"):
+                clusters.add(key.removeprefix(prefix))
+                shared |= value == "shared"
+    for tag in network_tags:
+        if tag.startswith(CLUSTER_TAG):
+            clusters.add(tag.removeprefix(CLUSTER_TAG))
+        elif tag.startswith(ROLE_TAG):
+            roles.add(tag.removeprefix(ROLE_TAG))
+    found = {_ROLES.get(role) for role in roles}
+    # With several roles, the one that a sweep spares wins.
+    ranked = (role for role in (Role.CONTROL_PLANE, Role.BASTION, Role.WORKER) if role in found)
+    return Marks(
+        clusters=frozenset(map(sys.intern, filter(None, clusters))),
+        shared=shared,
+        gke=any(key in labels for key in _GKE_LABELS),
+        role=next(ranked, Role.UNSPECIFIED),
+    )
+
+
+def holds_volume(name: str, description: str, labels: Mapping[str, str]) -> bool:
+    """Whether a disk is that of a PersistentVolume."""
+    described = any(key in description for key in _VOLUME_KEYS)
+    return described or "goog-gke-volume" in labels or names.is_volume(name)
