@@ -1,0 +1,49 @@
+"""mcm's auditor on the GCP inventory."""
+
+from functools import partial
+
+import pytest
+
+import mcm_gcp
+from mcm.audit.auditor import Auditor, AuditRequest
+from mcm.audit.prices import CloudPrices
+from mcm.cloud.inventory import AccountLimits, CloudAccount
+from mcm.cloud.plugins import Plugins
+from mcm.runtime.clock import SystemClock
+from tests.clouds import gce_wire as wire
+from tests.clouds.gce import gardener_tags
+from tests.clouds.gce_drivers import cloud_fixture, inventory_fixture  # noqa: F401
+
+SHOOT = "shoot--dev--a"
+
+
+@pytest.mark.usefixtures("inventory")
+def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_region(cloud, tmp_path):
+    workers = [cloud.add_instance(f"worker-{number}", tags=gardener_tags(SHOOT)) for number in range(4)]
+    cloud.resources.add_volume("volume", SHOOT, size=100)
+    cloud.resources.add_service_load_balancer("web", SHOOT, workers)
+    cloud.add_cluster_api_instance("control", "capi", role="control-plane", status="TERMINATED")
+    cloud.resources.add_api_server_load_balancer("capi")
+    cloud.add_instance("gke", tags=(), labels={"goog-k8s-cluster-name": "prod"}, status="TERMINATED")
+    cloud.add_instance("unmarked", tags=())
+    cloud.resources.unreachable.add("us-central1")
+    cloud.fail(wire.throttled(403, 0), times=2)
+    clock = SystemClock()
+    open_account = partial(
+        CloudAccount.open, Plugins({"gcp": mcm_gcp}), "gcp", clock=clock, limits=AccountLimits()
+    )
+    auditor = Auditor(open_account=open_account, clock=clock, prices=CloudPrices(tmp_path, clock))
+
+    report = auditor.audit(AuditRequest(provider="gcp"))
+
+    worker_cost = 730 * (4 * 0.035 + 16 * 0.005) + 5
+    assert [
+        (each.name, each.status, each.summary.kinds, each.summary.monthly_cost) for each in report.clusters
+    ] == [
+        (SHOOT, "unknown", {"vm": 4, "disk": 5, "load-balancer": 1}, pytest.approx(4 * worker_cost + 10)),
+        ("capi", "unknown", {"vm": 1, "disk": 1, "ip": 1, "load-balancer": 1}, 5),
+        ("prod", "managed", {"vm": 1, "disk": 1}, 5),
+    ]
+    assert report.accounts[0].unmarked == {"vm": 1, "disk": 1}
+    assert report.errors
+    assert all("us-central1" in each.message for each in report.errors)
