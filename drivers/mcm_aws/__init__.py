@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from mcm.driver import (
     ConfigurationError,
     Driver,
     InfraCluster,
+    Inventory,
     MachineClass,
     References,
     hookimpl,
@@ -17,9 +17,11 @@ from mcm.driver import (
 )
 from mcm_aws import identities
 from mcm_aws.driver import AWSDriver
+from mcm_aws.inventory import AWSInventory
+from mcm_aws.regions import check_region
 from mcm_aws.selectors import CLUSTER_PREFIX, ROLE_PREFIX, ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver"]
+__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
 
 @hookimpl
@@ -28,7 +30,7 @@ def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient
         return None
     require_extra("mcm-safety[aws]", "boto3")
     spec = machine_class.provider_spec
-    region = _region(spec.get("region"), "providerSpec.region")
+    region = check_region(spec.get("region"), "providerSpec.region")
     tags = spec.get("tags") or {}
     if not isinstance(tags, Mapping):
         raise ConfigurationError("providerSpec.tags is not a map; write each tag as key: value")
@@ -41,11 +43,19 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
     if cluster.kind not in ("AWSCluster", "AWSManagedControlPlane"):
         return None
     require_extra("mcm-safety[aws]", "boto3")
-    region = _region(cluster.spec.get("region"), "spec.region")
+    region = check_region(cluster.spec.get("region"), "spec.region")
     name = cluster.cluster_name if cluster.kind == "AWSCluster" else _eks_cluster_name(cluster)
     selector = ClusterAPISelector(cluster.namespace, name, cluster.cluster_name)
     identity = identities.from_reference(cluster.spec.get("identityRef"), references, ambient)
     return AWSDriver(region, selector, identity)
+
+
+@hookimpl
+def mcm_inventory(provider: str, account: str) -> Inventory | None:
+    if provider != "aws":
+        return None
+    require_extra("mcm-safety[aws]", "boto3")
+    return AWSInventory(profile=account)
 
 
 def _eks_cluster_name(control_plane: InfraCluster) -> str:
@@ -56,11 +66,3 @@ def _eks_cluster_name(control_plane: InfraCluster) -> str:
             "spec.eksClusterName is missing; the provider fills it in, so read the object from the cluster"
         )
     return name
-
-
-def _region(value: object, field: str) -> str:
-    # The region becomes part of the host name that signed requests go to.
-    if isinstance(value, str) and re.fullmatch(r"[a-z]{2,8}(-[a-z]{1,16}){1,3}-[0-9]{1,2}", value):
-        return value
-    problem = f"{value!r:.60} is not an AWS region" if value else "is missing"
-    raise ConfigurationError(f"{field} {problem}; set it to one such as eu-west-1")

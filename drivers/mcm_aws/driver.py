@@ -14,11 +14,10 @@ from mcm.driver import (
     Location,
     Lock,
     RefusedError,
-    UnstoppableError,
     check_last_look,
     confirm_deletion,
 )
-from mcm_aws import locks
+from mcm_aws import locks, power
 from mcm_aws.errors import NotFoundError
 from mcm_aws.identities import Identity, account_of
 from mcm_aws.instances import INSTANCE_ID, Instance
@@ -69,40 +68,16 @@ class AWSDriver:
     def delete_vm(self, vm: VM) -> None:
         with self._connect() as ec2:
             if instance := self._take_last_look(ec2, vm):
-                if LOCK_MARK in instance.tags:
-                    confirm_deletion()
-                    with suppress(NotFoundError):
-                        locks.unlock(ec2, instance)
-                confirm_deletion()
-                ec2.terminate(instance.id)
+                locks.unlock_and_terminate(ec2, instance)
 
     def stop_vm(self, vm: VM) -> None:
         with self._connect() as ec2, suppress(NotFoundError):
-            instance = self._take_last_look(ec2, vm)
-            if instance is None or instance.state in ("stopping", "stopped"):
-                return
-            # EC2 would stop it, but whoever protected it against termination wants it to run.
-            if locks.has_foreign_lock(ec2, instance):
-                raise RefusedError(
-                    f"{instance.id} has termination protection that mcm did not set; "
-                    "turn that off, or tag the instance mcm-safety-keep"
-                )
-            if ec2.has_instance_store(instance.type):
-                raise UnstoppableError(
-                    f"{instance.id} is not stopped, because that would erase its instance store volumes"
-                )
-            confirm_deletion()
-            ec2.stop(instance.id)
+            if instance := self._take_last_look(ec2, vm):
+                power.stop(ec2, instance)
 
     def start_vm(self, vm: VM) -> None:
-        with self._connect() as ec2, suppress(NotFoundError):
-            if instance := self._read(ec2, vm):
-                if instance.state == "stopping":
-                    raise RefusedError(f"{instance.id} is still stopping; start it once it has stopped")
-                if instance.state == "stopped":
-                    ec2.start(instance.id)
-                return
-        raise RefusedError(f"{vm.provider_id} has been terminated, so it cannot be started")
+        with self._connect() as ec2:
+            power.start(ec2, self._instance_id(vm))
 
     def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:
         return {
@@ -114,29 +89,29 @@ class AWSDriver:
 
     def lock_vm(self, vm: VM) -> Lock:
         with self._connect() as ec2, suppress(NotFoundError):
-            instance = self._read(ec2, vm)
+            instance = ec2.read_instance(self._instance_id(vm))
             if instance and self._selector.select(instance, self._region):
                 return locks.lock(ec2, instance)
         return Lock.NONE
 
     def unlock_vm(self, vm: VM) -> None:
         with self._connect() as ec2, suppress(NotFoundError):
-            instance = self._read(ec2, vm)
+            instance = ec2.read_instance(self._instance_id(vm))
             if instance and LOCK_MARK in instance.tags:
                 confirm_deletion()
                 locks.unlock(ec2, instance)
 
     def _take_last_look(self, ec2: EC2, vm: VM) -> Instance | None:
         """The instance as it is now, or None if it is gone. Raises RefusedError if it has changed."""
-        if instance := self._read(ec2, vm):
+        if instance := ec2.read_instance(self._instance_id(vm)):
             check_last_look(vm, self._selector.select(instance, self._region))
         return instance
 
-    def _read(self, ec2: EC2, vm: VM) -> Instance | None:
+    def _instance_id(self, vm: VM) -> str:
         instance_id = self.vm_id(vm.provider_id)
         if instance_id is None or vm.uid not in ("", instance_id):
             raise RefusedError(f"{vm.provider_id!r} is not an instance that this driver listed; scan again")
-        return ec2.read_instance(instance_id)
+        return instance_id
 
     def _connect(self) -> EC2:
         # These import botocore, which only a cluster on AWS should pay for.

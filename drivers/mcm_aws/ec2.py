@@ -6,22 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from botocore import xform_name
-
 from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError, UnreadableReplyError
 from mcm_aws.instances import LISTED_STATES, Instance, from_botocore, from_xml
-from mcm_aws.replies import require_success
 
 PAGE_SIZE = 1000
 
 
 class EC2(Connection):
-    def list_instances(self, filters: Mapping[str, Sequence[str]]) -> Iterator[Instance]:
+    def list_instances(
+        self, filters: Mapping[str, Sequence[str]], *, page_size: int = PAGE_SIZE, retry: bool = True
+    ) -> Iterator[Instance]:
         """The instances that pass the filters and are not terminated."""
         filters = {**filters, "instance-state-name": LISTED_STATES}
         wanted = [{"Name": name, "Values": list(values)} for name, values in filters.items()]
-        instances = self.list_ec2("DescribeInstances", {"Filters": wanted, "MaxResults": PAGE_SIZE}, from_xml)
+        arguments = {"Filters": wanted, "MaxResults": page_size}
+        instances = self.list_ec2("DescribeInstances", arguments, from_xml, retry=retry)
         return (instance for instance in instances if instance.state != "terminated")
 
     def read_instance(self, instance_id: str) -> Instance | None:
@@ -78,14 +78,6 @@ class EC2(Connection):
 
     def remove_tag(self, instance_id: str, key: str) -> None:
         self.change("DeleteTags", instance_id, Resources=[instance_id], Tags=[{"Key": key}])
-
-    def change(self, action: str, resource_id: str, **arguments: object) -> None:
-        """Make a call whose reply has no content.
-
-        botocore would take any XML for a success, such as a proxy's login page, so this checks the reply.
-        """
-        with self.calling("ec2", f"ec2:{action} on {resource_id}", unparsed=True) as client:
-            require_success(getattr(client, xform_name(action))(**arguments).get("Body", b""), action)
 
     def _about(self, action: str, subject: str) -> AbstractContextManager[Any]:
         return self.calling("ec2", f"ec2:{action} on {subject}")

@@ -19,6 +19,7 @@ from botocore import exceptions, parsers
 from mcm.driver import (
     ConfigurationError,
     DriverError,
+    InUseError,
     PermissionDeniedError,
     RefusedError,
     ThrottledError,
@@ -37,9 +38,24 @@ _RETRY_WINDOW = 60
 _THROTTLED = ("RequestLimitExceeded", "RequestThrottled", "Throttling", "ThrottlingException")
 _DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 _EXPIRED = ("RequestExpired", "ExpiredToken", "ExpiredTokenException")
-_REJECTED = ("AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "InvalidIdentityToken")
+_REJECTED = (
+    "AuthFailure",
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "InvalidIdentityToken",
+    "UnrecognizedClientException",
+)
 _DISABLED = ("OptInRequired", "Blocked", "PendingVerification", "RegionDisabledException")
 _INVALID = ("ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge", "InvalidParameterValue")
+_NOT_FOUND = (
+    "InvalidInstanceID.NotFound",
+    "InvalidVolume.NotFound",
+    "InvalidNetworkInterfaceID.NotFound",
+    "InvalidAllocationID.NotFound",
+    "LoadBalancerNotFound",
+    "TargetGroupNotFound",
+)
+_IN_USE = ("VolumeInUse", "InvalidNetworkInterface.InUse", "InvalidIPAddress.InUse", "ResourceInUse")
 _CHECK_ROUTE = "check the region, AWS_ENDPOINT_URL and any proxy"
 
 
@@ -105,8 +121,10 @@ def _from_reply(call: str, reply: Any) -> DriverError:
 
 
 def _permanent_error(call: str, code: str, status: int) -> DriverError:
-    if code == "InvalidInstanceID.NotFound":
+    if code in _NOT_FOUND:
         return NotFoundError(f"{call} failed ({code}); {_CHECK_ROUTE}")
+    if code in _IN_USE:
+        return InUseError(f"AWS refused {call} ({code}); something still uses it")
     if code == "OperationNotPermitted":
         return RefusedError(
             f"AWS refused {call} ({code}); turn off its stop or termination protection, "
@@ -155,6 +173,8 @@ def _from_exception(call: str, error: Exception) -> DriverError:
         return _OutageError(f"{call} got no complete answer ({kind}); {_CHECK_ROUTE}")
     if isinstance(error, UnreadableReplyError):
         return UnavailableError(f"the reply to {call} cannot be trusted: {error}; {_CHECK_ROUTE}")
+    if isinstance(error, exceptions.SSOError | exceptions.TokenRetrievalError):
+        return ConfigurationError(f"{call} failed ({kind}); sign in again with `aws sso login`")
     if isinstance(error, exceptions.ParamValidationError):
         return ConfigurationError(f"{call} has an argument out of range; check the identity's fields")
     if isinstance(error, exceptions.BotoCoreError | OSError) or str(error).startswith("Invalid endpoint"):

@@ -10,7 +10,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mcm.driver import LOCK_MARK, DriverError, Lock, PermissionDeniedError, RefusedError, ThrottledError
+from mcm.driver import (
+    LOCK_MARK,
+    DriverError,
+    Lock,
+    PermissionDeniedError,
+    RefusedError,
+    ThrottledError,
+    confirm_deletion,
+)
+from mcm_aws.errors import NotFoundError
 
 if TYPE_CHECKING:
     from mcm_aws.ec2 import EC2
@@ -29,10 +38,12 @@ def listed_lock(tags: Mapping[str, str], *, spot: bool) -> Lock:
     return Lock.OURS if tags[LOCK_MARK] == LOCKED else Lock.INCOMPLETE
 
 
-def has_foreign_lock(ec2: EC2, instance: Instance) -> bool:
-    return (
-        not instance.spot and LOCK_MARK not in instance.tags and ec2.has_termination_protection(instance.id)
-    )
+def refuse_foreign_lock(ec2: EC2, instance: Instance) -> None:
+    if not instance.spot and LOCK_MARK not in instance.tags and ec2.has_termination_protection(instance.id):
+        raise RefusedError(
+            f"{instance.id} has termination protection that mcm did not set; "
+            "turn that off, or tag the instance mcm-safety-keep"
+        )
 
 
 def lock(ec2: EC2, instance: Instance) -> Lock:
@@ -68,3 +79,13 @@ def unlock(ec2: EC2, instance: Instance) -> None:
     if not instance.spot:
         ec2.set_termination_protection(instance.id, False)
     ec2.remove_tag(instance.id, LOCK_MARK)
+
+
+def unlock_and_terminate(ec2: EC2, instance: Instance) -> None:
+    """Terminate an instance that has passed its last look. EC2 refuses if a person has locked it."""
+    if LOCK_MARK in instance.tags:
+        confirm_deletion()
+        with suppress(NotFoundError):
+            unlock(ec2, instance)
+    confirm_deletion()
+    ec2.terminate(instance.id)

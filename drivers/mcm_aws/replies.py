@@ -7,6 +7,7 @@ listing that is read wrongly could end early or lose a tag.
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from types import MappingProxyType
@@ -30,9 +31,9 @@ def parse_page(
     start = _ROOT.match(body)
     if not start or start[1] != action.encode():
         raise UnreadableReplyError("it is not the list that was asked for")
-    content = body[start.end() :]
-    if b"xmlns" in content:  # EC2 may repeat its namespace on nested elements.
-        content = _NAMESPACE.sub(rb"\1", content)
+    first = start.end()
+    if body.find(b"xmlns", first) >= 0:  # EC2 may repeat its namespace on nested elements.
+        body, first = _NAMESPACE.sub(rb"\1", body[first:]), 0
 
     builder = TreeBuilder()
     document = builder.start("document", {})  # gives access to the tree while it grows
@@ -49,8 +50,8 @@ def parse_page(
         # Starting at the root leaves no place for a DTD, and saves expat a namespace on every name.
         parser.feed(f"<{action}Response>")
         root = document[0]
-        for offset in range(0, len(content), _CHUNK_BYTES):
-            parser.feed(content[offset : offset + _CHUNK_BYTES])
+        for offset in range(first, len(body), _CHUNK_BYTES):
+            parser.feed(body[offset : offset + _CHUNK_BYTES])
             if (growing := root.find(list_name)) is not None:
                 read(growing[:-1])
                 del growing[:-1]
@@ -82,12 +83,12 @@ def child(parent: Element | None, name: str) -> Element | None:
 
 def text(parent: Element | None, name: str) -> str:
     """The text of a child element; empty if there is none."""
-    element = child(parent, name)
-    if element is None:
+    found = () if parent is None else parent.findall(name)
+    if not found:
         return ""
-    if len(element):
-        raise UnreadableReplyError(f"<{name}> is not text")
-    return element.text or ""
+    if len(found) > 1 or len(found[0]):
+        raise UnreadableReplyError(f"<{name}> is repeated or is not text")
+    return found[0].text or ""
 
 
 def required(parent: Element | None, name: str) -> str:
@@ -106,7 +107,9 @@ def items_of(parent: Element | None) -> list[Element]:
 
 
 def tags_of(item: Element) -> Mapping[str, str]:
-    tags = {text(tag, "key"): text(tag, "value") for tag in items_of(child(item, "tagSet"))}
+    # Interned, because most resources of an account repeat the same few keys and values.
+    pairs = items_of(child(item, "tagSet"))
+    tags = {sys.intern(text(tag, "key")): sys.intern(text(tag, "value")) for tag in pairs}
     if "" in tags:
         raise UnreadableReplyError("a tag has no key")
     return MappingProxyType(tags)

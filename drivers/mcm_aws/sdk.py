@@ -17,6 +17,7 @@ import botocore.session
 import msgspec
 from botocore import UNSIGNED
 from botocore.config import Config
+from botocore.handlers import BUILTIN_HANDLERS
 from botocore.hooks import HierarchicalEmitter
 from botocore.loaders import JSONFileLoader, Loader
 
@@ -25,11 +26,19 @@ from mcm_aws.transport import Transport
 
 EC2_OPERATIONS = (
     "CreateTags",
+    "DeleteNetworkInterface",
     "DeleteTags",
+    "DeleteVolume",
+    "DescribeAddresses",
     "DescribeInstanceAttribute",
     "DescribeInstanceTypes",
     "DescribeInstances",
+    "DescribeNetworkInterfaces",
+    "DescribeRegions",
+    "DescribeVolumes",
     "ModifyInstanceAttribute",
+    "ModifyNetworkInterfaceAttribute",
+    "ReleaseAddress",
     "StartInstances",
     "StopInstances",
     "TerminateInstances",
@@ -80,6 +89,18 @@ def _replace_proxy_error(response_dict: dict[str, Any], **_: object) -> None:
         response_dict["body"] = b"<Response/>"
 
 
+def _build_handlers() -> Any:
+    """botocore's event handlers, without those for S3 and for docstrings, which only slow down each copy."""
+    handlers = HierarchicalEmitter()
+    botocore.session.Session(event_hooks=handlers)
+    for event, handler, *_ in BUILTIN_HANDLERS:
+        if event.startswith("docs.") or ".s3" in event:
+            handlers.unregister(event, handler)
+    for service in ("ec2", "sts", "elastic-load-balancing", "elastic-load-balancing-v2"):
+        handlers.register(f"before-parse.{service}", _replace_proxy_error)
+    return handlers
+
+
 # One loader for the process, since a copy for each driver would not fit in memory. It caches only the content
 # of botocore's files. The large ones are read at import, so that threads that start together read them once.
 _LOADER = Loader(
@@ -92,11 +113,14 @@ _LOADER.load_data_with_path("endpoints")
 _LOADER.load_service_model("ec2", "service-2", api_version=None)
 _LOADER.load_service_model("ec2", "endpoint-rule-set-1", api_version=None)
 
-# Registering botocore's handlers is most of a session's cost, so each session gets a copy of these.
-_HANDLERS = HierarchicalEmitter()
-botocore.session.Session(event_hooks=_HANDLERS)
-_HANDLERS.register("before-parse.ec2", _replace_proxy_error)
-_HANDLERS.register("before-parse.sts", _replace_proxy_error)
+_HANDLERS = _build_handlers()
+"""Only ever copied, once for each session, because registering handlers is most of a session's cost."""
+
+
+def configured_region(profile: str) -> str:
+    """The default region of the environment or the profile; empty if neither has one."""
+    session = botocore.session.Session(include_builtin_handlers=False, profile=profile or None)
+    return os.environ.get("AWS_REGION") or session.get_config_variable("region") or ""
 
 
 class Session:
@@ -112,7 +136,8 @@ class Session:
         session.set_config_variable("defaults_mode", "legacy")
         # Listings retry by themselves, and deletions must not.
         retries = {"mode": "standard", "total_max_attempts": 1}
-        session.set_default_client_config(Config(retries=retries, user_agent_extra="mcm-safety"))
+        # Transport finds the proxies. Without `proxies`, each client would search the environment again.
+        session.set_default_client_config(Config(retries=retries, proxies={}, user_agent_extra="mcm-safety"))
         self._transport = Transport(session.get_config_variable("ca_bundle"))
         session.register("before-send", self._transport.send)
 

@@ -11,12 +11,12 @@ import os
 import threading
 from functools import partial
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 from botocore import exceptions
 from botocore.awsrequest import AWSResponse
 from botocore.httpsession import URLLib3Session
-from botocore.utils import get_environ_proxies
 
 from mcm.driver import read_reply
 
@@ -30,6 +30,7 @@ class Transport:
 
     def __init__(self, ca_bundle: str | None) -> None:
         self._verify = ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True
+        self._proxies = getproxies()
         self._pools: dict[str, Any] = {}
         self._lock = threading.Lock()
 
@@ -50,9 +51,8 @@ class Transport:
 
     def close(self) -> None:
         with self._lock:
-            pools, self._pools = self._pools, {}
-        for pool in pools.values():
-            pool.close()
+            for pool in self._pools.values():
+                pool.close()
 
     def _pool(self, url: str) -> Any:
         # One for each host, because NO_PROXY can name hosts.
@@ -61,7 +61,7 @@ class Transport:
             if host not in self._pools:
                 self._pools[host] = URLLib3Session(
                     verify=self._verify,
-                    proxies=get_environ_proxies(url),
+                    proxies=self._proxies if self._proxies and not proxy_bypass(host) else {},
                     timeout=(CONNECT_TIMEOUT, READ_TIMEOUT),
                 )
             return self._pools[host]

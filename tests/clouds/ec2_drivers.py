@@ -25,10 +25,25 @@ def gardener_driver(secret, *, ambient=False, provider="AWS", **spec):
     return mcm_aws.mcm_driver(machine_class, encoded(secret), ambient)
 
 
-def cluster_api_driver(references, *, ambient=False, kind="AWSCluster", namespace="team", **spec):
+def cluster_api_driver(
+    references, *, ambient=False, kind="AWSCluster", namespace="team", cluster="prod", **spec
+):
     spec = frozen({"region": REGION} | spec)
-    cluster = InfraCluster(kind=kind, name="prod-x7k2p", namespace=namespace, cluster_name="prod", spec=spec)
-    return mcm_aws.mcm_cluster_api_driver(cluster, references, ambient)
+    infra = InfraCluster(kind=kind, name="prod-x7k2p", namespace=namespace, cluster_name=cluster, spec=spec)
+    return mcm_aws.mcm_cluster_api_driver(infra, references, ambient)
+
+
+def ambient_inventory(monkeypatch, environment):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    return mcm_aws.mcm_inventory("aws", "")
+
+
+def moto_client(service, url, region=REGION):
+    import boto3  # not at the top, because a test checks that building a driver imports no SDK
+
+    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+    return boto3.client(service, region, endpoint_url=url, **keys)
 
 
 class FakeReferences:

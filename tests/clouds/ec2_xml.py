@@ -129,7 +129,8 @@ def nic(interface):
     requester = f"<requesterId>{interface.requester}</requesterId>" if interface.requester else ""
     return (
         f"<item>{_interface(interface, holder)}<availabilityZone>{interface.zone}</availabilityZone>"
-        f"{requester}<requesterManaged>{flag(requester)}</requesterManaged>{_tags(interface) or '<tagSet/>'}</item>"
+        f"{requester}<requesterManaged>{flag(requester)}</requesterManaged>"
+        f"{_tags(interface) or '<tagSet/>'}</item>"
     ).encode()
 
 
@@ -140,7 +141,8 @@ def volume(disk):
     )
     throughput = f"<throughput>{disk.throughput}</throughput>" if disk.type == "gp3" else ""
     return (
-        f"<item><volumeId>{disk.id}</volumeId><size>{disk.size}</size><snapshotId>snap-0abcdef1234567890</snapshotId>"
+        f"<item><volumeId>{disk.id}</volumeId><size>{disk.size}</size>"
+        "<snapshotId>snap-0abcdef1234567890</snapshotId>"
         f"<availabilityZone>{disk.zone}</availabilityZone>"
         f"<status>{'in-use' if disk.instance else 'available'}</status>"
         f"<createTime>{timestamp(disk.created)}</createTime>"

@@ -6,6 +6,7 @@ import botocore.session
 import pytest
 from botocore import xform_name
 from botocore.awsrequest import AWSRequest
+from botocore.handlers import BUILTIN_HANDLERS
 from botocore.hooks import HierarchicalEmitter
 from botocore.httpsession import URLLib3Session
 
@@ -56,6 +57,12 @@ def test_a_copy_of_the_event_handlers_is_complete_and_independent():
     original.emit("event")
 
     assert calls == ["shared", "own", "shared"], "sessions cannot share handlers any more; see sdk.py"
+
+
+def test_the_builtin_handlers_are_listed_by_event():
+    assert all(isinstance(event, str) and callable(handler) for event, handler, *_ in BUILTIN_HANDLERS), (
+        "BUILTIN_HANDLERS has changed; see _build_handlers"
+    )
 
 
 def test_a_before_parse_handler_can_replace_the_body_and_add_to_the_result(client):

@@ -1,17 +1,21 @@
 import uuid
 
-import boto3
 import pytest
 
 from mcm.driver import KEEP_TAG, RefusedError
 from mcm.testing.contract import DriverContract
+from mcm.testing.moto_scene import start_moto
 from tests.clouds.ec2 import EC2, REGION, cluster_api_tags, gardener_tags
-from tests.clouds.ec2_drivers import FakeReferences, cluster_api_driver, gardener_driver, names
+from tests.clouds.ec2_drivers import FakeReferences, cluster_api_driver, gardener_driver, moto_client, names
 from tests.clouds.ec2_xml import ec2_error
 
 
 class AWSContract(DriverContract):
     page_size = 3
+
+    @pytest.fixture
+    def driver(self, neighbour_driver):
+        return neighbour_driver("")
 
     def spellings(self, provider_id):
         instance_id = provider_id.rpartition("/")[2]
@@ -20,8 +24,8 @@ class AWSContract(DriverContract):
 
 
 class TestGardenerOnTheEmulator(AWSContract):
-    def tags(self, name, foreign):
-        return gardener_tags("shoot-2" if foreign else "shoot")
+    def tags(self, name, suffix):
+        return gardener_tags(f"shoot{suffix}")
 
     @pytest.fixture
     def ec2(self, monkeypatch):
@@ -31,13 +35,30 @@ class TestGardenerOnTheEmulator(AWSContract):
             yield ec2
 
     @pytest.fixture
-    def driver(self, ec2):
-        return gardener_driver(ec2.secret)
+    def neighbour_driver(self, ec2):
+        return lambda suffix: gardener_driver(ec2.secret, tags=self.tags("", suffix))
+
+    @pytest.fixture
+    def retag_vm(self, ec2, driver):
+        def retag(provider_id, suffix):
+            instance = ec2.instance(driver.vm_id(provider_id))
+            others = {key: value for key, value in instance.tags.items() if "/cluster/" not in key}
+            ec2.update(instance.id, tags=others | self.tags(instance.name, suffix))
+
+        return retag
+
+    @pytest.fixture
+    def is_locked(self, ec2, driver):
+        return lambda provider_id: ec2.instance(driver.vm_id(provider_id)).termination_protection
+
+    @pytest.fixture
+    def set_cloud_lock(self, ec2, driver):
+        return lambda provider_id, on: ec2.update(driver.vm_id(provider_id), termination_protection=on)
 
     @pytest.fixture
     def add_vm(self, ec2):
         def add(name, *, foreign=False, stopped=False, keep=False):
-            tags = self.tags(name, foreign) | ({KEEP_TAG: ""} if keep else {})
+            tags = self.tags(name, "-other" if foreign else "") | ({KEEP_TAG: ""} if keep else {})
             return ec2.add_instance(name, tags, state="stopped" if stopped else "running").provider_id
 
         return add
@@ -48,26 +69,20 @@ class TestGardenerOnTheEmulator(AWSContract):
 
 
 class TestClusterAPIOnTheEmulator(TestGardenerOnTheEmulator):
-    def tags(self, name, foreign):
-        return cluster_api_tags("prod-2" if foreign else "prod", f"team/{name}")
+    def tags(self, name, suffix):
+        return cluster_api_tags(f"prod{suffix}", f"team/{name}")
 
     @pytest.fixture
-    def driver(self, ec2):
+    def neighbour_driver(self, ec2):
         references = FakeReferences()
-        return cluster_api_driver(references, identityRef=references.add_static(ec2.key))
+        identity = references.add_static(ec2.key)
+        return lambda suffix: cluster_api_driver(references, cluster=f"prod{suffix}", identityRef=identity)
 
 
 @pytest.fixture(scope="module")
 def moto():
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    yield boto3.client(
-        "ec2", REGION, endpoint_url=url, aws_access_key_id="test", aws_secret_access_key="test"
-    )
-    server.stop()
+    with start_moto() as server:
+        yield moto_client("ec2", server.url)
 
 
 class TestGardenerOnMoto(AWSContract):
@@ -79,10 +94,34 @@ class TestGardenerOnMoto(AWSContract):
         return uuid.uuid4().hex
 
     @pytest.fixture
-    def driver(self, moto, cluster, monkeypatch):
+    def neighbour_driver(self, moto, cluster, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", moto.meta.endpoint_url)
-        return gardener_driver(
-            {"accessKeyID": "test", "secretAccessKey": "test"}, tags=gardener_tags(cluster)
+        keys = {"accessKeyID": "test", "secretAccessKey": "test"}
+        return lambda suffix: gardener_driver(keys, tags=gardener_tags(cluster + suffix))
+
+    @pytest.fixture
+    def retag_vm(self, moto, cluster, driver):
+        def retag(provider_id, suffix):
+            ids, key = [driver.vm_id(provider_id)], f"kubernetes.io/cluster/{cluster}"
+            moto.delete_tags(Resources=ids, Tags=[{"Key": key}, {"Key": f"{key}-2"}])
+            moto.create_tags(Resources=ids, Tags=[{"Key": key + suffix, "Value": "1"}])
+
+        return retag
+
+    @pytest.fixture
+    def is_locked(self, moto, driver):
+        def is_locked(provider_id):
+            reply = moto.describe_instance_attribute(
+                InstanceId=driver.vm_id(provider_id), Attribute="disableApiTermination"
+            )
+            return reply["DisableApiTermination"]["Value"]
+
+        return is_locked
+
+    @pytest.fixture
+    def set_cloud_lock(self, moto, driver):
+        return lambda provider_id, on: moto.modify_instance_attribute(
+            InstanceId=driver.vm_id(provider_id), DisableApiTermination={"Value": on}
         )
 
     @pytest.fixture
@@ -92,7 +131,11 @@ class TestGardenerOnMoto(AWSContract):
             tags |= {KEEP_TAG: ""} if keep else {}
             tagging = {"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
             reply = moto.run_instances(
-                ImageId="ami-12c6146b", MinCount=1, MaxCount=1, TagSpecifications=[tagging]
+                ImageId="ami-12c6146b",
+                InstanceType="m5.large",
+                MinCount=1,
+                MaxCount=1,
+                TagSpecifications=[tagging],
             )
             instance_id = reply["Instances"][0]["InstanceId"]
             if stopped:

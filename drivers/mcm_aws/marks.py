@@ -1,0 +1,83 @@
+"""Reads from a resource's tags which cluster it belongs to, and what it does there."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import TypedDict
+
+from mcm.driver import KEEP_TAG, Protection, Role
+from mcm_aws.selectors import CLUSTER_API_CLUSTER_PREFIX, CLUSTER_API_ROLE, CLUSTER_PREFIX
+
+# In these the key ends in the cluster's name, and the value may be `shared`.
+_NAME_PREFIXES = (CLUSTER_PREFIX, CLUSTER_API_CLUSTER_PREFIX)
+# In these the value is the cluster's name.
+_EKS_KEYS = frozenset(
+    ("eks:cluster-name", "aws:eks:cluster-name", "eks:eks-cluster-name", "alpha.eksctl.io/cluster-name")
+)
+_NAME_KEYS = _EKS_KEYS | {
+    "KubernetesCluster",  # the cloud controller's older mark, which the EBS CSI driver still sets
+    "ebs.csi.aws.com/cluster-name",
+    "elbv2.k8s.aws/cluster",  # the load balancer controller
+    "ingress.k8s.aws/cluster",  # its predecessor
+    "cluster.k8s.amazonaws.com/name",  # the VPC CNI
+}
+_VOLUME_KEYS = (
+    "CSIVolumeName",
+    "ebs.csi.aws.com/cluster",
+    "kubernetes.io/created-for/pv/name",
+    "kubernetes.io/created-for/pvc/name",
+)
+_ROLE_PREFIXES = ("kubernetes.io/role/", "k8s.io/role/")  # Gardener's and kOps's
+
+
+class Marks(TypedDict):
+    """The fields of a Resource that follow from its tags."""
+
+    name: str
+    tags: Mapping[str, str]
+    clusters: tuple[str, ...]
+    shared: bool
+    managed_by: str
+    role: Role
+    protection: Protection | None
+
+
+def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
+    """`eks_cluster` is an EKS cluster that something other than a tag names."""
+    clusters, roles = {eks_cluster}, set()
+    shared = kept = False
+    for key, value in tags.items():
+        if key.startswith(_NAME_PREFIXES):
+            clusters.add(key.partition("/cluster/")[2])
+            shared = shared or value.lower() == "shared"
+        elif key in _NAME_KEYS:
+            clusters.add(value)
+        elif key.startswith(_ROLE_PREFIXES):
+            roles.add(key.rpartition("/")[2])
+        elif key == CLUSTER_API_ROLE:
+            roles.add(value)
+        elif key in _VOLUME_KEYS:
+            roles.add("volume")
+        elif key.lower() == KEEP_TAG:
+            kept = True
+    return {
+        "name": tags.get("Name", ""),
+        "tags": tags,
+        "clusters": tuple(map(sys.intern, sorted(clusters - {""}))),
+        "shared": shared,
+        "managed_by": "EKS" if eks_cluster or not _EKS_KEYS.isdisjoint(tags) else "",
+        "role": _choose_role(roles),
+        "protection": Protection.KEEP_TAG if kept else None,
+    }
+
+
+def _choose_role(names: set[str]) -> Role:
+    """Of several roles, the one that a sweep is most careful with."""
+    if "volume" in names:
+        return Role.VOLUME
+    if not names.isdisjoint(("control-plane", "master", "apiserver", "lb-apiserver")):
+        return Role.CONTROL_PLANE
+    if "bastion" in names:
+        return Role.BASTION
+    return Role.WORKER if "node" in names else Role.UNSPECIFIED

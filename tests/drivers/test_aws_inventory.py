@@ -1,0 +1,304 @@
+"""What is particular to AWS about the inventory. The contract covers the rest."""
+
+from contextlib import suppress
+
+import pytest
+
+import mcm_aws
+from mcm.driver import (
+    KEEP_TAG,
+    LOCK_MARK,
+    Charge,
+    ConfigurationError,
+    InUseError,
+    PermissionDeniedError,
+    RefusedError,
+    ResourceKind,
+    Role,
+    UnavailableError,
+)
+from tests.clouds.ec2 import ACCOUNT, EC2, REGION, REGIONS, action, cluster_api_tags, gardener_tags
+from tests.clouds.ec2_drivers import ambient_inventory
+from tests.clouds.ec2_prices import json_error, product
+from tests.clouds.ec2_resources import LoadBalancer, TargetGroup
+from tests.clouds.ec2_xml import sts_error
+from tests.clouds.server import Reply
+
+VM, DISK, NIC, IP, BALANCER = ResourceKind
+OWNED = {"kubernetes.io/cluster/dead": "owned"}
+LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
+
+
+@pytest.fixture
+def ec2(monkeypatch):
+    monkeypatch.setattr("mcm_aws.failures.sleep", lambda seconds: None)
+    with EC2() as ec2:
+        yield ec2
+
+
+@pytest.fixture
+def inventory(ec2, monkeypatch):
+    return ambient_inventory(monkeypatch, ec2.ambient_env)
+
+
+@pytest.fixture
+def find(inventory):
+    def find(kind, record_id):
+        [found] = (each for each in inventory.list_resources(kind, REGION) if each.id == record_id)
+        return found
+
+    return find
+
+
+def test_leaves_other_providers_alone():
+    assert mcm_aws.mcm_inventory("gcp", "") is None
+
+
+def test_a_profile_chooses_the_account(ec2, inventory, monkeypatch, tmp_path):
+    key = ec2.add_key("222222222222")
+    profile = f"[other]\naws_access_key_id={key.id}\naws_secret_access_key={key.secret}\n"
+    (tmp_path / "credentials").write_text(profile)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+
+    assert (inventory.account_id(), inventory.list_regions()) == (ACCOUNT, list(REGIONS))
+    assert mcm_aws.mcm_inventory("aws", "other").account_id() == key.account
+    with pytest.raises(ConfigurationError, match=r"profile absent.*ProfileNotFound"):
+        mcm_aws.mcm_inventory("aws", "absent").account_id()
+
+
+def test_a_region_that_is_no_region_is_not_called(ec2, inventory):
+    with pytest.raises(ConfigurationError, match="is not an AWS region"):
+        list(inventory.list_resources(VM, "host.invalid/"))
+    assert ec2.requests == []
+
+
+@pytest.mark.parametrize("kind", ResourceKind)
+def test_a_denied_region_fails_alone_and_names_the_permission(ec2, inventory, kind):
+    ec2.denied_regions.add("us-west-2")
+    with pytest.raises(PermissionDeniedError, match=r"(ec2|elasticloadbalancing):Describe"):
+        list(inventory.list_resources(kind, "us-west-2"))
+    assert list(inventory.list_resources(kind, REGION)) == []
+
+
+@pytest.mark.parametrize("kind", ResourceKind)
+def test_a_proxys_page_is_not_an_empty_list(ec2, inventory, kind):
+    inventory.account_id()
+    ec2.fail(LOGIN_PAGE)
+    with pytest.raises(UnavailableError):
+        list(inventory.list_resources(kind, REGION))
+
+
+@pytest.mark.parametrize(
+    ("tags", "clusters", "others"),
+    [
+        ({"team": "a", "karpenter.sh/discovery": "a", "kubernetes.io/cluster/": "x"}, (), {}),
+        (gardener_tags("a"), ("a",), {"role": Role.WORKER}),
+        (cluster_api_tags("a", "ns/cp", "control-plane"), ("a",), {"role": Role.CONTROL_PLANE}),
+        (cluster_api_tags("a", None, "lb-apiserver"), ("a",), {"role": Role.CONTROL_PLANE}),
+        (cluster_api_tags("a", None, "bastion"), ("a",), {"role": Role.BASTION}),
+        ({"KubernetesCluster": "a", "k8s.io/role/master": "1"}, ("a",), {"role": Role.CONTROL_PLANE}),
+        (gardener_tags("a") | {"CSIVolumeName": "pv"}, ("a",), {"role": Role.VOLUME}),
+        ({"ebs.csi.aws.com/cluster": "true"}, (), {"role": Role.VOLUME}),
+        ({"ebs.csi.aws.com/cluster-name": "a"}, ("a",), {}),
+        ({"elbv2.k8s.aws/cluster": "b", "cluster.k8s.amazonaws.com/name": "a"}, ("a", "b"), {}),
+        ({"kubernetes.io/cluster/a": "shared"}, ("a",), {"shared": True}),
+        ({"kubernetes.io/cluster/a": "owned", "aws:eks:cluster-name": "a"}, ("a",), {"managed_by": "EKS"}),
+    ],
+)
+def test_reads_the_cluster_marks(ec2, find, tags, clusters, others):
+    disk = find(DISK, ec2.add_volume(tags).id)
+    expected = {"role": Role.UNSPECIFIED, "shared": False, "managed_by": ""} | others
+    assert (disk.clusters, {name: getattr(disk, name) for name in expected}) == (clusters, expected)
+
+
+def test_an_eks_control_planes_interface_marks_its_cluster_as_managed(ec2, find):
+    nic = find(NIC, ec2.add_nic({}, description="Amazon EKS prod", requester="123456789012").id)
+    assert (nic.clusters, nic.managed_by, nic.attached_to) == (("prod",), "EKS", ("unknown",))
+
+
+def test_spells_a_provider_id_as_each_machine_api_does(ec2, find):
+    gardener = ec2.add_instance("a", gardener_tags("a"))
+    cluster_api = ec2.add_instance("b", cluster_api_tags("b", "team/b"))
+    assert find(VM, gardener.id).provider_id == gardener.provider_id
+    assert find(VM, cluster_api.id).provider_id == cluster_api.node_provider_id
+
+
+@pytest.mark.parametrize("type", ["classic", "network", "application"])
+def test_an_address_leads_through_its_interface_to_its_load_balancer(ec2, inventory, find, type):
+    balancer = ec2.add_load_balancer("web", OWNED, type=type)
+    [nic] = inventory.list_resources(NIC, REGION)
+    address = find(IP, ec2.add_address(OWNED, nic=nic.id).id)
+
+    assert (address.attached_to, nic.attached_to) == ((nic.id,), (balancer.id,))
+    with pytest.raises(InUseError):
+        inventory.delete_resource(address)
+    inventory.delete_resource(find(BALANCER, balancer.id))
+    inventory.delete_resource(address)
+    assert (ec2.all(LoadBalancer), ec2.all(TargetGroup), ec2.get(address.id)) == ([], [], None)
+
+
+def test_lists_many_load_balancers_through_pages_and_throttling(ec2, inventory):
+    ec2.page_size = 22
+    made = [ec2.add_load_balancer(f"web-{n}", {"n": str(n)}, type="classic") for n in range(45)]
+    made += [ec2.add_load_balancer(f"api-{n}", OWNED) for n in range(3)]
+    for name in ("DescribeLoadBalancers", "DescribeTags", "DescribeTargetHealth"):
+        ec2.fail(sts_error(400, "Throttling"), when=action(name), skip=1)
+
+    listed = {each.id: each.tags for each in inventory.list_resources(BALANCER, REGION)}
+
+    assert listed == {each.id: each.tags for each in made}
+    assert ec2.call_counts()["DescribeTargetGroups"] == 3
+
+
+def test_a_load_balancer_that_goes_during_the_listing_does_not_hide_the_others(ec2, inventory):
+    gone, stays = (ec2.add_load_balancer(name, OWNED) for name in ("gone", "stays"))
+
+    def remove_before_tags(request):
+        if action("DescribeTags")(request) and ec2.get(gone.id):
+            ec2.forget(gone.id)
+
+    ec2.fail(None, when=remove_before_tags)
+    assert [each.id for each in inventory.list_resources(BALANCER, REGION)] == [stays.id]
+
+
+@pytest.mark.parametrize("type", ["classic", "network"])
+def test_only_instances_that_exist_hold_a_load_balancer(ec2, inventory, find, type):
+    stopped = ec2.add_instance("stopped", OWNED, state="stopped")
+    terminated = ec2.add_instance("terminated", OWNED, state="terminated")
+    targets = dict.fromkeys([stopped.id, terminated.id, "i-0000000000000dead"], "unused")
+    balancer = find(BALANCER, ec2.add_load_balancer("web", OWNED, type=type, targets=targets).id)
+
+    assert balancer.attached_to == (stopped.id,)
+    with pytest.raises(InUseError):
+        inventory.delete_resource(balancer)
+    ec2.update(stopped.id, state="terminated")
+    inventory.delete_resource(balancer)
+    assert ec2.get(balancer.id) is None
+
+
+def test_an_ip_target_counts_unless_it_fails_and_no_interface_has_its_address(ec2, find):
+    nic, delegated = ec2.add_nic({}, private_ip="10.9.1.1"), ec2.add_nic({}, prefix="10.9.2.16/28")
+    targets = dict.fromkeys(["10.9.1.1", "10.9.2.20", "10.9.3.3", "192.168.0.1"], "unhealthy")
+    balancer = ec2.add_load_balancer(
+        "web", OWNED, target_type="ip", targets=targets | {"10.9.4.4": "healthy"}
+    )
+    assert set(find(BALANCER, balancer.id).attached_to) == {nic.id, delegated.id, "192.168.0.1", "10.9.4.4"}
+
+
+def test_a_protected_or_re_created_load_balancer_survives(ec2, inventory, find):
+    protected = find(BALANCER, ec2.add_load_balancer("api", OWNED, deletion_protection=True).id)
+    old = find(BALANCER, ec2.add_load_balancer("web", OWNED, type="classic").id)
+    inventory.delete_resource(old)
+    new = ec2.add_load_balancer("web", OWNED, type="classic")
+
+    inventory.delete_resource(old)
+    with pytest.raises(RefusedError, match="deletion protection"):
+        inventory.delete_resource(protected)
+
+    assert [each.id for each in inventory.list_resources(BALANCER, REGION)] == [new.id, protected.id]
+    assert ec2.writes == ["DeleteLoadBalancer"]
+
+
+def test_a_target_group_goes_on_the_second_try_unless_it_is_not_the_clusters(ec2, inventory, find):
+    made = [ec2.add_load_balancer(name, OWNED) for name in ("ours", "kept", "unmarked")]
+    _, kept, unmarked = ec2.all(TargetGroup)
+    ec2.update(kept.id, tags=OWNED | {KEEP_TAG: ""})
+    ec2.update(unmarked.id, tags={})
+    balancers = [find(BALANCER, each.id) for each in made]
+    ec2.fail(sts_error(400, "ResourceInUse"), when=action("DeleteTargetGroup"))
+
+    with pytest.raises(InUseError):
+        inventory.delete_resource(balancers[0])
+    for balancer in balancers:
+        inventory.delete_resource(balancer)
+
+    assert (ec2.all(LoadBalancer), [each.id for each in ec2.all(TargetGroup)]) == ([], [kept.id, unmarked.id])
+
+
+@pytest.mark.parametrize("kind", [DISK, BALANCER])
+def test_a_proxys_page_does_not_confirm_a_deletion(ec2, inventory, find, kind):
+    record = ec2.add_volume(OWNED) if kind is DISK else ec2.add_load_balancer("web", OWNED, type="classic")
+    ec2.fail(LOGIN_PAGE, when=lambda request: request.form["Action"].startswith("Delete"))
+    with pytest.raises(UnavailableError):
+        inventory.delete_resource(find(kind, record.id))
+
+
+def test_a_vm_goes_with_our_lock_and_without_a_nic_that_must_stay(ec2, inventory, find):
+    vm = ec2.add_instance("worker", OWNED | {LOCK_MARK: "locked"}, termination_protection=True)
+    inventory.delete_resource(find(VM, vm.id), [find(DISK, vm.root_volume_id)])
+    assert (ec2.terminated, ec2.get(vm.root_volume_id), ec2.get(vm.nic_id).instance) == ([vm.id], None, "")
+
+
+def test_a_persons_lock_or_a_part_that_cannot_be_spared_stops_the_deletion(ec2, inventory, find):
+    locked = find(VM, ec2.add_instance("locked", OWNED, termination_protection=True).id)
+    with pytest.raises(RefusedError, match="mcm did not set"):
+        inventory.delete_resource(locked)
+    assert ec2.writes == []
+
+    plain = find(VM, ec2.add_instance("plain", OWNED).id)
+    ec2.denied.add("ModifyInstanceAttribute")
+    with pytest.raises(PermissionDeniedError):
+        inventory.delete_resource(plain)
+    assert ec2.terminated == []
+    ec2.denied.clear()
+    inventory.delete_resource(plain)
+    assert ec2.terminated == [plain.id]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "monthly"),
+    [
+        (VM, {}, 0.096 * 730),
+        (VM, {"windows": True}, 0.188 * 730),
+        (VM, {"spot": "one-time"}, None),
+        (VM, {"type": "z9.unknown"}, None),
+        (DISK, {}, 50 * 0.08),
+        (DISK, {"iops": 4000, "throughput": 225}, 50 * 0.08 + 1000 * 0.005 + 100 * 0.04),
+        (DISK, {"type": "gp2"}, 50 * 0.1),
+        (DISK, {"type": "io1"}, 50 * 0.125 + 3000 * 0.065),
+        (DISK, {"type": "io2", "iops": 70_000}, 50 * 0.125 + 32_000 * (0.065 + 0.0455) + 6000 * 0.03185),
+        (IP, {}, 0.005 * 730),
+        (IP, {"pool": "ipv4pool-ec2-1"}, 0),
+    ],
+)
+def test_prices_a_resource(ec2, inventory, find, kind, fields, monthly):
+    ec2.page_size = 1
+    add = {
+        VM: lambda tags, **more: ec2.add_instance("a", tags, **more),
+        DISK: ec2.add_volume,
+        IP: ec2.add_address,
+    }
+    charges = find(kind, add[kind]({}, **fields).id).charges
+    prices = inventory.list_prices(kind, REGION, {each.item for each in charges})
+
+    total = None
+    with suppress(KeyError):
+        total = sum(prices[each.item] * each.quantity for each in charges)
+    assert total == pytest.approx(monthly)
+
+
+def test_names_what_changes_an_instances_price(ec2, find):
+    vm = find(VM, ec2.add_instance("a", {}, windows=True, spot="one-time").id)
+    assert vm.charges == (Charge("m5.large/windows/spot"),)
+
+
+def test_an_item_with_two_prices_or_a_price_of_zero_has_none(ec2, inventory):
+    ec2.products += [
+        product("Storage", "GB-Mo", usd, volumeApiName=name) for name, usd in (("gp3", 1), ("sc1", 0))
+    ]
+    ec2.fail(json_error(400, "ThrottlingException"), when=action("GetProducts"))
+    assert inventory.list_prices(DISK, REGION, {"gp2", "gp3", "sc1"}) == {"gp2": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "message"),
+    [
+        (json_error(400, "AccessDeniedException"), PermissionDeniedError, "pricing:GetProducts"),
+        (Reply(200, '{"PriceList": ["{}"]}'), UnavailableError, "malformed"),
+        (LOGIN_PAGE, UnavailableError, "cannot be trusted"),
+    ],
+)
+def test_a_failing_price_list_is_an_error(ec2, inventory, reply, kind, message):
+    ec2.fail(reply, when=action("GetProducts"))
+    with pytest.raises(kind, match=message):
+        inventory.list_prices(VM, REGION, {"m5.large"})

@@ -1,0 +1,129 @@
+import urllib.request
+
+import pytest
+
+from mcm.driver import ResourceKind
+from mcm.testing.inventory_contract import InventoryContract
+from mcm.testing.moto_scene import start_moto
+from mcm_aws.identities import Keys
+from tests.clouds.ec2 import EC2, REGION
+from tests.clouds.ec2_drivers import ambient_inventory, moto_client
+from tests.clouds.ec2_xml import ec2_error
+
+
+def tags_for(name, cluster):
+    return {"Name": name} | ({f"kubernetes.io/cluster/{cluster}": "owned"} if cluster else {})
+
+
+class TestOnTheEmulator(InventoryContract):
+    page_size = 3
+    regions = (REGION,)
+
+    @pytest.fixture
+    def ec2(self):
+        with EC2(page_size=self.page_size) as ec2:
+            self.secrets = (ec2.key.id, ec2.key.secret)
+            yield ec2
+
+    @pytest.fixture
+    def inventory(self, ec2, monkeypatch):
+        return ambient_inventory(monkeypatch, ec2.ambient_env)
+
+    @pytest.fixture
+    def add_resource(self, ec2):
+        def add(kind, name, *, cluster="", part_of=""):
+            tags = tags_for(name, cluster)
+            attachment = {"instance": part_of, "device": f"/dev/{name}", "delete_on_termination": True}
+            return {
+                ResourceKind.VM: lambda: ec2.add_instance(name, tags),
+                ResourceKind.DISK: lambda: ec2.add_volume(tags, **attachment),
+                ResourceKind.NIC: lambda: ec2.add_nic(tags),
+                ResourceKind.IP: lambda: ec2.add_address(tags),
+                ResourceKind.LOAD_BALANCER: lambda: ec2.add_load_balancer(name, tags),
+            }[kind]().id
+
+        return add
+
+    @pytest.fixture
+    def set_tag(self, ec2):
+        return lambda id, key, value: ec2.update(id, tags=ec2.get(id).tags | {key: value})
+
+    @pytest.fixture
+    def break_cloud(self, ec2):
+        return lambda: ec2.fail(ec2_error(401, "AuthFailure", "\n".join(self.secrets)), times=None)
+
+
+@pytest.fixture(scope="module")
+def moto():
+    with start_moto() as server:
+        yield {service: moto_client(service, server.url) for service in ("ec2", "elb", "elbv2")}
+
+
+class TestOnMoto(InventoryContract):
+    page_size = 1
+    regions = (REGION,)
+
+    @pytest.fixture
+    def inventory(self, moto, monkeypatch):
+        url = moto["ec2"].meta.endpoint_url
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.open(f"{url}/moto-api/reset", b"").close()
+        keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+        return ambient_inventory(monkeypatch, {"AWS_ENDPOINT_URL": url} | keys)
+
+    @pytest.fixture
+    def add_resource(self, moto, inventory):
+        ec2 = moto["ec2"]
+
+        def add(kind, name, *, cluster="", part_of=""):
+            tags = [{"Key": key, "Value": value} for key, value in tags_for(name, cluster).items()]
+            subnets = [each["SubnetId"] for each in ec2.describe_subnets()["Subnets"]]
+            if kind is ResourceKind.LOAD_BALANCER and name.endswith("0"):
+                listener = {"Protocol": "TCP", "LoadBalancerPort": 443, "InstancePort": 30443}
+                moto["elb"].create_load_balancer(
+                    LoadBalancerName=name, Listeners=[listener], Subnets=subnets[:1], Tags=tags
+                )
+                return f"arn:aws:elasticloadbalancing:{REGION}:{inventory.account_id()}:loadbalancer/{name}"
+            if kind is ResourceKind.LOAD_BALANCER:
+                reply = moto["elbv2"].create_load_balancer(Name=name, Subnets=subnets[:2], Tags=tags)
+                return reply["LoadBalancers"][0]["LoadBalancerArn"]
+            if kind is ResourceKind.VM:
+                made = ec2.run_instances(
+                    ImageId="ami-12c6146b", InstanceType="m5.large", MinCount=1, MaxCount=1
+                )
+                resource_id = made["Instances"][0]["InstanceId"]
+            elif kind is ResourceKind.DISK:
+                resource_id = ec2.create_volume(AvailabilityZone=f"{REGION}a", Size=8)["VolumeId"]
+            elif kind is ResourceKind.NIC:
+                made = ec2.create_network_interface(SubnetId=subnets[0])
+                resource_id = made["NetworkInterface"]["NetworkInterfaceId"]
+            else:
+                resource_id = ec2.allocate_address(Domain="vpc")["AllocationId"]
+            ec2.create_tags(Resources=[resource_id], Tags=tags)
+            if part_of:
+                ec2.attach_volume(VolumeId=resource_id, InstanceId=part_of, Device=f"/dev/{name}")
+                mapping = {"DeviceName": f"/dev/{name}", "Ebs": {"DeleteOnTermination": True}}
+                ec2.modify_instance_attribute(InstanceId=part_of, BlockDeviceMappings=[mapping])
+            return resource_id
+
+        return add
+
+    @pytest.fixture
+    def set_tag(self, moto):
+        return lambda id, key, value: moto["ec2"].create_tags(
+            Resources=[id], Tags=[{"Key": key, "Value": value}]
+        )
+
+    @pytest.fixture
+    def break_cloud(self, monkeypatch):
+        """moto takes any key, so the endpoint moves to an EC2 that does not know ours.
+
+        New keys make the inventory build new clients, which read the endpoint again.
+        """
+        with EC2() as stranger:
+
+            def move():
+                monkeypatch.setenv("AWS_ENDPOINT_URL", stranger.url)
+                monkeypatch.setattr("mcm_aws.credentials.Credentials.keys", lambda self: Keys("new", "new"))
+
+            yield move
