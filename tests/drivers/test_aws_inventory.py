@@ -1,6 +1,9 @@
 """What is particular to AWS about the inventory. The contract covers the rest."""
 
+import json
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -302,3 +305,28 @@ def test_a_failing_price_list_is_an_error(ec2, inventory, reply, kind, message):
     ec2.fail(reply, when=action("GetProducts"))
     with pytest.raises(kind, match=message):
         inventory.list_prices(VM, REGION, {"m5.large"})
+
+
+def test_the_documented_policies_allow_exactly_the_calls_that_are_made(ec2, inventory):
+    page = (Path(__file__).parents[2] / "docs/aws.md").read_text()
+    policies = map(json.loads, re.findall(r"(?s)```json\n(.*?)```", page.partition("### Policies")[2]))
+    audit, sweep = (
+        {name.partition(":")[2] for statement in policy["Statement"] for name in statement["Action"]}
+        for policy in policies
+    )
+    ec2.add_instance("worker", OWNED)
+    ec2.add_address(OWNED)
+    ec2.add_load_balancer("web", OWNED)
+
+    inventory.list_regions()
+    inventory.list_prices(IP, REGION, {"public"})
+    listed = [each for kind in ResourceKind for each in inventory.list_resources(kind, REGION)]
+    assert set(ec2.call_counts()) - {"GetCallerIdentity"} == audit
+
+    for value in ("swept", ""):
+        inventory.set_sweep_tag(listed[0], value)
+    inventory.stop_resource(listed[0])
+    inventory.start_resource(listed[0])
+    for each in filter(lambda each: each.clusters, listed):
+        inventory.delete_resource(each)
+    assert set(ec2.call_counts()) - {"GetCallerIdentity"} == audit | sweep
