@@ -1,16 +1,26 @@
-"""What the collector knows of a cluster, with nothing of any machine API's wire format."""
+"""The records that the layers pass to each other. They hold nothing of a machine API's wire format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple
 
-from mcm.driver import Driver, MachineClass
+from mcm.driver import VM, Driver, Location, MachineClass
 from mcm.errors import Problem
 from mcm.redaction import Redactor
 
 RUNNING = "Running"
+UNKNOWN = "Unknown"
+FAILED = "Failed"
 CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+
+
+class Key(NamedTuple):
+    """The identity of one VM. A VM that is re-created under the same name gets another key."""
+
+    provider: str
+    vm_id: str
+    uid: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +30,10 @@ class Machine:
     provider_id: str = ""
     phase: str = ""
     node_name: str = ""
+    failed: bool = False
+    """Its controller has given up on it."""
+    terminating: bool = False
+    """It has a deletion timestamp."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,7 +42,7 @@ class Node:
     provider_id: str = ""
     ready: bool = False
     unready_since: datetime | None = None
-    """None on a Node that is not Ready means that nobody knows."""
+    """None if the Node is Ready, or does not say since when it is not."""
     cordoned: bool = False
 
 
@@ -40,26 +54,37 @@ class Snapshot:
     nodes: tuple[Node, ...] | None
     """None if there is no target cluster, or it could not be read."""
     neighbours: tuple[Machine, ...] = ()
-    """Other clusters' Machines. They can keep a VM, never condemn one."""
+    """Other clusters' Machines. They can claim a VM, but never make it `Superseded`."""
     complete: bool = True
-    """If not, it may only say "keep": anything else needs the wide read."""
+    """False if other clusters' Machines were not read. It then cannot show that a VM is unclaimed."""
     paused: str = ""
-    """Why the cluster's owner wants it left alone."""
+    """Why the machine API wants the cluster left alone; empty if it does not."""
     problem: Problem | None = None
     """A fault that allows a report but no deletion."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Binding:
-    """A driver and the object it was built from."""
+class CloudAccess:
+    """What `mcm.cloud` must know about any kind of driver in order to call it."""
 
     object: str
+    """The object that the driver was built from, as errors name it."""
     provider: str
     scope: str
-    fingerprint: str
-    """Of the place and tags as they are configured; unlike `scope`, it outlasts a change of credentials."""
-    driver: Driver = field(repr=False)
+    location: Location
     redactor: Redactor = field(default_factory=Redactor, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Binding(CloudAccess):
+    """The VM driver of one class."""
+
+    fingerprint: str
+    """A hash of the configured place and tags. Unlike `scope`, it stays the same with new credentials."""
+    vm_id: Callable[[str], str | None] = field(repr=False)
+    """The driver's `vm_id`. It raises Failure if the driver does."""
+    driver: Driver = field(repr=False)
+    """Only `mcm.cloud` calls it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,16 +94,36 @@ class ClassWithSecret:
     secret: Mapping[str, bytes] = field(repr=False)
 
 
-class Cluster(Protocol):
-    @property
-    def name(self) -> str:
-        """Unique among all clusters of all machine APIs."""
+@dataclass(frozen=True, slots=True)
+class ScopeListing:
+    """All the VMs of one scope."""
 
-    @property
-    def namespace(self) -> str: ...
+    binding: Binding
+    fingerprints: tuple[str, ...]
+    """Those of all the classes that share the scope."""
+    vms: Sequence[tuple[Key, VM]]
 
-    def bindings(self) -> list[Binding | Problem]:
-        """A driver for each class, or why it has none. Raises Failure if the classes cannot be read."""
 
-    def snapshot(self, *, wide: bool) -> Snapshot:
-        """A read that begins now. With `wide` it is complete. Raises Failure."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterListing:
+    """The result of listing all of a cluster's scopes."""
+
+    scopes: tuple[ScopeListing, ...] = ()
+    failed: tuple[str, ...] = ()
+    """The scopes that no class could list."""
+    problems: tuple[Problem, ...] = ()
+    complete: bool
+    """Every class has a scope, and every scope was listed."""
+
+    def not_renewed(self, earlier: Iterable[ScopeListing]) -> tuple[ScopeListing, ...]:
+        """The earlier listings that have no successor in this one because of a fault."""
+        troubled = {problem.object for problem in self.problems}
+        listed = {each.binding.scope for each in self.scopes}
+        covered = {fingerprint for each in self.scopes for fingerprint in each.fingerprints}
+        return tuple(
+            each
+            for each in earlier
+            if (each.binding.scope in self.failed or each.binding.object in troubled)
+            and each.binding.scope not in listed
+            and covered.isdisjoint(each.fingerprints)
+        )

@@ -6,15 +6,14 @@ from typing import Annotated
 import typer
 
 from mcm.cli import flags
-from mcm.cli.connect import NONE, Live, Where
 from mcm.cli.handles import Handles
 from mcm.cli.output import ask, complain, say, table
 from mcm.errors import Failure
 from mcm.kube.api import Conflict
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.plan import BLOCKED
-from mcm.orphans.records import Record, State
 from mcm.orphans.verdicts import Reason
+from mcm.records import Record, State
+from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 from mcm.text import count, format_time
 
 
@@ -47,16 +46,18 @@ def approve(
     """
     if bool(vms) == everything:
         raise typer.BadParameter("name the VMs or pass --all, one of the two")
-    live = Live(
-        Where(
-            namespace=namespace,
-            all_namespaces=all_namespaces,
-            machine_api=machine_api,
-            kubeconfig=kubeconfig,
-            context=context,
-            control=control_kubeconfig,
-            target=NONE,
-            ambient=ambient,
+    live = LiveConnection(
+        flags.check_connection(
+            ConnectionOptions(
+                namespace=namespace,
+                all_namespaces=all_namespaces,
+                machine_api=machine_api,
+                kubeconfig=kubeconfig,
+                context=context,
+                control=control_kubeconfig,
+                target=NONE,
+                ambient=ambient,
+            )
         )
     )
     handles, now = Handles(live), live.clock.now()
@@ -82,7 +83,7 @@ def _named(handles: Handles, name: str, now: datetime) -> Record:
             f"VM {name}",
             f"has no OrphanVM in {handles.place}; `mcm run` records suspects, `mcm scan` shows its verdict",
         )
-    if record.spared(now):
+    if record.is_kept(now):
         raise Failure(f"VM {name}", f"is kept; end that first with `mcm keep --undo {record.metadata.name}`")
     if not record.suspect:
         raise Failure(
@@ -97,8 +98,8 @@ def _waiting(handles: Handles, now: datetime, *, asking: bool) -> list[Record]:
         for each in handles.records
         if each.suspect
         and each.status.state != State.DELETING
-        and not each.spared(now)
-        and not each.approved(now)
+        and not each.is_kept(now)
+        and not each.is_approved(now)
     ]
     if not waiting:
         say(f"Nothing in {handles.place} waits for approval.")
@@ -125,7 +126,7 @@ def _waiting(handles: Handles, now: datetime, *, asking: bool) -> list[Record]:
     return waiting
 
 
-def _approve(live: Live, record: Record) -> Record:
+def _approve(live: LiveConnection, record: Record) -> Record:
     """Of the record as the person saw it, unless it has only moved from one kind of waiting to another."""
     meta = record.metadata
     patch = {"spec": {"approvedAt": format_time(live.clock.now())}}
@@ -133,7 +134,7 @@ def _approve(live: Live, record: Record) -> Record:
         live.control.patch(ORPHAN_VMS, meta.name, patch, meta.namespace, version=meta.resource_version)
     except Conflict:
         record = live.control.get(ORPHAN_VMS, Record, meta.name, meta.namespace)
-        if not record.suspect or record.spared(live.clock.now()):
+        if not record.suspect or record.is_kept(live.clock.now()):
             raise Failure(
                 f"VM {record.spec.provider_id}", "was kept or closed meanwhile, so it is not approved"
             ) from None
@@ -149,7 +150,7 @@ def _outlook(record: Record) -> str:
         return f"held until its Node is cordoned ({status.message}); `kubectl drain` that Node within a day"
     if status.reason == Reason.UNKNOWN_PROVIDER_ID:
         return f"still held, as {status.message}; correct or delete that Machine"
-    if BLOCKED in status.message or status.reason == Reason.DELETING:
+    if record.notes.blocked or status.reason == Reason.DELETING:
         return f"still held ({status.message}); it goes once that is over"
     if status.state == State.DELETE_FAILED:
         return f"it is tried again, but the last attempt failed: {status.message}"

@@ -7,8 +7,10 @@ from mcm.cli.output import say, table
 from mcm.cli.report import in_order
 from mcm.cloud.plugins import Plugins
 from mcm.errors import Failure
+from mcm.operator.config import Config
 from mcm.orphans.collector import Settings
 from mcm.runtime.logs import configure_logs
+from mcm.sources.connection import ConnectionOptions
 from mcm.text import count, format_duration
 
 
@@ -20,7 +22,7 @@ def demo() -> None:
       mcm demo
     """
     from mcm.testing import FakeClock, FakeCluster
-    from mcm.testing.loop import build_collector
+    from mcm.testing.loop import ManualOperator
     from mcm.testing.moto_scene import set_scene, start_moto
 
     configure_logs(logging.CRITICAL)
@@ -29,14 +31,19 @@ def demo() -> None:
     with start_moto() as cloud:
         os.environ.update(cloud.environment)
         set_scene(cluster, cloud)
-        collector = build_collector(cluster, clock, Plugins.discover(), settings)
+        operator = ManualOperator(
+            cluster, clock, Plugins.discover(), Config(orphans=settings), ConnectionOptions()
+        )
 
         def run_pass(title: str) -> None:
             before = cloud.running()
-            outcome = collector.run_pass()
-            for problem in (*outcome.problems, *collector.deleter.problems()):
+            outcome = operator.run_pass(cluster.namespace)
+            for problem in (
+                *outcome.problems,
+                *operator.orphan_vms(cluster.namespace).collector.workers.problems(),
+            ):
                 raise Failure(problem.object, problem.message)
-            after, findings = cloud.running(), in_order(outcome.survey.findings.values())
+            after, findings = cloud.running(), in_order(outcome.assessment.findings.values())
             say(f"[{format_duration(clock.monotonic())}] {title}")
             rows = [
                 (
@@ -49,7 +56,7 @@ def demo() -> None:
                 for f in findings
             ]
             table(("VM", "MACHINE", "VERDICT", "REASON", "IN THE CLOUD"), rows, indent="  ")
-            say(f"  Deleted {count(len(before - after), 'VM')}. Breaker {outcome.survey.breaker}")
+            say(f"  Deleted {count(len(before - after), 'VM')}. {outcome.assessment.breaker}")
             say()
 
         run_pass("Five VMs: a healthy one, its duplicate, a crash-looping one, a leak, and a live Node.")
@@ -59,7 +66,7 @@ def demo() -> None:
             cluster.remove_machine(machine)
         for node in ("web-1", "db-1"):
             cluster.remove_node(node)
-        collector.run_pass()
+        operator.run_pass(cluster.namespace)
         clock.advance(2 * settings.grace)
         run_pass("A botched restore has lost every Machine and Node, two grace periods ago.")
     say("Next: `mcm sandbox` gives you a real API server with this scene to try the commands on.")

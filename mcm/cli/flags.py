@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from mcm.kube.api import NAMESPACE_NAME
 from mcm.kube.selectors import Selector
+from mcm.sources.connection import ConnectionOptions
 
 _BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
 _DURATION = re.compile(r"((\d+\.?\d*|\.\d+)(ms|s|m|h|d))+", re.ASCII)
@@ -100,6 +101,15 @@ def positive(value: float) -> float:
     if not 0 < value < float("inf"):
         raise typer.BadParameter("it must be more than 0")
     return value
+
+
+def check_connection(options: ConnectionOptions) -> ConnectionOptions:
+    """Refuse flags that contradict each other."""
+    if options.namespace and options.all_namespaces:
+        raise typer.BadParameter("pass --namespace or --all-namespaces, not both")
+    if options.target and options.target_secret:
+        raise typer.BadParameter("pass --target-kubeconfig or --target-kubeconfig-secret, not both")
+    return options
 
 
 class MachineApi(StrEnum):

@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from mcm.cli.connect import Live
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Cluster
-from mcm.orphans.assessment import Finding, find_by_marks
-from mcm.orphans.records import Key, Record
+from mcm.model import Binding, Key
+from mcm.orphans.findings import Finding, judge_without_cluster
+from mcm.records import Record
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
+from mcm.sources.base import Cluster
+from mcm.sources.connection import LiveConnection
 
 
 class Handles:
     """A VM is named by its record, its provider ID in any spelling, the ID's last part, or its Machine."""
 
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: LiveConnection) -> None:
         self._live = live
         self.records = live.control.list(ORPHAN_VMS, Record, live.namespace).items
 
@@ -45,11 +46,13 @@ class Handles:
         rates = RateLimits(clock, 20)
         closed = {record.key for record in self.records if record.metadata.name == name}
         for cluster in self._clusters:
-            inventory = list_cloud(cluster, CloudCalls(clock, rates, MetricSet(), Timeouts()), lambda _: None)
+            inventory = list_cloud(
+                cluster.bindings, CloudCalls(clock, rates, MetricSet(), Timeouts()), lambda _: None
+            )
             problems += inventory.problems
-            for key, each in find_by_marks(inventory.scopes, {}, clock.now()).items():
+            for key, each in judge_without_cluster(inventory.scopes, {}, clock.now()).items():
                 named = _answers_to(name, key, each.vm.provider_id, each.vm.machine_name)
-                if named or key in closed or _vm_id(each.scope.binding, name) == key.vm_id:
+                if named or key in closed or _vm_id(each.binding, name) == key.vm_id:
                     found.append((cluster, each))
         _unique(name, (f"{each.vm.provider_id} in {cluster.name}" for cluster, each in found))
         if not found:
@@ -84,8 +87,8 @@ def _answers_to(name: str, key: Key, provider_id: str, machine: str) -> bool:
 
 def _vm_id(binding: Binding, name: str) -> str | None:
     try:
-        return binding.driver.vm_id(name)
-    except Exception:
+        return binding.vm_id(name)
+    except Failure:
         return None
 
 

@@ -7,18 +7,18 @@ import msgspec
 import typer
 
 from mcm.cli import flags
-from mcm.cli.connect import NONE, Live, Where
 from mcm.cli.handles import Handles
 from mcm.cli.output import complain, say
 from mcm.errors import Failure
 from mcm.kube.api import Conflict
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Cluster
-from mcm.orphans.assessment import Finding
+from mcm.orphans.findings import Finding
 from mcm.orphans.ledger import Ledger
 from mcm.orphans.plan import describe
-from mcm.orphans.records import Record, State, Status
-from mcm.orphans.verdicts import Reason
+from mcm.orphans.verdicts import KEPT_MESSAGE, Reason
+from mcm.records import Record, State, Status, record_name
+from mcm.sources.base import Cluster
+from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 from mcm.text import format_time, round_up
 
 
@@ -43,16 +43,18 @@ def keep(
     """
     if undo and seconds:
         raise typer.BadParameter("pass --for or --undo, not both")
-    live = Live(
-        Where(
-            namespace=namespace,
-            all_namespaces=all_namespaces,
-            machine_api=machine_api,
-            kubeconfig=kubeconfig,
-            context=context,
-            control=control_kubeconfig,
-            target=NONE,
-            ambient=ambient,
+    live = LiveConnection(
+        flags.check_connection(
+            ConnectionOptions(
+                namespace=namespace,
+                all_namespaces=all_namespaces,
+                machine_api=machine_api,
+                kubeconfig=kubeconfig,
+                context=context,
+                control=control_kubeconfig,
+                target=NONE,
+                ambient=ambient,
+            )
         )
     )
     until = format_time(round_up(live.clock.now() + timedelta(seconds=seconds))) if seconds else None
@@ -74,7 +76,7 @@ def keep(
         raise typer.Exit(1)
 
 
-def _keep(live: Live, handles: Handles, name: str, until: str | None) -> Record:
+def _keep(live: LiveConnection, handles: Handles, name: str, until: str | None) -> Record:
     spec = {"keep": None if until else True, "keepUntil": until, "approvedAt": None}
     if record := handles.record(name, lambda each: not each.closed):
         record = _patch(live, record.metadata.name, record.metadata.namespace, spec)
@@ -101,8 +103,8 @@ def _keep(live: Live, handles: Handles, name: str, until: str | None) -> Record:
     return record
 
 
-def _record(live: Live, cluster: Cluster, finding: Finding, spec: dict[str, Any]) -> Record:
-    status = describe(Status(), finding, State.KEPT, live.clock.now(), "spared with `mcm keep`")
+def _record(live: LiveConnection, cluster: Cluster, finding: Finding, spec: dict[str, Any]) -> Record:
+    status = describe(Status(), finding, State.KEPT, live.clock.now(), KEPT_MESSAGE)
     status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value)
     ledger = Ledger(live.control, live.clock, cluster.name, cluster.namespace)
     try:
@@ -110,10 +112,10 @@ def _record(live: Live, cluster: Cluster, finding: Finding, spec: dict[str, Any]
             finding.key, finding.vm.provider_id, status, {k: v for k, v in spec.items() if v}
         )
     except Conflict:
-        return _patch(live, finding.key.record_name, cluster.namespace, spec)
+        return _patch(live, record_name(finding.key), cluster.namespace, spec)
 
 
-def _undo(live: Live, handles: Handles, name: str) -> None:
+def _undo(live: LiveConnection, handles: Handles, name: str) -> None:
     def kept(record: Record) -> bool:
         return bool(record.spec.keep or record.spec.keep_until)
 
@@ -129,5 +131,5 @@ def _undo(live: Live, handles: Handles, name: str) -> None:
     say(f"{record.spec.provider_id}: no longer kept; the next pass judges it afresh")
 
 
-def _patch(live: Live, name: str, namespace: str, spec: dict[str, Any]) -> Record:
+def _patch(live: LiveConnection, name: str, namespace: str, spec: dict[str, Any]) -> Record:
     return msgspec.convert(live.control.patch(ORPHAN_VMS, name, {"spec": spec}, namespace), Record)

@@ -3,35 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 import yaml
 
 from mcm.cli.output import complain, say, table
-from mcm.errors import Problem
-from mcm.orphans.assessment import Finding
-from mcm.orphans.survey import Survey
-from mcm.orphans.verdicts import HOLD, KEEP, ORPHAN
+from mcm.orphans.assessment import Assessment
+from mcm.orphans.findings import Finding
+from mcm.orphans.scan import ClusterProblems, ScanResult
+from mcm.orphans.verdicts import Kind
 from mcm.text import count, format_duration, format_time
 
-_KINDS = (ORPHAN, HOLD, KEEP)
-Notes = list[tuple[str, Problem]]
-"""Each with its cluster, if it has one."""
+_KINDS = (Kind.ORPHAN, Kind.HOLD, Kind.LEAVE)
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    errors: Notes = field(default_factory=list)
-    warnings: Notes = field(default_factory=list)
-    skipped: list[Problem] = field(default_factory=list)
-
-    def findings(self) -> list[tuple[str, Finding]]:
-        return [
-            (name, each) for name, seen in self.surveys.items() for each in in_order(seen.findings.values())
-        ]
+def _findings(report: ScanResult) -> list[tuple[str, Finding]]:
+    return [
+        (name, each) for name, seen in report.assessments.items() for each in in_order(seen.findings.values())
+    ]
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -40,13 +30,13 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     )
 
 
-def print_document(report: Report, format: str) -> None:
-    def notes(found: Notes) -> list[dict[str, str]]:
+def print_document(report: ScanResult, format: str) -> None:
+    def notes(found: ClusterProblems) -> list[dict[str, str]]:
         return [{"cluster": name, "object": each.object, "message": each.message} for name, each in found]
 
     document = {
-        "vms": [_vm(name, finding) for name, finding in report.findings()],
-        "clusters": [_cluster(name, seen) for name, seen in report.surveys.items()],
+        "vms": [_vm(name, finding) for name, finding in _findings(report)],
+        "clusters": [_cluster(name, seen) for name, seen in report.assessments.items()],
         "errors": notes(report.errors),
         "warnings": notes(report.warnings),
         "skipped": [{"object": each.object, "message": each.message} for each in report.skipped],
@@ -59,37 +49,36 @@ def print_document(report: Report, format: str) -> None:
         )
 
 
-def print_tables(report: Report, *, everything: bool, fleet: bool) -> None:
-    if fleet and report.surveys:
+def print_tables(report: ScanResult, *, everything: bool, fleet: bool) -> None:
+    if fleet and report.assessments:
         errors = Counter(name for name, _ in report.errors)
         rows = [
             (name, len(seen.findings), *_totals(seen).values(), _breaker_state(seen), errors[name])
-            for name, seen in report.surveys.items()
+            for name, seen in report.assessments.items()
         ]
         table(("CLUSTER", "VMS", "ORPHANED", "HELD", "KEPT", "BREAKER", "ERRORS"), rows)
         say()
-    findings = report.findings()
-    shown = [(name, each) for name, each in findings if everything or each.verdict.kind != KEEP]
+    findings = _findings(report)
+    shown = [(name, each) for name, each in findings if everything or each.verdict.kind != Kind.LEAVE]
     if shown:
         header = ("CLUSTER", "VM", "MACHINE", "VERDICT", "REASON", "AGE", "SIZE", "WHY")
-        rows_of_vms = [(name, *_row(each, report.surveys[name].now)) for name, each in shown]
+        rows_of_vms = [(name, *_row(each, report.assessments[name].now)) for name, each in shown]
         table(header[not fleet :], [row[not fleet :] for row in rows_of_vms])
         say()
-    if report.surveys:
+    if report.assessments:
         kinds = Counter(each.verdict.kind for _, each in findings)
-        summary = (
-            f"{count(len(findings), 'VM')}: {kinds[ORPHAN]} orphaned, {kinds[HOLD]} held, {kinds[KEEP]} kept"
-        )
-        summary += " (--all lists them)" if kinds[KEEP] and not everything else ""
+        summary = f"{count(len(findings), 'VM')}: {kinds[Kind.ORPHAN]} orphaned, "
+        summary += f"{kinds[Kind.HOLD]} held, {kinds[Kind.LEAVE]} kept"
+        summary += " (--all lists them)" if kinds[Kind.LEAVE] and not everything else ""
         say(summary + (f"; incomplete after {count(len(report.errors), 'error')}" if report.errors else ""))
-    for name, seen in report.surveys.items():
+    for name, seen in report.assessments.items():
         if seen.breaker and (seen.breaker.tripped or not fleet):
-            say(f"Breaker{f' of {name}' if fleet else ''} {seen.breaker}")
+            say(f"{name}: {seen.breaker}" if fleet else str(seen.breaker))
     for each in report.skipped:
         say(f"Skipped {each}")
 
 
-def print_notes(report: Report) -> None:
+def print_notes(report: ScanResult) -> None:
     for level, notes in (("warning", report.warnings), ("error", report.errors)):
         for line in dict.fromkeys(str(problem) for _, problem in notes):
             complain(level, line)
@@ -109,12 +98,12 @@ def _row(finding: Finding, now: datetime) -> Sequence[str]:
     return vm.provider_id, vm.machine_name, verdict.kind, verdict.reason, age(vm.created, now), vm.size, why
 
 
-def _totals(seen: Survey) -> dict[str, int]:
+def _totals(seen: Assessment) -> dict[str, int]:
     kinds = Counter(each.verdict.kind for each in seen.findings.values())
-    return {kind: kinds[kind] for kind in _KINDS}
+    return {kind.value: kinds[kind] for kind in _KINDS}
 
 
-def _breaker_state(seen: Survey) -> str:
+def _breaker_state(seen: Assessment) -> str:
     breaker = seen.breaker
     return (
         f"{'tripped' if breaker.tripped else 'clear'} ({breaker.suspects}/{breaker.total})" if breaker else ""
@@ -127,7 +116,7 @@ def _vm(cluster: str, finding: Finding) -> dict[str, str]:
         "cluster": cluster,
         "providerID": vm.provider_id,
         "machine": vm.machine_name,
-        "verdict": finding.verdict.kind,
+        "verdict": finding.verdict.kind.value,
         "reason": finding.verdict.reason.value,
         "message": finding.verdict.message,
         "size": vm.size,
@@ -135,7 +124,7 @@ def _vm(cluster: str, finding: Finding) -> dict[str, str]:
     }
 
 
-def _cluster(name: str, seen: Survey) -> dict[str, Any]:
+def _cluster(name: str, seen: Assessment) -> dict[str, Any]:
     breaker = seen.breaker and {
         "tripped": seen.breaker.tripped,
         "suspects": seen.breaker.suspects,

@@ -4,11 +4,7 @@ import gc
 import logging
 import os
 import signal
-import socket
 import threading
-import uuid
-from collections.abc import Callable
-from enum import StrEnum
 from typing import Annotated
 
 import structlog
@@ -16,29 +12,21 @@ import typer
 
 from mcm import __version__
 from mcm.cli import flags
-from mcm.cli.connect import NONE, Live, Where
 from mcm.cli.flags import default, duration_option
-from mcm.cli.supervisor import Supervisor
-from mcm.cli.wiring import CONTROLLERS, HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Options, Process
 from mcm.cloud.calls import Timeouts
 from mcm.errors import Failure
 from mcm.immutable import digest
-from mcm.kube.lease import Elector, LeaseSettings
-from mcm.kube.server import ApiServer
-from mcm.operator.leadership import Manager
-from mcm.operator.probe import Freeze
+from mcm.kube.lease import LeaseSettings
+from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
+from mcm.operator.controllers import CONTROLLERS
+from mcm.operator.operator import Operator
 from mcm.orphans.breaker import Limits
 from mcm.orphans.collector import Settings
+from mcm.orphans.policy import Deletion
 from mcm.runtime.endpoints import serve_endpoints
 from mcm.runtime.logs import configure_logs
-from mcm.runtime.metrics import Metrics
-from mcm.runtime.ratelimit import RateLimits
-from mcm.runtime.tasks import Tasks, log_failure
-
-
-class Deletion(StrEnum):
-    AUTO = "auto"
-    APPROVED = "approved"
+from mcm.runtime.tasks import log_failure
+from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 
 
 def run(
@@ -69,6 +57,12 @@ def run(
     grace: Annotated[
         float, duration_option("--orphan-grace-period", zero=True, help="How long a VM must stay an orphan.")
     ] = default("10m"),
+    quarantine: Annotated[
+        float,
+        duration_option(
+            "--quarantine", zero=True, help="Stop a due orphan, and delete it only after this long."
+        ),
+    ] = default("0s"),
     count: flags.BreakerCount = 3,
     percent: flags.BreakerPercent = 20,
     limit: flags.BreakerLimit = 50,
@@ -161,7 +155,7 @@ def run(
             f"with -A, every namespace would run its own {min(per_target)} on the one --target-kubeconfig; "
             "run it for one namespace, or use --target-kubeconfig-secret"
         )
-    where = Where(
+    where = ConnectionOptions(
         namespace=namespace,
         all_namespaces=all_namespaces,
         machine_api=machine_api,
@@ -177,44 +171,46 @@ def run(
         burst=burst,
         build_timeout=list_timeout,
     )
-    options = Options(
-        controllers=chosen,
-        dry_run=dry_run,
-        deletion=deletion,
-        orphans=Settings(
-            period=period,
-            grace=grace,
-            limits=Limits(count=count, percent=percent, limit=limit),
-            timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),
-            trust_ledger=once,
-        ),
-        deletions=deletions,
-        probe_period=probe_period,
-        probe_timeout=probe_timeout,
-        guard_period=guard_period,
-        safety_up=safety_up,
-        safety_down=safety_down,
-        creation_timeout=creation_timeout,
-        node_workers=node_workers,
-    )
+    flags.check_connection(where)
     configure_logs(logging.DEBUG if verbosity else logging.INFO)
     stop = _stop_on_signals()
     try:
-        live = Live(where)
+        connection = LiveConnection(where)
         lease = LeaseSettings(
             name=lease_name
             or "mcm-safety" + (f"-{digest(cluster_selector)[:8]}" if cluster_selector else ""),
-            namespace=lease_namespace or live.namespace or live.config.namespace,
+            namespace=lease_namespace or connection.namespace or connection.default_namespace,
             duration=lease_duration,
             renew_deadline=renew_deadline,
             retry_period=retry_period,
         )
-        process = Process(live=live, options=options, cloud_rates=RateLimits(live.clock, cloud_qps))
-        runner = _Runner(process, lease if leader_elect and not dry_run else None, stop)
+        config = Config(
+            controllers=chosen,
+            dry_run=dry_run,
+            lease=lease if leader_elect else None,
+            deletion=deletion,
+            orphans=Settings(
+                period=period,
+                grace=grace,
+                quarantine=quarantine,
+                limits=Limits(count=count, percent=percent, limit=limit),
+                timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),
+                workers=deletions,
+            ),
+            cloud_qps=cloud_qps,
+            probe_period=probe_period,
+            probe_timeout=probe_timeout,
+            guard_period=guard_period,
+            safety_up=safety_up,
+            safety_down=safety_down,
+            creation_timeout=creation_timeout,
+            node_workers=node_workers,
+        )
+        operator = Operator(config, connection)
         if once:  # a short life makes little garbage, and searching for it costs a fifth of the time
             gc.freeze()
             gc.set_threshold(50_000)
-        succeeded = runner.once() if once else runner.serve(address, port)
+        succeeded = operator.run_once(stop) if once else _serve(operator, address, port, stop)
     except Failure as failure:
         log_failure("cannot run", failure)
         succeeded = False
@@ -238,71 +234,14 @@ def _stop_on_signals() -> threading.Event:
     return stop
 
 
-class _Runner:
-    def __init__(self, process: Process, lease: LeaseSettings | None, stop: threading.Event) -> None:
-        self._process, self._stop = process, stop
-        live = process.live
-        self._metrics = Metrics()
-        self._own = self._metrics.add()
-        self._tasks = Tasks(live.clock)
-        elector = None
-        if lease:
-            # A client of its own: a renewal must not queue behind a thousand record writes.
-            client = ApiServer(live.config, live.clock, timeout=min(5, lease.renew_deadline / 2))
-            elector = Elector(client, live.clock, f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}", lease)
-        self._manager = Manager(self._tasks, elector, self._own)
-        self._supervisor: Supervisor | None = None
-        self._was_ready = False
-
-    def once(self) -> bool:
-        outcome: list[bool] = []
-
-        def lead(tasks: Tasks, lease: Callable[[], str]) -> None:
-            supervisor = Supervisor(self._process, self._metrics, tasks, lease)
-            tasks.on_stop(self._stop.set)
-
-            def work() -> None:
-                tasks.attempt("run", lambda: outcome.append(not supervisor.run_once()))
-                self._stop.set()
-
-            tasks.spawn("run", work)
-
-        if self._manager.acquire(self._stop):
-            with self._manager.running(lead):
-                self._stop.wait()
-                finished = outcome == [True]
-            return finished
-        return False
-
-    def serve(self, address: str, port: int) -> bool:
-        live, options = self._process.live, self._process.options
-
-        def lead(tasks: Tasks, lease: Callable[[], str]) -> None:
-            self._supervisor = Supervisor(self._process, self._metrics, tasks, lease)
-            self._supervisor.start()
-
-        with serve_endpoints(address, port, self._metrics, self._unhealthy, self._unready) as bound:
-            structlog.get_logger().info("serving", version=__version__, address=address, port=bound)
-            # This one also speaks for a standby, and for a leader that has found no cluster yet.
-            servers = {"control": live.control}
-            Freeze(
-                servers, live.clock, self._own, period=options.probe_period, timeout=options.probe_timeout
-            ).start(self._tasks)
-            with self._manager.running(lead):
-                self._stop.wait()
-                structlog.get_logger().info("stopping")
-        structlog.get_logger().info("stopped")
-        return True
-
-    def _unhealthy(self) -> str:
-        stuck = self._tasks.stuck()
-        return f"stuck: {', '.join(stuck)}" if stuck else ""
-
-    def _unready(self) -> str:
-        """Once ready, always: an outage must not take /metrics out of its Service."""
-        if self._was_ready or self._manager.standing_by:
-            wrong = ""
-        else:
-            wrong = self._supervisor.unready() if self._supervisor else "the lease has not been read yet"
-        self._was_ready = not wrong
-        return wrong
+def _serve(operator: Operator, address: str, port: int, stop: threading.Event) -> bool:
+    with serve_endpoints(address, port, operator.metrics, operator.unhealthy, operator.unready) as bound:
+        structlog.get_logger().info("serving", version=__version__, address=address, port=bound)
+        try:
+            operator.start()
+            stop.wait()
+            structlog.get_logger().info("stopping")
+        finally:
+            operator.stop()
+    structlog.get_logger().info("stopped")
+    return True

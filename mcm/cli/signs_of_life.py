@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from mcm.cli.connect import NONE, Files, Live, Where
 from mcm.cli.output import complain
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Client, NotFound, NotInstalled
@@ -12,12 +11,13 @@ from mcm.kube.kubeconfig import NoKubeconfig
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.kube.secrets import SecretKubeconfig
 from mcm.kube.server import ApiServer
-from mcm.model import Binding, Machine, Node, Snapshot
-from mcm.orphans.assessment import Finding
-from mcm.orphans.records import Key, Record
+from mcm.model import Binding, Key, Machine, Node, Snapshot
+from mcm.orphans.findings import Finding
 from mcm.orphans.sweep import sign_of_life
+from mcm.records import Record
 from mcm.runtime.clock import Clock
-from mcm.sources.base import Found
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import NONE, ConnectionOptions, FileConnection, LiveConnection
 from mcm.sources.nodes import read_nodes
 
 _OTHER_KUBECONFIG = "if this kubeconfig is not that cluster's, run with KUBECONFIG=/dev/null"
@@ -30,7 +30,9 @@ class Witnesses:
     is a refusal.
     """
 
-    def __init__(self, where: Where, files: Files, found: Found, clock: Clock) -> None:
+    def __init__(
+        self, where: ConnectionOptions, files: FileConnection, found: DiscoveredCluster, clock: Clock
+    ) -> None:
         self._where = replace(where, namespace="", all_namespaces=True, machine_api="auto", target=NONE)
         self._files, self._found, self._clock = files, found, clock
         self._warned = False
@@ -41,7 +43,7 @@ class Witnesses:
         with _or_refuse(_OTHER_KUBECONFIG), suppress(NotInstalled):
             if live := self._live():
                 records += live.control.list(ORPHAN_VMS, Record).items
-        return {record.key: record for record in records if record.spared(self._clock.now())}
+        return {record.key: record for record in records if record.is_kept(self._clock.now())}
 
     def require_gone(self, findings: Sequence[Finding]) -> None:
         with _or_refuse(_OTHER_KUBECONFIG):
@@ -55,9 +57,9 @@ class Witnesses:
                 f"cluster {self._found.name}", f"is alive: {witness} shows {sign}; use `mcm run` instead"
             )
 
-    def _live(self) -> Live | None:
+    def _live(self) -> LiveConnection | None:
         try:
-            live = Live(self._where)
+            live = LiveConnection(self._where)
             live.control.ping()
         except (NoKubeconfig, Absent) as failure:
             if not self._warned:
@@ -66,9 +68,9 @@ class Witnesses:
             return None
         return live
 
-    def _in_control(self, live: Live, findings: Sequence[Finding]) -> str:
+    def _in_control(self, live: LiveConnection, findings: Sequence[Finding]) -> str:
         machines: list[Machine] = []
-        ours = {each.scope.binding.scope for each in findings}
+        ours = {each.binding.scope for each in findings}
         for source in (each for each in live.finder.sources if each.installed()):
             for other in source.discover(frozenset()).clusters:
                 if other.name == self._found.name or ours & _scopes(other):
@@ -89,7 +91,7 @@ class Witnesses:
         return sign_of_life(findings, Snapshot(machines=(), nodes=_nodes(target)))
 
 
-def _scopes(found: Found) -> set[str]:
+def _scopes(found: DiscoveredCluster) -> set[str]:
     try:
         return {each.scope for each in found.open(None).bindings() if isinstance(each, Binding)}
     except NotFound:  # another cluster, half made or half gone

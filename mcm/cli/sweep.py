@@ -1,25 +1,24 @@
 """mcm sweep"""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from mcm.cli import flags
-from mcm.cli.connect import Files, Where, nothing_found
 from mcm.cli.output import ask, complain, progress, say, table
 from mcm.cli.report import age, in_order
 from mcm.cli.signs_of_life import Witnesses
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.errors import Failure
-from mcm.orphans.assessment import Finding
+from mcm.orphans.findings import Finding
 from mcm.orphans.sweep import Sweep, spared
-from mcm.orphans.verdicts import ORPHAN
+from mcm.orphans.verdicts import Kind
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
-from mcm.sources.base import Found
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import ConnectionOptions, FileConnection, no_cluster_found
 from mcm.text import count
 
 
@@ -56,10 +55,10 @@ def sweep(
         raise typer.BadParameter(
             "name the cluster's MachineClasses, or its Cluster, and Secrets", param_hint="--from-file"
         )
-    where = Where(
+    where = ConnectionOptions(
         namespace=namespace, machine_api=machine_api, kubeconfig=kubeconfig, context=context, ambient=ambient
     )
-    files, clock = Files(where, from_file), SystemClock()
+    files, clock = FileConnection(where, from_file), SystemClock()
     found = _only_cluster(files)
     timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
     cluster = found.open(None)
@@ -74,7 +73,7 @@ def sweep(
     if files.control.has("Machine"):
         complain("warning", "the Machines in the input spare nothing: a sweep takes the cluster to be gone")
 
-    doomed = [each for each in findings if each.verdict.kind == ORPHAN]
+    doomed = [each for each in findings if each.verdict.kind == Kind.ORPHAN]
     if findings:
         rows = [
             (f.vm.provider_id, f.vm.machine_name, age(f.vm.created, clock.now()), f.vm.size, _action(f))
@@ -105,10 +104,10 @@ def sweep(
 def _action(finding: Finding) -> str:
     if spared(finding):
         return f"spare: {finding.verdict.message}"
-    return "delete" if finding.verdict.kind == ORPHAN else "wait: the cloud is deleting it"
+    return "delete" if finding.verdict.kind == Kind.ORPHAN else "wait: the cloud is deleting it"
 
 
-def _only_cluster(files: Files) -> Found:
+def _only_cluster(files: FileConnection) -> DiscoveredCluster:
     fleet = files.finder.find()
     clusters = [each for each in fleet.clusters if not each.gone]
     if len(clusters) > 1:
@@ -117,13 +116,14 @@ def _only_cluster(files: Files) -> Found:
     for problem in (*fleet.problems, *(() if clusters else fleet.skipped)):
         raise Failure(problem.object, problem.message)
     if not clusters:
-        raise Failure(*nothing_found(files))
+        problem = no_cluster_found(files.finder)
+        raise Failure(problem.object, problem.message)
     return clusters[0]
 
 
-def _confirm(found: Found, doomed: Sequence[Finding], answer: str, *, piped: bool) -> None:
+def _confirm(found: DiscoveredCluster, doomed: Sequence[Finding], answer: str, *, piped: bool) -> None:
     # The tag is what selects the VMs; the namespace of a saved class may be just `default`.
-    tagged = {name for each in doomed for name in re.findall(r" cluster=(\S+)", each.scope.binding.scope)}
+    tagged = {each.binding.location.cluster for each in doomed} - {""}
     name = next(iter(tagged)) if len(tagged) == 1 else found.name.rpartition("/")[2]
     if not answer and not piped:
         answer = ask(

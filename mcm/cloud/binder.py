@@ -1,25 +1,31 @@
-"""Turns a class into a Binding, and keeps its driver for as long as class and credentials stay the same."""
+"""Builds the driver of a class, and reuses it while the class and its credentials stay the same."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from mcm.driver import ConfigurationError, Driver
+from mcm.cloud.calls import CallFailed
+from mcm.driver import ConfigurationError, Driver, LocatedDriver, Location
 from mcm.errors import Problem
 from mcm.immutable import digest
-from mcm.model import Binding
+from mcm.model import Binding, CloudAccess
 from mcm.redaction import Redactor
 from mcm.runtime.deadlines import Deadline, Overdue
+from mcm.runtime.runner import Runner
+from mcm.text import printable
 
 
 class Binder:
-    """A kept driver keeps its connections and tokens. Used by one pass at a time."""
+    """Reusing a driver reuses its connections and tokens. One pass at a time may use a Binder."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, runner: Runner | None = None) -> None:
+        self._timeout, self._runner = timeout, runner
         self._deadlines: dict[str, Deadline] = {}
         self._previous: dict[str, Driver] = {}
         self._current: dict[str, Driver] = {}
 
     def next_pass(self) -> None:
+        """Drop the drivers that the last pass did not use."""
         self._previous, self._current = self._current, {}
 
     def bind(
@@ -33,29 +39,53 @@ class Binder:
     ) -> Binding | Problem:
         """`secrets` and `references` are all else that the driver is made from; `build` may add to them."""
 
-        def checked() -> tuple[Driver, str]:
+        def build_and_check() -> tuple[Driver, str, Location]:
             driver = build()
             if not isinstance(driver, Driver) or not isinstance(driver.scope, str):
                 raise ConfigurationError(
                     "its plugin returned something that is no Driver; report this to its authors"
                 )
-            return driver, driver.scope
+            return driver, driver.scope, locate(driver, driver.scope)
 
+        deadline = self._deadlines.setdefault(provider, Deadline(self._timeout, 8, self._runner))
         try:
-            driver, scope = self._deadlines.setdefault(provider, Deadline(self._timeout, most_hung=8)).call(
-                checked
-            )
+            driver, scope, location = deadline.call(build_and_check)
         except Overdue as error:
             return Problem(object, f"building its driver hangs ({error}); report this to its authors")
         except (Exception, SystemExit) as error:
             return Problem(object, Redactor(secrets).describe(error))
         key = digest((provider, scope, configuration, secrets, references))
-        self._current[key] = self._current.get(key, self._previous.get(key, driver))
-        return Binding(
+        driver = self._current.setdefault(key, self._previous.get(key, driver))
+        access = CloudAccess(
             object=object,
             provider=provider.lower(),
             scope=scope,
-            fingerprint=digest((provider, configuration))[:12],
-            driver=self._current[key],
+            location=location,
             redactor=Redactor(secrets),
         )
+        return Binding(
+            object=object,
+            provider=access.provider,
+            scope=scope,
+            location=location,
+            redactor=access.redactor,
+            fingerprint=digest((provider, configuration))[:12],
+            vm_id=partial(_vm_id, access, driver),
+            driver=driver,
+        )
+
+
+def locate(driver: object, scope: str) -> Location:
+    """Return a driver's location. One that states none gets the documented fallback, taken from its scope."""
+    if isinstance(driver, LocatedDriver) and isinstance(driver.location, Location):
+        return driver.location
+    cluster = re.search(r" cluster=(\S+)", scope)
+    return Location(account=scope.partition(" ")[0], cluster=cluster[1] if cluster else "")
+
+
+def _vm_id(access: CloudAccess, driver: Driver, provider_id: str) -> str | None:
+    try:
+        vm_id = driver.vm_id(provider_id)
+        return printable(vm_id) if vm_id else None  # it is stored in records
+    except Exception as error:
+        raise CallFailed(access, error) from None

@@ -1,143 +1,180 @@
-"""Deadlines, rate limits, metrics and redaction around every driver call, so that drivers hold none."""
+"""Adds a deadline, the rate limit, metrics and redaction to every driver call, so that drivers need none."""
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeVar
 
-from mcm.driver import VM, DriverError, ThrottledError, UnavailableError
+from mcm.driver import VM, DriverError, StoppingDriver, ThrottledError, UnavailableError, UnstoppableError
 from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure
-from mcm.model import Binding
-from mcm.orphans.records import Key
+from mcm.model import Binding, CloudAccess, Key
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import Deadline, Overdue
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimit, RateLimits
+from mcm.runtime.runner import Runner
+from mcm.text import printable
+
+T = TypeVar("T")
+Refusal = Callable[[], str]
+"""Returns why a change must not be made right now, or an empty string if it may."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timeouts:
     listing: float = 120
     deletion: float = 600
+    """Also the deadline of every other call that changes something."""
 
 
 class CallFailed(Failure):
-    """Its message is free of secrets."""
+    """A driver call failed. The message is free of secrets."""
 
-    def __init__(self, binding: Binding, error: Exception) -> None:
+    def __init__(self, access: CloudAccess, error: BaseException) -> None:
         if isinstance(error, Overdue):
             error = UnavailableError(f"the driver hangs ({error}); check the way to the cloud's API")
-        super().__init__(binding.object, binding.redactor.describe(error))
-        self.throttled = isinstance(error, ThrottledError)
-        self.outage = isinstance(error, UnavailableError)
+        super().__init__(access.object, access.redactor.describe(error))
+        self._cause = type(error)
+
+    def caused_by(self, *kinds: type[DriverError]) -> bool:
+        return issubclass(self._cause, kinds)
 
 
 @dataclass(frozen=True, slots=True)
-class _Guards:
-    limit: RateLimit
-    listing: Deadline
-    deletion: Deadline
+class _ScopeLimits:
+    rate: RateLimit
+    reads: Deadline
+    changes: Deadline
 
 
 class CloudCalls:
-    """One a cluster; `limits` is shared by all."""
+    """Makes one cluster's driver calls. All clusters share `rates`. Every method raises CallFailed."""
 
-    def __init__(self, clock: Clock, limits: RateLimits, metrics: MetricSet, timeouts: Timeouts) -> None:
-        self._clock, self._limits, self._metrics, self._timeouts = clock, limits, metrics, timeouts
-        self._scopes: dict[str, _Guards] = {}
+    def __init__(
+        self,
+        clock: Clock,
+        rates: RateLimits,
+        metrics: MetricSet,
+        timeouts: Timeouts,
+        runner: Runner | None = None,
+    ) -> None:
+        self._clock, self._rates, self._metrics, self._timeouts = clock, rates, metrics, timeouts
+        self.runner = runner
+        self._scopes: dict[str, _ScopeLimits] = {}
         self._lock = threading.Lock()
         labels = ("scope", "call")
         self._calls = metrics.counter("driver_calls_total", "Driver calls.", (*labels, "result"))
         self._seconds = metrics.histogram("driver_call_duration_seconds", "Time of a driver call.", labels)
 
-    def list(self, binding: Binding, progress: Callable[[int], object]) -> list[tuple[Key, VM]]:
-        abandoned = threading.Event()
+    def admit(self, access: CloudAccess) -> None:
+        """Wait for the account's rate limit."""
+        self._limits(access).rate.wait()
 
-        def drain() -> list[tuple[Key, VM]]:
-            found = []
+    def call(self, access: CloudAccess, name: str, function: Callable[[], T]) -> T:
+        """Wait for the rate limit, and run a driver call that only reads. `name` labels its metrics."""
+        self.admit(access)
+        return self._run(access, name, function, self._limits(access).reads, lambda: "")
+
+    def change(self, access: CloudAccess, name: str, function: Callable[[], T], refusal: Refusal) -> T:
+        """Run a driver call that changes something. `refusal` answers the driver's `confirm_deletion()`.
+
+        Call `admit` first. It is a separate step so that the caller's last checks come after the wait.
+        """
+        return self._run(access, name, function, self._limits(access).changes, refusal)
+
+    def list_vms(self, binding: Binding, progress: Callable[[int], object]) -> list[tuple[Key, VM]]:
+        def collect() -> list[tuple[Key, VM]]:
+            found, expired = [], current_call.get().expired
             for vm in binding.driver.list_vms():
-                if abandoned.is_set():
+                if expired():
                     break
                 found.append((_key(binding, vm), vm))
                 progress(1)
             return found
 
-        self.admit(binding)
-        try:
-            with self._measured(binding, "list"):
-                return self._guards(binding).listing.call(drain)
-        finally:
-            abandoned.set()
+        return self.call(binding, "list", collect)
 
-    def admit(self, binding: Binding) -> None:
-        """Waits for the account's rate limit. Apart from `delete`, so that the last checks come after it."""
-        self._guards(binding).limit.wait()
+    def delete(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
+        """Delete a VM. Call `admit` first."""
+        self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
 
-    def delete(self, binding: Binding, vm: VM, refusal: Callable[[], str] = lambda: "") -> None:
-        """`refusal` answers the driver's `confirm_deletion`."""
-        abandoned = threading.Event()
+    def stop(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
+        """Stop a VM. Call `admit` first. A driver that cannot stop VMs fails as UnstoppableError."""
+        self.change(binding, "stop", lambda: _stopping(binding).stop_vm(vm), refusal)
 
-        def call() -> None:
-            context = contextvars.copy_context()
-            context.run(current_call.set, CallControl(refusal=refusal, expired=abandoned.is_set))
-            context.run(binding.driver.delete_vm, vm)
-
-        try:
-            with self._measured(binding, "delete"):
-                self._guards(binding).deletion.call(call)
-        finally:
-            abandoned.set()
+    def start(self, binding: Binding, vm: VM) -> None:
+        """Start a VM. Call `admit` first."""
+        self.change(binding, "start", lambda: _stopping(binding).start_vm(vm), lambda: "")
 
     def retain(self, scopes: Set[str]) -> None:
-        """Forgets all other scopes, their metric series included."""
+        """Forget all other scopes, and remove their metric series."""
         with self._lock:
             for scope in self._scopes.keys() - scopes:
                 del self._scopes[scope]
                 self._metrics.forget("scope", scope)
 
-    def _guards(self, binding: Binding) -> _Guards:
+    def _limits(self, access: CloudAccess) -> _ScopeLimits:
         with self._lock:
-            if binding.scope not in self._scopes:
-                self._scopes[binding.scope] = _Guards(
-                    self._limits.of(binding.scope.partition(" ")[0]),
-                    Deadline(self._timeouts.listing, most_hung=8),
-                    Deadline(self._timeouts.deletion, most_hung=64),
+            if access.scope not in self._scopes:
+                self._scopes[access.scope] = _ScopeLimits(
+                    self._rates.of(f"{access.provider} {access.location.account}"),
+                    Deadline(self._timeouts.listing, 8, self.runner),
+                    Deadline(self._timeouts.deletion, 64, self.runner),
                 )
-            return self._scopes[binding.scope]
+            return self._scopes[access.scope]
 
-    @contextmanager
-    def _measured(self, binding: Binding, call: str) -> Iterator[None]:
-        began, result = self._clock.monotonic(), "ok"
+    def _run(
+        self, access: CloudAccess, name: str, function: Callable[[], T], deadline: Deadline, refusal: Refusal
+    ) -> T:
+        given_up = threading.Event()
+        control = CallControl(
+            refusal=refusal, expired=given_up.is_set, wait_for_rate_limit=self._limits(access).rate.wait
+        )
+        context = contextvars.copy_context()
+        context.run(current_call.set, control)
+        began, result = self._clock.monotonic(), "error"
         try:
-            yield
+            answer = deadline.call(lambda: context.run(function))
+            result = "ok"
+            return answer
+        except Failure:  # mcm's own, and not the driver's
+            raise
         except (Exception, SystemExit) as error:
-            failure = CallFailed(binding, error if isinstance(error, Exception) else RuntimeError("exit"))
-            result = "throttled" if failure.throttled else "error"
-            raise failure from None
+            result = "throttled" if isinstance(error, ThrottledError) else "error"
+            raise CallFailed(access, error) from None
         finally:
+            given_up.set()
             with self._lock:
-                if binding.scope in self._scopes:
-                    self._calls.labels(binding.scope, call, result).inc()
-                    self._seconds.labels(binding.scope, call).observe(self._clock.monotonic() - began)
+                if access.scope in self._scopes:
+                    self._calls.labels(access.scope, name, result).inc()
+                    self._seconds.labels(access.scope, name).observe(self._clock.monotonic() - began)
+
+
+def _stopping(binding: Binding) -> StoppingDriver:
+    if not isinstance(binding.driver, StoppingDriver):
+        raise UnstoppableError("its driver cannot stop or start VMs")
+    return binding.driver
 
 
 def _key(binding: Binding, vm: VM) -> Key:
-    """A listing is only as good as its worst entry."""
+    """Check a listed VM and return its key. One invalid entry fails the whole listing."""
     well_formed = (
         isinstance(vm, VM)
         and all(
-            isinstance(text, str) for text in (vm.provider_id, vm.machine_name, vm.uid, vm.size, vm.owner)
+            isinstance(text, str)
+            for text in (vm.provider_id, vm.machine_name, vm.uid, vm.size, vm.owner, vm.network, vm.zone)
         )
         and not isinstance(vm.node_names, str)
         and all(isinstance(name, str) for name in vm.node_names)
         and isinstance(vm.created, datetime | None)
+        and isinstance(vm.tags, Mapping)
     )
     if not well_formed:
         raise DriverError("the driver listed something that is not a valid VM; report this to its authors")
-    vm_id = binding.driver.vm_id(vm.provider_id)
-    if not vm_id or not isinstance(vm_id, str):
+    vm_id = binding.vm_id(vm.provider_id)
+    if not vm_id:
         raise DriverError(f"the driver cannot read its own ID {vm.provider_id}; report this to its authors")
-    return Key(binding.provider, vm_id, vm.uid)
+    return Key(binding.provider, vm_id, printable(vm.uid))

@@ -1,4 +1,4 @@
-"""The API-server freeze: who cannot see the cluster deletes nothing, and afterwards looks afresh."""
+"""Stops deletions while an API server is unreachable, and restarts grace periods when it returns."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,7 +13,9 @@ from mcm.runtime.tasks import Loop, Tasks
 _RETRY = 5.0
 
 
-class Freeze:
+class ApiServerProbe:
+    """The first failed probe stops deletions. After `timeout` it is an outage, reported as "frozen"."""
+
     def __init__(
         self,
         servers: Mapping[str, Client],
@@ -22,19 +24,25 @@ class Freeze:
         *,
         period: float,
         timeout: float,
-        on_thaw: Callable[[], object] = lambda: None,
+        on_outage_end: Callable[[], object] = lambda: None,
     ) -> None:
-        self._servers, self._clock, self._timeout, self._on_thaw = servers, clock, timeout, on_thaw
+        self._servers, self._clock, self._timeout, self._on_outage_end = (
+            servers,
+            clock,
+            timeout,
+            on_outage_end,
+        )
         self._loop = Loop("API server probe", self.probe, period)
         self._gauge = metrics.gauge("frozen", "1 while an API server has been unreachable past the timeout.")
         self._down_since: float | None = None
         self._refusal = ""
-        self._frozen = False
+        self._outage = False
 
     def start(self, tasks: Tasks) -> None:
         tasks.start(self._loop, join=False)
 
     def refusal(self) -> str:
+        """Why nothing may be changed in the cloud; empty if the last probe succeeded."""
         return self._refusal
 
     def probe(self) -> None:
@@ -43,22 +51,22 @@ class Freeze:
             try:
                 server.ping()
             except Failure as failure:
-                self._down(f"the {role} API server is unreachable: {failure}", began)
+                self._note_failure(f"the {role} API server is unreachable: {failure}", began)
                 return
-        if self._frozen:
-            self._on_thaw()  # first, so that nothing slips through on an old clock
+        if self._outage:
+            self._on_outage_end()  # before the refusal lifts, so that no old grace period counts
             structlog.get_logger().info("thawed")
-        self._down_since, self._refusal, self._frozen = None, "", False
+        self._down_since, self._refusal, self._outage = None, "", False
         self._gauge.set(0)
 
-    def _down(self, cause: str, began: float) -> None:
+    def _note_failure(self, cause: str, began: float) -> None:
         self._refusal = cause
         if self._down_since is None:
             self._down_since = began
             structlog.get_logger().warning("API server unreachable", cause=cause)
         left = self._down_since + self._timeout - self._clock.monotonic()
-        if left <= 0 and not self._frozen:
-            self._frozen = True
+        if left <= 0 and not self._outage:
+            self._outage = True
             self._gauge.set(1)
             structlog.get_logger().error("frozen", cause=cause)
         self._loop.wake(min(_RETRY, left) if left > 0 else _RETRY)

@@ -1,133 +1,263 @@
-"""All of a cluster's verdicts and its breaker, from one listing and one read. Pure."""
+"""Judges a cluster as a whole: lookalikes, the breaker, and whether the target is the right one. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from mcm.driver import VM
-from mcm.model import RUNNING, Binding, Snapshot
+from mcm.errors import Problem
+from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, ScopeListing, Snapshot
 from mcm.orphans.breaker import Breaker, Limits
-from mcm.orphans.records import Key, Record, State
-from mcm.orphans.verdicts import KEEP, ORPHAN, Claims, Reason, Verdict, judge, safest
+from mcm.orphans.findings import Approval, Finding
+from mcm.orphans.history import PassHistory
+from mcm.orphans.lookalikes import hold_lookalikes
+from mcm.orphans.verdicts import Reason
+from mcm.records import Record, State
 
 SETTLED_HOLD = timedelta(days=1)
-"""A Node that lives on for this long without a Machine is no sign of an accident in progress."""
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """One complete listing."""
-
-    binding: Binding
-    fingerprints: tuple[str, ...]
-    """Of all the classes that share it."""
-    vms: Sequence[tuple[Key, VM]]
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    key: Key
-    vm: VM
-    scope: Scope
-    verdict: Verdict
-    approved: bool
+"""A Node that lives this long without a Machine is no sign of an accident, so the breaker ignores its VM."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Memory:
-    """What this process knows beyond the ledger, which can lag or be emptied."""
+class Reading:
+    """One listing and the read that followed it, with each VM's own verdict."""
 
-    suspects: Set[Key] = frozenset()
-    deleted: Set[Key] = frozenset()
-    """Without approval, in the last hour."""
-    void_approvals: Set[tuple[Key, str | None]] = frozenset()
-    """They met a `keep`, whether or not we managed to remove them."""
-    listings: tuple[Scope, ...] = ()
-    """The last good one of each scope."""
-
-
-def find(
-    scopes: Iterable[tuple[Scope, Claims]], records: Mapping[Key, Record], memory: Memory, now: datetime
-) -> dict[Key, Finding]:
-    findings: dict[Key, Finding] = {}
-    for scope, claims in scopes:
-        for key, vm in scope.vms:
-            spared = approved = False
-            if record := records.get(key):
-                spared = record.spared(now)
-                approved = (
-                    record.approved(now) and (key, record.spec.approved_at) not in memory.void_approvals
-                )
-            verdict = judge(vm, key.vm_id, claims, now, spared=spared, approved=approved)
-            earlier = findings.get(key)
-            if not earlier or safest((earlier.verdict, verdict)) is verdict:
-                findings[key] = Finding(key, vm, scope, verdict, approved and verdict.kind != KEEP)
-    return findings
+    listing: ClusterListing
+    now: datetime
+    records: Mapping[Key, Record]
+    snapshot: Snapshot | None = None
+    """None if no scope was listed, or the read failed."""
+    failure: Problem | None = None
+    findings: Mapping[Key, Finding] = field(default_factory=dict)
+    unlisted: Mapping[Key, Finding] = field(default_factory=dict)
+    """The VMs that failed scopes last had, judged by this read. Only the guards use them."""
 
 
-def find_by_marks(
-    scopes: Iterable[Scope], records: Mapping[Key, Record], now: datetime
-) -> dict[Key, Finding]:
-    """Without any Machine or Node, so only keeps and the cloud's own marks spare a VM."""
-    nothing = Snapshot(machines=(), nodes=None)
-    indexed = [(scope, Claims.index(nothing, scope.binding.driver.vm_id)) for scope in scopes]
-    return find(indexed, records, Memory(), now)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    listing: ClusterListing
+    now: datetime
+    records: Mapping[Key, Record]
+    findings: Mapping[Key, Finding] = field(default_factory=dict)
+    unlisted: Mapping[Key, Finding] = field(default_factory=dict)
+    breaker: Breaker | None = None
+    """None if nothing was judged."""
+    parts_breaker: Breaker | None = None
+    """Counts the NICs and disks that have no VM, so that they do not stop the collection of VMs."""
+    acted_on: Set[Key] = frozenset()
+    """The suspects that a person has approved or kept, and that are about to leave the breaker's count."""
+    need_approval: Set[Key] = frozenset()
+    wrong_target: bool = False
+    fault: Problem | None = None
+    """Why the read cannot justify a deletion."""
+    paused: str = ""
+    machines: int = 0
+    """How many Machines the cluster has."""
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return tuple(dict.fromkeys((*self.listing.problems, *([self.fault] if self.fault else []))))
+
+    @property
+    def blocked(self) -> str:
+        """What this read shows that forbids all deletions; empty if nothing does."""
+        return self.paused or (str(self.fault) if self.fault else "")
+
+    def breaker_cause(self, finding: Finding) -> str:
+        """Why the breaker holds this VM unless it is approved; empty if it does not."""
+        return _breaker_cause(finding, self.breaker, self.parts_breaker)
 
 
-def weigh(
-    findings: Mapping[Key, Finding],
-    records: Mapping[Key, Record],
-    memory: Memory,
-    limits: Limits,
-    now: datetime,
-    *,
-    has_machines: bool,
-    all_listed: bool,
-    unlisted: Mapping[Key, Finding],
-) -> Breaker:
-    ours = {key for key, finding in findings.items() if not finding.vm.owner}
-    suspects = {key for key in ours if findings[key].verdict.kind != KEEP}
-    alive = {
-        key
-        for key in suspects
-        if findings[key].verdict.reason != Reason.LIVE_NODE or not _settled(records.get(key), now)
+def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Limits) -> Assessment:
+    listing, records, snapshot = reading.listing, reading.records, reading.snapshot
+    doubted = history.wrong_target or any(
+        each.notes.wrong_target and each.suspect for each in records.values()
+    )
+    if snapshot is None:
+        return Assessment(
+            listing=listing,
+            now=reading.now,
+            records=records,
+            need_approval=history.need_approval,
+            wrong_target=doubted,
+            fault=reading.failure,
+        )
+
+    hidden = not listing.complete and any(machine.provider_id for machine in snapshot.machines)
+    findings = hold_lookalikes(reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden)
+    breaker, parts_breaker = evaluate_breaker(reading, history, limits, has_machines=bool(snapshot.machines))
+    causes = {
+        key: _breaker_cause(each, breaker, parts_breaker) for key, each in findings.items() if each.orphan
     }
-    # Also one that is still listed: the listing may lag.
-    deleted = {key for key, record in records.items() if record.unapproved_lately(now)}.union(
-        memory.deleted
-    ) - alive
-    if not all_listed:
-        # Or a scope that fails would take its suspects with it and so clear the breaker for the rest.
-        known = {key for key, record in records.items() if record.suspect} | memory.suspects
-        closed = {
-            key for key, record in records.items() if record.status.state in (State.DELETED, State.GONE)
-        }
-        known |= {key for key, each in unlisted.items() if each.verdict.kind != KEEP} - closed
-        alive |= {key for key in known - findings.keys() - deleted if not _settled(records.get(key), now)}
-    total = len(ours | alive | deleted)
-    return Breaker(
-        limits=limits, alive=len(alive), deleted=len(deleted), total=total, has_machines=has_machines
+
+    acted_on = _acted_on(reading, history)
+    need_approval = {
+        *history.need_approval,
+        *(key for key, each in records.items() if each.notes.needs_approval),
+    }
+    if acted_on:
+        need_approval |= _counted_while_tripped(reading, history, breaker, parts_breaker)
+    need_approval -= {key for key, each in findings.items() if not each.suspect}
+
+    held = {}
+    for key, cause in causes.items():
+        if cause:
+            held[key] = findings[key].held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
+        elif key in need_approval:
+            doubt = (
+                "the breaker held it when a person dealt with another VM, so it needs an approval of its own"
+            )
+            held[key] = findings[key].held(Reason.MASS_DELETION, doubt)
+
+    wrong_target, fault = is_wrong_target(snapshot, doubted=doubted), snapshot.problem
+    if wrong_target and not fault:
+        cause = "the target cluster has none of the Nodes that the Machines name"
+        fault = Problem(f"cluster {name}", f"{cause}; check that its kubeconfig is the right one")
+    return Assessment(
+        listing=listing,
+        now=reading.now,
+        records=records,
+        findings={**findings, **held} if held else findings,
+        unlisted=reading.unlisted,
+        breaker=breaker,
+        parts_breaker=parts_breaker,
+        acted_on=acted_on,
+        need_approval=need_approval,
+        wrong_target=wrong_target,
+        fault=fault,
+        paused=snapshot.paused,
+        machines=len(snapshot.machines),
     )
 
 
-def apply_breaker(findings: Mapping[Key, Finding], breaker: Breaker) -> Mapping[Key, Finding]:
-    if not breaker.tripped:
-        return findings
-    return {
-        key: replace(
-            each, verdict=Verdict(Reason.MASS_DELETION, f"{each.verdict.message}, but the breaker is tripped")
-        )
-        if each.verdict.kind == ORPHAN and not each.approved
-        else each
-        for key, each in findings.items()
+def evaluate_breaker(
+    reading: Reading, history: PassHistory, limits: Limits, *, has_machines: bool
+) -> tuple[Breaker, Breaker]:
+    """Count the suspects: once the VMs, and once the parts that have no VM."""
+    findings, records, now = reading.findings, reading.records, reading.now
+    ours = {key for key, finding in findings.items() if not finding.vm.owner}
+    alive = {
+        key for key in ours if findings[key].suspect and not _exempt(findings[key], records.get(key), now)
     }
+    # A deleted VM counts even while it looks claimed, because the listing may lag.
+    deleted = {key for key, record in records.items() if record.unapproved_lately(now)}
+    deleted = deleted.union(history.deleted) - alive
+    if not reading.listing.complete:
+        # Otherwise a scope that fails would hide its suspects, and so clear the breaker for the rest.
+        known = {key for key, record in records.items() if record.suspect}.union(history.suspects)
+        closed = {key for key, each in records.items() if each.status.state in (State.DELETED, State.GONE)}
+        known |= {key for key, each in reading.unlisted.items() if each.suspect} - closed
+        alive |= {key for key in known - findings.keys() - deleted if not _settled(records.get(key), now)}
+    parts = {key for key, each in records.items() if each.notes.parts_only}
+    parts |= {key for key, each in (*findings.items(), *reading.unlisted.items()) if each.vm.parts_only}
+
+    def count(counted: Set[Key], total: Set[Key]) -> Breaker:
+        return Breaker(
+            limits=limits,
+            alive=len(alive & counted),
+            deleted=len(deleted & counted),
+            total=len(total),
+            has_machines=has_machines,
+        )
+
+    everything = ours | alive | deleted
+    return count(everything - parts, everything - parts), count(parts, everything)
 
 
-def wrong_target(snapshot: Snapshot) -> bool:
+def is_wrong_target(snapshot: Snapshot, *, doubted: bool) -> bool:
+    """Whether the target cluster seems to be another cluster's.
+
+    It does if it has none of the Nodes of the Machines that are or were running. Once `doubted`, it stays
+    so until it shows a Node that some Machine names.
+    """
     if snapshot.nodes is None:
+        return doubted and snapshot.problem is not None
+    names, ids = {each.name for each in snapshot.nodes}, {each.provider_id for each in snapshot.nodes} - {""}
+    if any(machine.node_name in names or machine.provider_id in ids for machine in snapshot.machines):
         return False
-    named = {machine.node_name for machine in snapshot.machines if machine.phase == RUNNING} - {""}
-    return bool(named) and named.isdisjoint(node.name for node in snapshot.nodes)
+    return doubted or any(each.node_name and each.phase in (RUNNING, UNKNOWN) for each in snapshot.machines)
+
+
+def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
+    """The history for the next pass. What a failed read or listing does not show stays as it was."""
+    findings, records, complete = assessment.findings, assessment.records, assessment.listing.complete
+    listed = {each.binding.scope for each in assessment.listing.scopes}
+    suspects = {key for key, finding in findings.items() if finding.suspect}
+    approvals: set[Approval] = {
+        (key, each.spec.approved_at) for key, each in records.items() if each.spec.approved_at
+    }
+    ended = {each for each in approvals if each[0] in findings and each[0] not in suspects}
+    ended |= history.ended_approvals & approvals if complete else history.ended_approvals
+    if not complete:
+        unseen = history.suspects - findings.keys()
+        suspects |= {key for key in unseen if history.scope_of.get(key) not in listed}
+    held = {key for key, each in findings.items() if each.suspect and assessment.breaker_cause(each)}
+    return PassHistory(
+        suspects=suspects,
+        ended_approvals=ended,
+        held_by_breaker=held | (history.held_by_breaker & suspects - findings.keys()),
+        need_approval=assessment.need_approval & (suspects | records.keys()),
+        wrong_target=assessment.wrong_target,
+        listings=_last_good_listings(history, assessment.listing),
+        scope_of={
+            key: findings[key].binding.scope if key in findings else history.scope_of[key]
+            for key in suspects | records.keys()
+            if key in findings or key in history.scope_of
+        },
+    )
+
+
+def _last_good_listings(history: PassHistory, listing: ClusterListing) -> tuple[ScopeListing, ...]:
+    if not listing.scopes:
+        return () if listing.complete else history.listings
+    # When a cluster's only scope fails, nothing is judged. So its listing need not be remembered.
+    if listing.complete and len(listing.scopes) == 1:
+        return ()
+    return (*listing.scopes, *listing.not_renewed(history.listings))
+
+
+def _breaker_cause(finding: Finding, breaker: Breaker | None, parts_breaker: Breaker | None) -> str:
+    if breaker and breaker.tripped:
+        return breaker.cause
+    if finding.vm.parts_only and parts_breaker and parts_breaker.tripped:
+        return "too many NICs and disks are left without a VM"
+    return ""
+
+
+def _acted_on(reading: Reading, history: PassHistory) -> set[Key]:
+    acted_on = set()
+    for key in history.suspects | reading.records.keys():
+        record, finding = reading.records.get(key), reading.findings.get(key)
+        if finding and (key in history.suspects or (record and record.suspect)):
+            newly_approved = finding.approved and not (record and record.quarantined)
+            if newly_approved or finding.verdict.reason == Reason.PROTECTED:
+                acted_on.add(key)
+    return acted_on
+
+
+def _counted_while_tripped(
+    reading: Reading, history: PassHistory, breaker: Breaker, parts_breaker: Breaker
+) -> set[Key]:
+    """The suspects that a tripped breaker covers now, or covered in the last pass."""
+    recorded = {key for key, each in reading.records.items() if each.suspect and each.notes.breaker}
+    # Records of 0.1.0 have no notes.
+    recorded |= {
+        key
+        for key, each in reading.records.items()
+        if each.suspect and each.status.reason == Reason.MASS_DELETION
+    }
+    now = {
+        key
+        for key, each in reading.findings.items()
+        if each.suspect and _breaker_cause(each, breaker, parts_breaker)
+    }
+    return {*recorded, *now, *history.held_by_breaker}
+
+
+def _exempt(finding: Finding, record: Record | None, now: datetime) -> bool:
+    """Whether the breaker leaves a suspect out: a long LiveNode hold, or a quarantine that was approved."""
+    if finding.verdict.reason == Reason.LIVE_NODE:
+        return _settled(record, now)
+    return finding.approved and record is not None and record.quarantined
 
 
 def _settled(record: Record | None, now: datetime) -> bool:

@@ -1,5 +1,9 @@
-"""Many suspects at once mean that our view is wrong more often than that the VMs are. Pure."""
+"""The mass-deletion breaker. It does no I/O.
 
+When many VMs look unclaimed at once, it is more likely that Machines are missing than that VMs have leaked.
+"""
+
+import math
 from dataclasses import dataclass
 
 from mcm.text import count
@@ -20,7 +24,7 @@ class Breaker:
     deleted: int
     """VMs deleted without approval in the last hour."""
     total: int
-    """The cluster's VMs, those deleted ones included."""
+    """The cluster's VMs, including those deleted ones."""
     has_machines: bool
 
     @property
@@ -29,13 +33,14 @@ class Breaker:
 
     @property
     def cause(self) -> str:
+        """Why the breaker is tripped; empty if it is not."""
         limits = self.limits
         if self.alive >= 2 and not self.has_machines:
             return "the cluster has no Machine"
         if self.suspects > limits.limit:
-            return f"more than the limit of {limits.limit}"
+            return f"more than {count(limits.limit, 'VM')} are unclaimed"
         if self.suspects > limits.count and self.suspects * 100 > limits.percent * self.total:
-            return f"more than both {limits.count} and {limits.percent:g}%"
+            return f"more than {count(limits.count, 'VM')} and more than {limits.percent:g}% are unclaimed"
         return ""
 
     @property
@@ -43,12 +48,14 @@ class Breaker:
         return bool(self.cause)
 
     def __str__(self) -> str:
-        share = 100 * self.suspects / self.total if self.total else 0
-        text = f"{count(self.suspects, 'suspect')} of {count(self.total, 'VM')} ({share:.3g}%)"
+        text = (
+            f"{self.suspects} of {count(self.total, 'VM')} {'is' if self.suspects == 1 else 'are'} unclaimed"
+        )
         if self.deleted:
-            text += f", {self.deleted} of them deleted in the last hour"
+            text += f", counting {self.deleted} deleted in the last hour"
         if self.tripped:
-            return f"tripped: {text}; {self.cause}"
+            advice = "Check that no Machines are missing before you approve a deletion."
+            return f"{text}. The mass-deletion breaker has tripped, because {self.cause}. {advice}"
         limits = self.limits
-        rule = f"above both {limits.count} and {limits.percent:g}%, or above {limits.limit}"
-        return f"clear: {text}; it trips {rule}"
+        allowed = min(limits.limit, max(limits.count, math.floor(limits.percent * self.total / 100)))
+        return f"{text}. The mass-deletion breaker would trip at {allowed + 1}."

@@ -1,84 +1,107 @@
-"""Runs a cluster's collector: when its passes happen."""
+"""The controller `orphan-vms`: schedules a cluster's passes, and hands watch events to its gate."""
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
+from mcm.cloud.calls import CloudCalls
 from mcm.controller import Context
 from mcm.errors import Problem
-from mcm.model import Cluster
+from mcm.kube.api import Reader
 from mcm.orphans.collector import Collector, Settings
-from mcm.orphans.deleter import Workers
-from mcm.runtime.deadlines import in_background
-from mcm.runtime.ratelimit import RateLimits
+from mcm.orphans.outcome import Outcome
+from mcm.orphans.policy import ClusterSetup
+from mcm.orphans.workers import Spawn
+from mcm.runtime.runner import Runner
 from mcm.runtime.tasks import Loop, Tasks
+from mcm.sources import events
+from mcm.sources.base import Cluster
 
-_SPARING_GAP = 30.0
-_IDLE_ROUNDS = 3
+_MIN_GAP = 30.0
+"""The least time between two passes that were brought forward by deleted Machines or edited classes."""
+_MAX_IDLE_ROUNDS = 3
 
 
 class OrphanVMs:
     def __init__(
-        self, context: Context, cluster: Cluster, settings: Settings, limits: RateLimits, *, workers: int
+        self,
+        context: Context,
+        cluster: Cluster,
+        settings: Settings,
+        setup: ClusterSetup,
+        calls: CloudCalls,
+        everywhere: Reader,
+        runner: Runner,
     ) -> None:
         self._context = context
         self._loop = Loop("pass", self._step, settings.period, gap=1)
-        pool = Workers(most=workers, spawn=in_background, wake=self._loop.wake)
-        self._collector = Collector(cluster, context, settings, limits, pool)
-        self._sparing_pass_at = float("-inf")
-        self._sparing_asked = False
+        self.collector = Collector(cluster, context, settings, setup, calls, everywhere, self._loop.wake)
+        self._spawn: Spawn = runner.submit
         self._lock = threading.Lock()
+        self._last_early_pass = float("-inf")
+        self._early_pass_asked = False
 
     def start(self, tasks: Tasks) -> None:
-        def drain() -> None:
-            tasks.stopping.wait()
-            self._collector.restart_clocks()
-            self._collector.deleter.wait_until_idle()
-
-        # Nobody waits for a pass: once we stop it can change nothing. A begun deletion gets to record itself.
+        # A shutdown waits for begun deletions to record their result, but not for a pass.
+        self._spawn = partial(tasks.spawn, "deletions")
+        tasks.on_stop(self.collector.restart_clocks)
         tasks.start(self._loop, join=False)
-        tasks.spawn("deletions", drain)
+
+    def run_pass(self, *, resume_grace: bool = False) -> Outcome:
+        """Make one pass now."""
+        return self.collector.run_pass(self._spawn, resume_grace=resume_grace)
 
     def run_once(self) -> Sequence[Problem]:
-        """Passes until all that was due is begun, since a long queue outlasts the read that it rests on."""
-        deleter, idle = self._collector.deleter, 0
+        """Make passes until all that was due has been begun. A long queue outlasts the read behind it."""
+        workers, idle_rounds, first = self.collector.workers, 0, True
         while True:
-            begun = deleter.begun
-            problems = self._collector.run_pass().problems
-            deleter.wait_until_idle()
-            problems = (*problems, *deleter.problems())
-            if not deleter.unfinished or not self._context.leading():
-                return (*problems, self._left_over()) if deleter.unfinished else problems
-            idle = idle + 1 if deleter.begun == begun or deleter.problems() else 0
-            if idle == _IDLE_ROUNDS:
-                return (*problems, self._left_over())
+            begun = workers.begun
+            problems = self.run_pass(resume_grace=first).problems
+            workers.wait_until_idle()
+            problems, first = (*problems, *workers.problems()), False
+            if not workers.unfinished:
+                return problems
+            idle_rounds = idle_rounds + 1 if workers.begun == begun or workers.problems() else 0
+            if idle_rounds == _MAX_IDLE_ROUNDS or not self._context.leading():
+                left_over = Problem(
+                    f"cluster {self._context.cluster}", "some due VMs were not deleted; run again"
+                )
+                structlog.get_logger().error("pass error", error=str(left_over))
+                return (*problems, left_over)
 
-    def _left_over(self) -> Problem:
-        problem = Problem(f"cluster {self._context.cluster}", "some due VMs were not deleted; run again")
-        structlog.get_logger().error("pass error", error=str(problem))
-        return problem
+    def notify(self, event: events.Event) -> None:
+        gate = self.collector.gate
+        match event:
+            case events.MachineSeen(cluster, machines):
+                gate.notice_machines(machines, own=cluster == self._context.cluster)
+            case events.RequestChanged(cluster, record):
+                if not record.is_approved(self._context.clock.now()) or record.is_kept(
+                    self._context.clock.now()
+                ):
+                    gate.call_off_vm(record.key)
+                if cluster == self._context.cluster:
+                    self._loop.wake()
+            case events.PauseChanged() | events.OutageEnded():
+                self.collector.restart_clocks()
+                self._loop.wake()
+            case events.MachineDeleted() | events.ClusterEdited():
+                self._ask_for_early_pass()
 
-    def wake(self) -> None:
-        self._loop.wake()
-
-    def wake_sparingly(self) -> None:
-        """A scale-down deletes many Machines, and must not cost a listing each."""
+    def _ask_for_early_pass(self) -> None:
+        """A scale-down deletes many Machines, and each of them must not cost a listing."""
         with self._lock:
-            self._sparing_asked = True
-            wait = self._sparing_pass_at + _SPARING_GAP - self._context.clock.monotonic()
+            self._early_pass_asked = True
+            wait = self._last_early_pass + _MIN_GAP - self._context.clock.monotonic()
         self._loop.wake(max(0, wait))
-
-    def restart_clocks(self) -> None:
-        self._collector.restart_clocks()
-        self.wake()
 
     def _step(self) -> None:
         if not self._context.leading():
-            self._collector.restart_clocks()
+            self.collector.restart_clocks()
             self._loop.wake(1)
             return
         with self._lock:
-            if self._sparing_asked:
-                self._sparing_asked, self._sparing_pass_at = False, self._context.clock.monotonic()
-        self._loop.wake(self._collector.run_pass().next_in)
+            if self._early_pass_asked:
+                self._early_pass_asked, self._last_early_pass = False, self._context.clock.monotonic()
+        self._loop.wake(self.run_pass().next_in)

@@ -1,24 +1,24 @@
-"""How long each VM has been nothing but an orphan."""
+"""Measures how long each VM has been an orphan without a break."""
 
 import threading
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from mcm.orphans.records import Key
+from mcm.model import Key
 from mcm.runtime.clock import Clock
 from mcm.text import round_up
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class GracePeriod:
     since: datetime
     until: datetime
     left: float
-    """Seconds on the monotonic clock, which alone decides. The two times are for people and `--once`."""
+    """Seconds on the monotonic clock, which alone decides. The two times are for people and for `--once`."""
 
 
-class Grace:
+class GraceClocks:
     def __init__(self, clock: Clock, period: float) -> None:
         self._clock, self._period = clock, period
         self._started: dict[Key, tuple[float, datetime]] = {}
@@ -29,18 +29,20 @@ class Grace:
             self._started = {}
 
     def resume(self, sightings: Mapping[Key, datetime]) -> None:
-        """Takes an earlier process's word for when these were first seen."""
+        """Continue the grace periods that an earlier process began at these times."""
         elapsed, now = self._clock.monotonic(), self._clock.now()
         with self._lock:
             self._started = {key: (elapsed - (now - at).total_seconds(), at) for key, at in sightings.items()}
 
-    def observe(self, orphans: Set[Key], read_began: float) -> dict[Key, Wait]:
-        """Whatever is not among `orphans`, for any reason, loses its clock."""
+    def observe(self, orphans: Set[Key], read_began: float) -> dict[Key, GracePeriod]:
+        """Start or continue the grace periods of `orphans`, and drop those of all other VMs."""
         fresh = (self._clock.monotonic(), round_up(self._clock.now()))
         with self._lock:
             started = self._started = {key: self._started.get(key, fresh) for key in orphans}
         period = self._period
         return {
-            key: Wait(since, since + timedelta(seconds=period), began + period - read_began if period else 0)
+            key: GracePeriod(
+                since, since + timedelta(seconds=period), began + period - read_began if period else 0
+            )
             for key, (began, since) in started.items()
         }

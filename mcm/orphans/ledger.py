@@ -1,6 +1,7 @@
 """Reads and writes a cluster's OrphanVM objects."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -8,31 +9,68 @@ import msgspec
 import structlog
 
 from mcm.errors import Failure, Problem
-from mcm.immutable import digest
-from mcm.kube.api import Client, Conflict, Forbidden, Identity, NotInstalled, Reader, Unreachable
+from mcm.kube.api import Client, Conflict, Identity, NotInstalled, Reader, Unreachable
 from mcm.kube.events import Events
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import Key
 from mcm.orphans.plan import Entry
-from mcm.orphans.records import Key, Record, State, Status
+from mcm.records import (
+    CLUSTER_LABEL,
+    VM_LABEL,
+    Keeps,
+    Notes,
+    Record,
+    State,
+    Status,
+    cluster_label,
+    record_name,
+    vm_label,
+)
 from mcm.runtime.clock import Clock
 
-CLUSTER_LABEL = "safety.mcm.internal/cluster"
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
+_MAX_FAILED_CREATES = 10
+_MAX_OUTAGES = 3
+_LABELS_PER_LIST = 200
 _WARNINGS = frozenset((State.HELD, State.DELETE_FAILED, State.UNREACHABLE))
 
 
 def read_records(reader: Reader, cluster: str, namespace: str) -> dict[Key, Record]:
-    records = reader.list(ORPHAN_VMS, Record, namespace, labels=f"{CLUSTER_LABEL}={_label(cluster)}").items
-    # Only a person can make a second record of one VM. If either says keep, that one counts.
+    labels = f"{CLUSTER_LABEL}={cluster_label(cluster)}"
+    records = reader.list(ORPHAN_VMS, Record, namespace, labels=labels).items
+    # Only a person can make a second record of one VM. If either holds a keep, that one counts.
     ranked = sorted(records, key=lambda each: bool(each.spec.keep or each.spec.keep_until))
     return {record.key: record for record in ranked}
+
+
+def read_records_of(everywhere: Reader, keys: Collection[Key]) -> list[Record]:
+    """Read every cluster's records of these VMs. Two clusters with the same tags each have their own."""
+    wanted = sorted({vm_label(key) for key in keys})
+    batches = (wanted[start : start + _LABELS_PER_LIST] for start in range(0, len(wanted), _LABELS_PER_LIST))
+    # Records of 0.1.0, and those that people write, lack the label.
+    selectors = (f"!{VM_LABEL}", *(f"{VM_LABEL} in ({','.join(batch)})" for batch in batches))
+    found = (
+        each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
+    )
+    names = {key[:2] for key in keys}
+    return [each for each in found if each.key[:2] in names]
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """The result of applying a plan."""
+
+    records: Mapping[Key, Record]
+    problems: tuple[Problem, ...] = ()
+    withheld: Set[Key] = frozenset()
+    """VMs that a person acted on, and that must wait because the others' wait could not be recorded."""
 
 
 class Ledger:
     def __init__(
         self, client: Client, clock: Clock, cluster: str, namespace: str, *, required: bool = True
     ) -> None:
-        """Unless it is `required`, a cluster without our CRD has an empty ledger."""
+        """Unless the ledger is `required`, a cluster without our CRD has an empty one."""
         self._required = required
         self._client, self._cluster, self._namespace = client, cluster, namespace
         self._events = Events(client, clock)
@@ -45,67 +83,107 @@ class Ledger:
                 raise
             return {}
 
-    def spared_anywhere(self, now: datetime) -> dict[Key, Record]:
-        """Two clusters with the same tags each have a record of the VM, and a person keeps it in one."""
+    def read_keeps(self, everywhere: Reader, keys: Collection[Key], now: datetime) -> Keeps:
+        """Read the keeps that any cluster holds for these VMs."""
         try:
-            records = self._client.list(ORPHAN_VMS, Record).items
-        except (Forbidden, NotInstalled):
-            return {}
-        return {record.key: record for record in records if record.spared(now)}
+            return Keeps(read_records_of(everywhere, keys), now)
+        except NotInstalled:
+            if self._required:
+                raise
+            return Keeps((), now)
 
     def create(
-        self, key: Key, provider_id: str, status: Status, spec: Mapping[str, Any] | None = None
+        self,
+        key: Key,
+        provider_id: str,
+        status: Status,
+        spec: Mapping[str, Any] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
     ) -> Record:
         identity = {"provider": key.provider, "providerID": provider_id, "vmID": key.vm_id, "uid": key.uid}
         body = {
-            "metadata": {"name": key.record_name, "labels": {CLUSTER_LABEL: _label(self._cluster)}},
-            "spec": {"cluster": self._cluster, **identity, **(spec or {})},
-            "status": {
-                name: value for name, value in msgspec.to_builtins(status).items() if value is not None
+            "metadata": {
+                "name": record_name(key),
+                "labels": {CLUSTER_LABEL: cluster_label(self._cluster), VM_LABEL: vm_label(key)},
+                "annotations": _without_none(annotations or {}),
             },
+            "spec": {"cluster": self._cluster, **identity, **_without_none(spec or {})},
+            "status": _without_none(msgspec.to_builtins(status)),
         }
         return msgspec.convert(self._client.create(ORPHAN_VMS, body, self._namespace), Record)
 
     def update(
-        self, record: Record, status: Status, *, end_approval: bool = False, force: bool = False
+        self,
+        record: Record,
+        status: Status | None,
+        notes: Notes,
+        *,
+        end_approval: bool = False,
+        force: bool = False,
     ) -> Record:
-        """Unless `force`, raises Conflict if anybody has edited the record since it was read."""
-        patch = {"status": status} | ({"spec": {"approvedAt": None}} if end_approval else {})
+        """Write the status, if given, and the notes that differ from the record's.
+
+        Unless `force` is set, it raises Conflict if anybody has edited the record since it was read.
+        """
+        before = msgspec.to_builtins(record.notes)
+        changed = {name: value for name, value in msgspec.to_builtins(notes).items() if value != before[name]}
+        patch: dict[str, Any] = {
+            "metadata": {"labels": {VM_LABEL: vm_label(record.key)}, "annotations": changed}
+        }
+        if status:
+            patch["status"] = status
+        if end_approval:
+            patch["spec"] = {"approvedAt": None}
         version = "" if force else record.metadata.resource_version
         stored = self._client.patch(ORPHAN_VMS, record.metadata.name, patch, self._namespace, version=version)
         return msgspec.convert(stored, Record)
 
-    def remove(self, record: Record) -> None:
-        version = record.metadata.resource_version
-        self._client.delete(ORPHAN_VMS, record.metadata.name, self._namespace, version=version)
+    def apply(self, entries: Iterable[Entry], acted_on: Set[Key] = frozenset()) -> Written:
+        """Write the entries that change something. One that fails does not stop the others.
 
-    def apply(self, entries: Iterable[Entry]) -> tuple[dict[Key, Record], list[Problem]]:
-        """The records that were written, and what failed."""
+        The records in `acted_on` are written only once all VMs that start to wait for a person say so.
+        Until then, a later process must be able to see that a person acted.
+        """
+        changes = [each for each in entries if each.changes]
+        unwritten_waits = {each.key for each in changes if each.starts_waiting} - acted_on
+        changes.sort(key=lambda each: each.key not in unwritten_waits)
         written: dict[Key, Record] = {}
         problems: list[Problem] = []
-        may_create = True
-        for entry in (each for each in entries if each.changes):
-            key, record, status = entry.key, entry.record, entry.status
-            # While a false alarm is open it restarts all clocks, also those that we failed to restart.
-            if problems and record and status and status.state == State.RECLAIMED:
+        failed_creates = outages = 0
+        for entry in changes:
+            key, record, status, notes = entry.key, entry.record, entry.status, entry.notes
+            if (key in acted_on and unwritten_waits) or (
+                not record and failed_creates >= _MAX_FAILED_CREATES
+            ):
+                continue
+            if problems and record and record.suspect and status and status.state == State.RECLAIMED:
+                # While this record is open it restarts all grace periods, including those not written.
                 status = msgspec.structs.replace(record.status, orphan_since=None, due_at=None)
             try:
                 if record and status:
-                    written[key] = self.update(record, status, end_approval=entry.end_approval)
-                elif status and may_create:
-                    written[key] = self.create(key, entry.provider_id, status)
+                    written[key] = self.update(record, status, notes, end_approval=entry.end_approval)
+                elif status:
+                    written[key] = self.create(
+                        key, entry.provider_id, status, None, msgspec.to_builtins(notes)
+                    )
+                    failed_creates = 0
                 elif record:
-                    self.remove(record)
+                    version = record.metadata.resource_version
+                    self._client.delete(ORPHAN_VMS, record.metadata.name, self._namespace, version=version)
             except Failure as failure:
                 problems.append(failure.problem)
-                if isinstance(failure, Unreachable):  # so would the rest be, each after its time-out
+                failed_creates += record is None and not isinstance(failure, Conflict)  # as with a full quota
+                outages += isinstance(failure, Unreachable)
+                if outages == _MAX_OUTAGES:  # the rest would fail too, each after its time-out
                     break
-                may_create &= record is not None or isinstance(failure, Conflict)  # say, a full quota
-        return written, problems[:_MOST_PROBLEMS]
+            else:
+                unwritten_waits.discard(key)
+        withheld = acted_on if unwritten_waits else frozenset()
+        return Written(written, tuple(problems[:_MAX_PROBLEMS]), withheld)
 
     def announce(self, record: Record, note: str = "") -> bool:
-        """Logs the record's new state and emits its Event; False if that failed."""
-        status, about = record.status, msgspec.convert(record.metadata, Identity, from_attributes=True)
+        """Log the record's new state and emit its Event. Returns False if the Event failed."""
+        status = record.status
         structlog.get_logger().info(
             "recorded",
             vm=record.spec.provider_id,
@@ -114,11 +192,13 @@ class Ledger:
             reason=status.reason,
             message=status.message,
         )
-        message = f"{record.spec.provider_id}: {status.message}" + (f" ({note})" if note else "")
-        return self._events.emit(ORPHAN_VMS, about, status.state, message, warning=status.state in _WARNINGS)
+        return self.emit(record, status.state, status.message + (f" ({note})" if note else ""))
+
+    def emit(self, record: Record, reason: str, message: str) -> bool:
+        about = msgspec.convert(record.metadata, Identity, from_attributes=True)
+        message = f"{record.spec.provider_id}: {message}"
+        return self._events.emit(ORPHAN_VMS, about, reason, message, warning=reason in _WARNINGS)
 
 
-def _label(cluster: str) -> str:
-    # A namespace has no dot, so `a/b` cannot collide with one.
-    value = cluster.replace("/", ".")
-    return value if len(value) <= 63 else f"{value[:52]}-{digest(cluster)[:10]}"
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -6,13 +6,14 @@ from functools import partial
 from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure, Problem
-from mcm.model import Cluster, Snapshot
-from mcm.orphans.assessment import Finding, find_by_marks
-from mcm.orphans.records import Key, Record
-from mcm.orphans.verdicts import ORPHAN, Claims, Reason
+from mcm.model import Key, Snapshot
+from mcm.orphans.findings import Finding, judge_without_cluster
+from mcm.orphans.verdicts import Claims, Kind, Reason
+from mcm.records import Record
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.ratelimit import backoff
+from mcm.sources.base import Cluster
 
 
 class Sweep:
@@ -23,18 +24,18 @@ class Sweep:
 
     def look(self, progress: Callable[[int], object] = lambda _: None) -> list[Finding]:
         """Raises Failure unless every class was listed: a part proves nothing."""
-        inventory = list_cloud(self._cluster, self._calls, progress)
+        inventory = list_cloud(self._cluster.bindings, self._calls, progress)
         if not inventory.complete:
             raise Failure(inventory.problems[0].object, inventory.problems[0].message)
-        return list(find_by_marks(inventory.scopes, self._keeps, self._clock.now()).values())
+        return list(judge_without_cluster(inventory.scopes, self._keeps, self._clock.now()).values())
 
     def delete(
         self, doomed: Sequence[Finding], workers: int, progress: Callable[[], object]
     ) -> list[Problem]:
         def one(finding: Finding) -> Problem | None:
             try:
-                self._calls.admit(finding.scope.binding)
-                self._calls.delete(finding.scope.binding, finding.vm)
+                self._calls.admit(finding.binding)
+                self._calls.delete(finding.binding, finding.vm)
             except CallFailed as failure:
                 return Problem(f"VM {finding.vm.provider_id}", f"was not deleted: {failure}")
             finally:
@@ -56,19 +57,16 @@ class Sweep:
 
 
 def spared(finding: Finding) -> bool:
-    return finding.verdict.kind != ORPHAN and finding.verdict.reason != Reason.DELETING
+    return finding.verdict.kind != Kind.ORPHAN and finding.verdict.reason != Reason.DELETING
 
 
 def sign_of_life(findings: Sequence[Finding], live: Snapshot) -> str:
     """Any Machine or Node of one of these VMs, in whatever state."""
     indexes: dict[int, Claims] = {}
     for finding in findings:
-        if id(finding.scope) not in indexes:
-            try:
-                indexes[id(finding.scope)] = Claims.index(live, finding.scope.binding.driver.vm_id)
-            except Exception as error:
-                raise CallFailed(finding.scope.binding, error) from None
-        claims, vm = indexes[id(finding.scope)], finding.vm
+        if id(finding.listing) not in indexes:
+            indexes[id(finding.listing)] = Claims.index(live, finding.binding.vm_id)
+        claims, vm = indexes[id(finding.listing)], finding.vm
         names = [name.lower() for name in vm.node_names]
         machines = [claims.by_id.get(finding.key.vm_id), *claims.by_name.get(vm.machine_name.lower(), ())]
         machines += [claims.by_node.get(name) for name in names]

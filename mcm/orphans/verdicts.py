@@ -1,4 +1,4 @@
-"""Who owns a VM. Pure: everything it knows is passed in."""
+"""The table of verdicts: what one VM is, given the cluster's Machines and Nodes. It does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,16 +7,26 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Self
 
-from mcm.driver import KEEP_TAG, VM
+from mcm.driver import VM
+from mcm.driver.last_look import describe_protection
 from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot
 from mcm.text import format_time
 
 NODE_MEMORY = timedelta(hours=1)
 """How long a Node that was Ready still counts as live."""
+KEPT_MESSAGE = "a person keeps it with `mcm keep`"
+
+
+class Kind(StrEnum):
+    LEAVE = "keep"
+    """Something accounts for the VM, so mcm leaves it alone. Every other VM is a suspect."""
+    HOLD = "hold"
+    """Nothing claims the VM, but there is a reason for doubt."""
+    ORPHAN = "orphan"
 
 
 class Reason(StrEnum):
-    """From the safest to the least safe."""
+    """Ordered from the safest to the least safe."""
 
     CLAIMED = "Claimed"
     CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
@@ -26,93 +36,104 @@ class Reason(StrEnum):
     DELETING = "Deleting"
     UNKNOWN_PROVIDER_ID = "UnknownProviderID"
     LIVE_NODE = "LiveNode"
+    RESTARTED = "Restarted"
+    LOOKALIKE = "Lookalike"
     MASS_DELETION = "MassDeletion"
     SUPERSEDED = "Superseded"
     NO_MACHINE = "NoMachine"
 
+    @property
+    def kind(self) -> Kind:
+        return Kind.ORPHAN if self in _ORPHANS else Kind.HOLD if self in _HOLDS else Kind.LEAVE
 
-KEEP, HOLD, ORPHAN = "keep", "hold", "orphan"
+
 OWNED = frozenset((Reason.CLAIMED, Reason.CRASH_LOOP_BACK_OFF, Reason.IN_FLIGHT))
-_HOLDS = frozenset((Reason.UNKNOWN_PROVIDER_ID, Reason.LIVE_NODE, Reason.MASS_DELETION))
+_HOLDS = frozenset(
+    (Reason.UNKNOWN_PROVIDER_ID, Reason.LIVE_NODE, Reason.RESTARTED, Reason.LOOKALIKE, Reason.MASS_DELETION)
+)
 _ORPHANS = frozenset((Reason.SUPERSEDED, Reason.NO_MACHINE))
-
-
-def kind_of(reason: Reason) -> str:
-    return ORPHAN if reason in _ORPHANS else HOLD if reason in _HOLDS else KEEP
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     reason: Reason
     message: str
+    unclaimed: bool = False
+    """mcm leaves the VM alone although no Machine uses it or will, so a person should have a look."""
 
     @property
-    def kind(self) -> str:
-        return kind_of(self.reason)
+    def kind(self) -> Kind:
+        return self.reason.kind
 
 
 @dataclass(frozen=True, slots=True)
 class Claims:
-    """A snapshot indexed by one driver's reading of provider IDs, so that a verdict takes constant time."""
+    """A snapshot, indexed by one driver's reading of provider IDs so that a verdict takes constant time."""
 
     by_id: Mapping[str, Machine]
     by_node: Mapping[str, Machine]
+    """The Machines that have no provider ID, by the name of their Node."""
     by_name: Mapping[str, Sequence[Machine]]
     unreadable: frozenset[Machine]
+    """The Machines whose provider ID the driver cannot read."""
     nodes_by_id: Mapping[str, Sequence[Node]]
     nodes_by_name: Mapping[str, Sequence[Node]]
+    """The Nodes that have no readable provider ID."""
 
     @classmethod
     def index(cls, snapshot: Snapshot, vm_id: Callable[[str], str | None]) -> Self:
         by_id, by_node, unreadable = {}, {}, set()
         by_name: dict[str, list[Machine]] = defaultdict(list)
-        for machine in snapshot.neighbours:
-            if machine.provider_id and (found := vm_id(machine.provider_id)):
-                by_id[found] = machine
-            if machine.phase == CRASH_LOOP_BACK_OFF or _in_flight(machine):
-                by_name[machine.name.lower()].append(machine)
-        for machine in snapshot.machines:
-            by_name[machine.name.lower()].append(machine)
-            if not machine.provider_id:
-                if machine.node_name:
+        for machines, own in ((snapshot.neighbours, False), (snapshot.machines, True)):
+            for machine in machines:
+                # A neighbour that merely shares the VM's name must not make it Superseded.
+                if own or machine.phase == CRASH_LOOP_BACK_OFF or _in_flight(machine):
+                    by_name[machine.name.lower()].append(machine)
+                if not machine.provider_id:
                     by_node[machine.node_name.lower()] = machine
-            elif found := vm_id(machine.provider_id):
-                by_id[found] = machine
-            else:
-                unreadable.add(machine)
+                elif found := vm_id(machine.provider_id):
+                    by_id[found] = machine
+                elif own:
+                    unreadable.add(machine)
         nodes_by_id: dict[str, list[Node]] = defaultdict(list)
         nodes_by_name: dict[str, list[Node]] = defaultdict(list)
         for node in snapshot.nodes or ():
             found = vm_id(node.provider_id) if node.provider_id else None
             (nodes_by_id[found] if found else nodes_by_name[node.name.lower()]).append(node)
         by_name.pop("", None)
+        by_node.pop("", None)
         return cls(by_id, by_node, by_name, frozenset(unreadable), nodes_by_id, nodes_by_name)
 
+    def nodes_of(self, vm: VM, vm_id: str) -> tuple[Node, ...]:
+        by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))
+        return (*self.nodes_by_id.get(vm_id, ()), *by_name)
 
-def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, spared: bool, approved: bool) -> Verdict:
-    """The first row that fits. MassDeletion is missing: it takes all of the cluster's verdicts."""
+
+def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, approved: bool) -> Verdict:
+    """Return the first verdict that fits. `assessment.py` adds the holds that depend on other VMs."""
     if machine := claims.by_id.get(vm_id):
         return Verdict(Reason.CLAIMED, f"Machine {machine.name} refers to it")
 
-    node_names = [name.lower() for name in vm.node_names]
-    nodes = [*claims.nodes_by_id.get(vm_id, ())]
-    nodes += [node for name in node_names for node in claims.nodes_by_name.get(name, ())]
-    for name in (*node_names, *(node.name.lower() for node in nodes)):
-        if machine := claims.by_node.get(name):
-            return Verdict(Reason.CLAIMED, f"Machine {machine.name} names its Node {name}")
+    nodes = claims.nodes_of(vm, vm_id)
+    for name in (*vm.node_names, *(node.name for node in nodes)):
+        if machine := claims.by_node.get(name.lower()):
+            return Verdict(Reason.CLAIMED, f"Machine {machine.name} names its Node {name.lower()}")
 
     namesakes = claims.by_name.get(vm.machine_name.lower(), ())
     its_machine = f"Machine {vm.machine_name}"
     if any(machine.phase == CRASH_LOOP_BACK_OFF for machine in namesakes):
         return Verdict(Reason.CRASH_LOOP_BACK_OFF, f"{its_machine} is in CrashLoopBackOff and may adopt it")
     if any(_in_flight(machine) for machine in namesakes):
+        if any(machine.failed for machine in namesakes):
+            message = f"{its_machine} failed before it recorded a VM; delete that Machine to release it"
+            return Verdict(Reason.IN_FLIGHT, message, unclaimed=True)
         return Verdict(Reason.IN_FLIGHT, f"{its_machine} has not recorded its VM yet")
-    if spared:
-        return Verdict(Reason.PROTECTED, "spared with `mcm keep`")
+    if kept:
+        return Verdict(Reason.PROTECTED, KEPT_MESSAGE, unclaimed=True)
     if vm.protected:
-        return Verdict(Reason.PROTECTED, f"it has {KEEP_TAG} or deletion protection, or is not a worker")
+        return Verdict(Reason.PROTECTED, f"it {describe_protection(vm)}", unclaimed=True)
     if vm.owner:
-        return Verdict(Reason.OTHER_OWNER, f"it belongs to {vm.owner}")
+        return Verdict(Reason.OTHER_OWNER, f"it belongs to {vm.owner}", unclaimed=True)
     if vm.deleting:
         return Verdict(Reason.DELETING, "the cloud is deleting it")
 
@@ -121,7 +142,7 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, spared: bool, ap
             message = f"the driver cannot read {machine.provider_id}, the provider ID of {its_machine}"
             return Verdict(Reason.UNKNOWN_PROVIDER_ID, message)
     for node in nodes:
-        if (life := _life(node, now)) and not (approved and node.cordoned):
+        if (life := _sign_of_life(node, now)) and not (approved and node.cordoned):
             return Verdict(Reason.LIVE_NODE, f"no Machine claims it, but its Node {node.name} {life}")
 
     if namesakes:
@@ -136,10 +157,12 @@ def safest(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def _in_flight(machine: Machine) -> bool:
+    """Whether a Machine may still be creating or adopting its VM."""
     return not machine.phase or (not machine.provider_id and machine.phase != RUNNING)
 
 
-def _life(node: Node, now: datetime) -> str:
+def _sign_of_life(node: Node, now: datetime) -> str:
+    """Why a Node counts as live; empty if it does not."""
     if node.ready:
         return "is Ready"
     if node.unready_since is None:

@@ -1,61 +1,101 @@
-"""What the machine APIs have in common."""
+"""What every machine API offers: a Source that finds clusters, and a Cluster that can be read."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from mcm.cloud.plugins import Plugins
 from mcm.errors import Problem
 from mcm.kube.api import Reader, Resource
-from mcm.model import Cluster, Machine
+from mcm.model import Binding, Machine, Snapshot
+from mcm.runtime.runner import Runner
+from mcm.sources.events import Event
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Access:
+    """What a Source may read, and how it builds drivers."""
+
     control: Reader
     plugins: Plugins
     namespace: str = ""
-    """Empty for all."""
+    """Empty for all namespaces."""
     selector: str = ""
     ambient: bool = False
     require_all: bool = False
-    """Other namespaces' Machines must be readable."""
+    """Other namespaces' Machines and keeps must be readable."""
     from_files: bool = False
     build_timeout: float = 120
+    runner: Runner | None = None
+
+
+class Cluster(Protocol):
+    @property
+    def name(self) -> str:
+        """Unique among all clusters of all machine APIs."""
+
+    @property
+    def namespace(self) -> str: ...
+
+    def bindings(self) -> list[Binding | Problem]:
+        """A driver for each class, or why it has none. Raises Failure if the classes cannot be read."""
+
+    def snapshot(self, *, wide: bool) -> Snapshot:
+        """Read Machines and Nodes now; with `wide`, other clusters' Machines too. Raises Failure."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Found:
-    """A cluster, before it has a target. Once two differ, what runs for the old one is started anew."""
+class DiscoveredCluster:
+    """The supervisor restarts a cluster's controllers when any of these fields changes."""
 
     name: str
     namespace: str
     api: str
     uid: str = ""
     kubeconfig_secret: str = ""
-    """Where its machine API keeps the target's kubeconfig, if it does."""
+    """The Secret in which its machine API stores the target's kubeconfig, if it does."""
+    approval_by_default: bool = False
+    """Without `--deletion`, only approved VMs are deleted."""
     gone: bool = False
     """Only its OrphanVM records are left."""
     open: Callable[[Reader | None], Cluster] = field(compare=False)
+    """Takes the client of the target cluster, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Discovery:
-    clusters: Sequence[Found] = ()
+    clusters: Sequence[DiscoveredCluster] = ()
     skipped: Sequence[Problem] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """A kind to watch, the type to decode it into, and what each change from old to new means."""
+
+    resource: Resource
+    into: type[Any]
+    translate: Callable[[Any, Any], Iterable[Event]]
+    of_machines: bool = False
 
 
 class Source(Protocol):
     @property
     def api(self) -> str: ...
 
+    @property
+    def machine_group(self) -> str:
+        """The API group of its Machines, for messages."""
+
     def installed(self) -> bool: ...
 
     def discover(self, recorded: Set[str]) -> Discovery:
-        """`recorded` names the clusters that have OrphanVM records. Raises Failure."""
+        """Find its clusters. `recorded` names those that have OrphanVM records. Raises Failure."""
+
+    def cluster_of_namespace(self, namespace: str) -> DiscoveredCluster | None:
+        """The cluster that a namespace is even without any object in it; None if this API has no such."""
 
     def machines(self) -> Sequence[Machine]:
-        """Of all clusters, also of those that `discover` does not find."""
+        """The Machines of all clusters, including those that `discover` does not find."""
 
-    def watched(self) -> tuple[Resource, Resource]:
-        """The kind that makes clusters come and go, and the kind whose deletion can leave a VM behind."""
+    def watches(self) -> Sequence[Watch]:
+        """What to watch for the clusters that `discover` last found. Raises Failure."""

@@ -11,13 +11,22 @@ from mcm.errors import Problem
 from mcm.immutable import read_only
 from mcm.kube.api import Named, Reader, Resource
 from mcm.model import Binding, Machine, Snapshot
-from mcm.sources.base import Access, Discovery, Found
-from mcm.sources.cluster_api_clusters import PAUSED, ClusterObject, find_twin, read_clusters, read_infra
+from mcm.sources.base import Access, DiscoveredCluster, Discovery, Watch
+from mcm.sources.cluster_api_clusters import (
+    PAUSED,
+    ClusterObject,
+    Reference,
+    cluster_events,
+    find_twin,
+    read_clusters,
+    read_infra,
+)
 from mcm.sources.cluster_api_machines import (
     CLUSTER_LABEL,
     CORE,
     INFRASTRUCTURE,
-    Placed,
+    ClusterMachines,
+    machine_watches,
     read_machines,
     require,
 )
@@ -29,7 +38,7 @@ from mcm.sources.widest import WidestReader
 API = "cluster-api"
 _HOOK = "mcm_cluster_api_driver"
 _INFRA_MACHINES = ("AWSMachine", "AzureMachine", "GCPMachine")
-_Everything = tuple[Placed, tuple[ClusterObject, ...]]
+_Everything = tuple[ClusterMachines, tuple[ClusterObject, ...]]
 
 
 class _NoReferences:
@@ -42,12 +51,14 @@ class _NoReferences:
 
 class ClusterApi:
     api = API
+    machine_group = CORE
 
     def __init__(self, access: Access) -> None:
         self._access = access
         self._wide: dict[Resource, SharedRead[_Everything]] = {}
         self._lock = threading.Lock()
         self._widest = WidestReader(access)
+        self._providers: set[str] = set()
 
     def installed(self) -> bool:
         return self._access.control.find(CORE, "Cluster") is not None
@@ -57,16 +68,25 @@ class ClusterApi:
         kinds = [resource for kind in _INFRA_MACHINES if (resource := control.find(INFRASTRUCTURE, kind))]
         return [machine for _, machine in read_machines(control, kinds, self._access.namespace)]
 
-    def watched(self) -> tuple[Resource, Resource]:
-        return require(self._access.control, CORE, "Cluster"), require(self._access.control, CORE, "Machine")
+    def cluster_of_namespace(self, namespace: str) -> None:
+        return None
+
+    def watches(self) -> list[Watch]:
+        control = self._access.control
+        kinds = (control.find(INFRASTRUCTURE, f"{provider}Machine") for provider in sorted(self._providers))
+        return [
+            Watch(require(control, CORE, "Cluster"), ClusterObject, cluster_events),
+            *machine_watches(control, [kind for kind in kinds if kind]),
+        ]
 
     def discover(self, recorded: Set[str]) -> Discovery:
         access = self._access
         resource = require(access.control, CORE, "Cluster")
-        found, skipped = {}, []
+        found, skipped, providers = {}, [], set()
         for each in read_clusters(access.control, access.namespace, access.selector):
-            meta, kind = each.metadata, each.spec.infrastructure_ref.kind
-            if self._takes(kind):
+            meta, kind, reference = each.metadata, each.spec.infrastructure_ref.kind, self.place_of(each)
+            if self._takes(reference.kind):
+                providers.add(reference.provider)
                 found[meta.namespace, meta.name] = self._found(meta.namespace, meta.name, meta.uid)
             else:
                 cause = (
@@ -75,6 +95,7 @@ class ClusterApi:
                     else "it has no infrastructureRef"
                 )
                 skipped.append(Problem(resource.describe(meta.name, meta.namespace), cause))
+        self._providers = providers
         ended = {
             (home, name) for home, _, name in (each.partition("/") for each in recorded) if name
         } - found.keys()
@@ -84,19 +105,31 @@ class ClusterApi:
         found |= {place: self._found(*place, gone=True) for place in sorted(ended)}
         return Discovery(list(found.values()), skipped)
 
-    def _found(self, namespace: str, name: str, uid: str = "", *, gone: bool = False) -> Found:
-        return Found(
+    def _found(self, namespace: str, name: str, uid: str = "", *, gone: bool = False) -> DiscoveredCluster:
+        return DiscoveredCluster(
             name=f"{namespace}/{name}",
             namespace=namespace,
             api=API,
             uid=uid,
             kubeconfig_secret=f"{name}-kubeconfig",
+            approval_by_default=True,
             gone=gone,
             open=partial(ClusterApiCluster, self._access, self, namespace, name, gone),
         )
 
+    def place_of(self, cluster: ClusterObject) -> Reference:
+        """The object that says where a cluster's VMs are.
+
+        That is its infrastructure cluster, unless a driver takes only its managed control plane, as on EKS.
+        """
+        infrastructure, control_plane = cluster.spec.infrastructure_ref, cluster.spec.control_plane_ref
+        managed = control_plane.kind.endswith("ManagedControlPlane")
+        if managed and not self._takes(infrastructure.kind) and self._takes(control_plane.kind):
+            return control_plane
+        return infrastructure
+
     def _takes(self, kind: str) -> bool:
-        """Asks with an empty spec, since RBAC need not let us read a kind that no driver takes."""
+        """Whether a driver takes this kind. It is asked with an empty spec, as RBAC may hide the real one."""
         blank = InfraCluster(kind=kind, name="", namespace="", cluster_name="", spec={})
         try:
             return (
@@ -106,8 +139,8 @@ class ClusterApi:
         except DriverError:
             return True
 
-    def everything(self, infra_machines: Resource) -> _Everything:
-        """The Machines and Clusters of every namespace that we may read."""
+    def read_everything(self, infra_machines: Resource) -> _Everything:
+        """Read the Machines and Clusters of every namespace that RBAC allows."""
 
         def read() -> _Everything:
             return read_machines(self._widest, [infra_machines]), read_clusters(self._widest)
@@ -123,16 +156,16 @@ class ClusterApiCluster:
     ) -> None:
         self.name, self.namespace = f"{namespace}/{name}", namespace
         self._access, self._source, self._name, self._gone, self._target = access, source, name, gone, target
-        self._binder = Binder(access.build_timeout)
+        self._binder = Binder(access.build_timeout, access.runner)
         self._bound_uid: str | None = None
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
             return []
         access, cluster = self._access, self._read()
-        self._bound_uid, reference = cluster.metadata.uid, cluster.spec.infrastructure_ref
+        self._bound_uid, reference = cluster.metadata.uid, self._source.place_of(cluster)
         resource = require(access.control, reference.group, reference.kind)
-        spec = read_only(read_infra(access.control, cluster).spec)
+        spec = read_only(read_infra(access.control, cluster, reference).spec)
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,
@@ -140,7 +173,7 @@ class ClusterApiCluster:
             cluster_name=self._name,
             spec=spec,
         )
-        references = ClusterReferences(access, reference.group, self.namespace)
+        references = ClusterReferences(access, _infrastructure_group(reference), self.namespace)
 
         def build() -> Driver:
             driver: Driver | None = access.plugins.ask(
@@ -151,28 +184,26 @@ class ClusterApiCluster:
             return driver
 
         self._binder.next_pass()
-        name, provider = (
-            resource.describe(reference.name, self.namespace),
-            reference.kind.removesuffix("Cluster"),
-        )
-        return [self._binder.bind(name, provider, spec, build, references.secrets, references.read)]
+        name = resource.describe(reference.name, self.namespace)
+        return [self._binder.bind(name, reference.provider, spec, build, references.secrets, references.read)]
 
     def snapshot(self, *, wide: bool) -> Snapshot:
-        """`clusterctl move` pauses a Cluster while its Machines are missing on either side.
+        """Read the Machines and Nodes, and the Cluster both before and after them.
 
-        It may begin or end during the read, so the Cluster is read both before and after.
+        `clusterctl move` pauses a Cluster while its Machines are missing. It may begin or end at any time.
         """
         control, before = self._access.control, self._read()
-        reference, infra = before.spec.infrastructure_ref, read_infra(control, before)
+        reference = self._source.place_of(before)
+        infra = read_infra(control, before, reference)
         nodes, problem = read_nodes(self._target)
-        kind = require(control, reference.group, reference.kind.removesuffix("Cluster") + "Machine")
+        kind = require(control, _infrastructure_group(reference), f"{reference.provider}Machine")
         # Hand-written manifests lack the label that Cluster API adds.
         wide, twin = wide or self._access.from_files, ""
         if wide:
-            placed, clusters = self._source.everything(kind)
+            found, clusters = self._source.read_everything(kind)
             twin = find_twin(control, before, infra, clusters)
         else:
-            placed = read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
+            found = read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
         after, paused = self._read(), ""
         if before.paused or after.paused or PAUSED in infra.metadata.annotations:
             paused = f"Cluster {self.name} is paused"
@@ -184,8 +215,8 @@ class ClusterApiCluster:
                 "remove one of the two, or delete the orphans yourself"
             )
         return Snapshot(
-            machines=tuple(machine for cluster, machine in placed if cluster == self.name),
-            neighbours=tuple(machine for cluster, machine in placed if cluster != self.name),
+            machines=tuple(machine for cluster, machine in found if cluster == self.name),
+            neighbours=tuple(machine for cluster, machine in found if cluster != self.name),
             nodes=nodes,
             complete=wide,
             paused=paused,
@@ -195,3 +226,8 @@ class ClusterApiCluster:
     def _read(self) -> ClusterObject:
         control = self._access.control
         return control.get(require(control, CORE, "Cluster"), ClusterObject, self._name, self.namespace)
+
+
+def _infrastructure_group(reference: Reference) -> str:
+    """The API group of a cluster's machines and identities."""
+    return INFRASTRUCTURE if reference.kind.endswith("ControlPlane") else reference.group

@@ -1,18 +1,19 @@
 """Cluster API's Cluster objects, and which of them the cloud cannot tell apart."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mcm.kube.api import Forbidden, NotFound, Object, Reader, Wire
 from mcm.sources.cluster_api_machines import CORE, INFRASTRUCTURE, require
+from mcm.sources.events import ClusterEdited, Event, FleetChanged, PauseChanged
 
 PAUSED = "cluster.x-k8s.io/paused"
 _PLACE = ("project", "region", "subscriptionID", "resourceGroup", "location")
-_TAGS_NAMESPACE = "AWSCluster"
-"""The one kind whose VMs name their namespace, in the tag MachineName."""
+_TAGS_NAMESPACE = "AWS"
+"""The one provider whose VMs name their namespace, in the tag MachineName."""
 
 
-class _Reference(Wire, frozen=True):
+class Reference(Wire, frozen=True):
     kind: str = ""
     name: str = ""
     api_group: str = ""
@@ -22,10 +23,16 @@ class _Reference(Wire, frozen=True):
     def group(self) -> str:
         return self.api_group or self.api_version.partition("/")[0] or INFRASTRUCTURE
 
+    @property
+    def provider(self) -> str:
+        """As in "AWS" for an AWSCluster or an AWSManagedControlPlane."""
+        return self.kind.removesuffix("Cluster").removesuffix("ManagedControlPlane")
+
 
 class _Spec(Wire, frozen=True):
     paused: bool = False
-    infrastructure_ref: _Reference = _Reference()
+    infrastructure_ref: Reference = Reference()
+    control_plane_ref: Reference = Reference()
 
 
 class ClusterObject(Object, frozen=True):
@@ -44,8 +51,24 @@ def read_clusters(control: Reader, namespace: str = "", labels: str = "") -> tup
     return control.list(require(control, CORE, "Cluster"), ClusterObject, namespace, labels=labels).items
 
 
-def read_infra(control: Reader, cluster: ClusterObject) -> InfraObject:
-    reference = cluster.spec.infrastructure_ref
+def cluster_events(old: ClusterObject | None, new: ClusterObject | None) -> Iterator[Event]:
+    if old is None or new is None:
+        yield FleetChanged()
+        return
+    was, now = old.metadata, new.metadata
+    if (was.uid, was.labels, old.spec.infrastructure_ref) != (
+        now.uid,
+        now.labels,
+        new.spec.infrastructure_ref,
+    ):
+        yield FleetChanged()
+    if old.paused != new.paused:
+        yield PauseChanged(f"{now.namespace}/{now.name}")
+    elif (was.generation, was.annotations) != (now.generation, now.annotations):
+        yield ClusterEdited(f"{now.namespace}/{now.name}")
+
+
+def read_infra(control: Reader, cluster: ClusterObject, reference: Reference) -> InfraObject:
     resource = require(control, reference.group, reference.kind)
     return control.get(resource, InfraObject, reference.name, cluster.metadata.namespace)
 
@@ -53,17 +76,17 @@ def read_infra(control: Reader, cluster: ClusterObject) -> InfraObject:
 def find_twin(
     control: Reader, ours: ClusterObject, infra: InfraObject, clusters: Iterable[ClusterObject]
 ) -> str:
-    """A Cluster whose VMs carry the same marks in the same place, as far as we can tell.
+    """Name another Cluster whose VMs may carry the same marks in the same place, if there is one.
 
     An unclaimed VM may be the twin's, whose pause, Nodes, keeps and breaker we do not see.
     """
     meta, kind = ours.metadata, ours.spec.infrastructure_ref.kind
-    for other in () if kind == _TAGS_NAMESPACE else clusters:
+    for other in () if kind.startswith(_TAGS_NAMESPACE) else clusters:
         namesake = (other.metadata.name, other.spec.infrastructure_ref.kind) == (meta.name, kind)
         if not namesake or other.metadata.namespace == meta.namespace:
             continue
         try:
-            theirs = read_infra(control, other).spec
+            theirs = read_infra(control, other, other.spec.infrastructure_ref).spec
         except (NotFound, Forbidden):
             theirs = {}
         if not any(_differ(infra.spec.get(field), theirs.get(field)) for field in _PLACE):

@@ -27,7 +27,7 @@ class _Allowed(Wire, frozen=True):
 
 
 class ClusterReferences:
-    """Remembers what it read: that is what a driver was made from, and what its errors must not show."""
+    """Reads them for a driver. It remembers what it read, to detect changes and to redact error messages."""
 
     def __init__(self, access: Access, group: str, namespace: str) -> None:
         self._access, self._group, self._namespace = access, group, namespace
@@ -67,7 +67,7 @@ class ClusterReferences:
         return secret
 
     def _allowed(self, kind: str, stated: object) -> bool:
-        """As the providers read it: absent admits no namespace, empty admits all."""
+        """Whether `allowedNamespaces` admits our namespace. If absent it admits none, and if empty all."""
         if stated is None:
             return False
         allowed = msgspec.convert(stated, _Allowed)

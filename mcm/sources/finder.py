@@ -1,61 +1,48 @@
 """Finds the clusters of whichever machine APIs are asked for and installed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Forbidden, NotInstalled, Reader, Wire
+from mcm.kube.api import Forbidden, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Cluster, Machine, Snapshot
-from mcm.sources.base import Access, Found, Source
-from mcm.sources.cluster_api import ClusterApi
-from mcm.sources.gardener import Gardener
+from mcm.model import Binding, Snapshot
+from mcm.records import Record
+from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
+from mcm.sources.registry import MACHINE_APIS
 from mcm.sources.shared_read import SharedRead
-from mcm.sources.widest import WidestReader
+from mcm.sources.widest import KnownKinds, WidestReader
 
 AUTO = "auto"
 
 
-class _Spec(Wire, frozen=True):
-    cluster: str = ""
-
-
-class _Home(Wire, frozen=True):
-    namespace: str = ""
-
-
-class _Record(Wire, frozen=True):
-    metadata: _Home
-    spec: _Spec = _Spec()
-
-
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    clusters: Sequence[Found]
-    skipped: Sequence[Problem]
-    problems: Sequence[Problem]
-    sources: Sequence[Source]
-    """Those that answered."""
-    unknown: frozenset[str]
-    """The APIs that did not: their clusters may still be there."""
+    clusters: Sequence[DiscoveredCluster]
+    skipped: Sequence[Problem] = ()
+    problems: Sequence[Problem] = ()
+    sources: Sequence[Source] = ()
+    """The sources that answered."""
+    unknown: frozenset[str] = frozenset()
+    """The APIs that did not answer. Their clusters may still be there."""
 
 
-class _OtherClaims:
-    """The Machines of one API, for the clusters of the other. A VM can be adopted and keep its old tags."""
+class _ForeignMachines:
+    """One API's Machines, read for the clusters of the others. A VM can be adopted with its old tags."""
 
     def __init__(self, source: Source) -> None:
         self.api = source.api
         self.installed = False
-        """When clusters were last looked for."""
+        """As of the last search for clusters."""
         self.read = SharedRead(lambda: tuple(source.machines()) if source.installed() else ())
 
 
-class _WithOtherClaims:
+class _WithForeignMachines:
     def __init__(
-        self, opener: Callable[[Reader | None], Cluster], claims: _OtherClaims, target: Reader | None
+        self, opener: Callable[[Reader | None], Cluster], foreign: _ForeignMachines, target: Reader | None
     ) -> None:
-        self._cluster, self._claims = opener(target), claims
+        self._cluster, self._foreign = opener(target), foreign
         self.name, self.namespace = self._cluster.name, self._cluster.namespace
 
     def bindings(self) -> list[Binding | Problem]:
@@ -64,35 +51,36 @@ class _WithOtherClaims:
     def snapshot(self, *, wide: bool) -> Snapshot:
         own = self._cluster.snapshot(wide=wide)
         if not wide:
-            return replace(own, complete=own.complete and not self._claims.installed)
-        others: tuple[Machine, ...] = self._claims.read.get()
-        return replace(own, neighbours=own.neighbours + others)
+            return replace(own, complete=own.complete and not self._foreign.installed)
+        return replace(own, neighbours=own.neighbours + self._foreign.read.get())
 
 
 class Finder:
     def __init__(self, access: Access, api: str = AUTO) -> None:
+        access = replace(access, control=KnownKinds(access.control))
         self.access, self._api = access, api
-        self.gardener = Gardener(access)
-        everything: tuple[Source, ...] = (self.gardener, ClusterApi(access))
-        self.sources = [source for source in everything if api in (AUTO, source.api)]
-        widest = replace(access, control=WidestReader(access, optional=True))
-        others: tuple[Source, ...] = (Gardener(widest), ClusterApi(widest)) if api == AUTO else ()
-        self._claims = {source.api: _OtherClaims(source) for source in others}
+        self.sources = [build(access) for name, build in MACHINE_APIS.items() if api in (AUTO, name)]
+        self.everywhere = WidestReader(access, optional=True)
+        """Reads all namespaces, as far as RBAC allows."""
+        widest = replace(access, control=self.everywhere)
+        self._foreign = [_ForeignMachines(build(widest)) for build in MACHINE_APIS.values() if api == AUTO]
 
-    def namespace(self, name: str) -> Found:
-        """A Gardener cluster, whether or not it has a class."""
-        return self._with_other_claims(self.gardener.cluster(name))
+    def cluster_of_namespace(self, name: str, sources: Iterable[Source]) -> DiscoveredCluster | None:
+        """The cluster that a namespace is, to one of these sources, even while it has no class."""
+        for source in sources:
+            if found := source.cluster_of_namespace(name):
+                return self._with_foreign_machines(found)
+        return None
 
-    def _with_other_claims(self, found: Found) -> Found:
-        for claims in self._claims.values():
-            if claims.api != found.api:
-                found = replace(found, open=partial(_WithOtherClaims, found.open, claims))
-        return found
-
-    def find(self) -> Fleet:
-        """Raises Failure if the API server cannot be reached at all."""
-        recorded = self._recorded()
-        clusters: list[Found] = []
+    def find(self, records: Iterable[Record] = ()) -> Fleet:
+        """Find the clusters. One of which only some of `records` are left is returned as `gone`."""
+        # A record speaks only for its own namespace.
+        recorded: Set[str] = {
+            each.spec.cluster
+            for each in records
+            if each.spec.cluster.partition("/")[0] == each.metadata.namespace
+        }
+        clusters: list[DiscoveredCluster] = []
         skipped: list[Problem] = []
         problems, answered, unknown = [], [], set()
         for source in self.sources:
@@ -101,19 +89,16 @@ class Finder:
                     continue
                 discovery = source.discover(recorded)
             except Failure as failure:
-                way_out = (
-                    ", or leave this API out with --machine-api"
-                    if isinstance(failure, Forbidden) and self._api == AUTO
-                    else ""
-                )
+                optional = isinstance(failure, Forbidden) and self._api == AUTO
+                way_out = ", or leave this API out with --machine-api" if optional else ""
                 problems.append(Problem(failure.problem.object, failure.problem.message + way_out))
                 unknown.add(source.api)
             else:
                 answered.append(source)
-                clusters += map(self._with_other_claims, discovery.clusters)
+                clusters += map(self._with_foreign_machines, discovery.clusters)
                 skipped += discovery.skipped
-        for api, claims in self._claims.items():
-            claims.installed = api in unknown or any(source.api == api for source in answered)
+        for foreign in self._foreign:
+            foreign.installed = foreign.api in unknown or any(each.api == foreign.api for each in answered)
         if not answered and not problems:
             message = (
                 "neither Gardener's nor Cluster API's CRDs are installed; "
@@ -122,14 +107,15 @@ class Finder:
             problems.append(Problem("the control cluster", message))
         return Fleet(clusters, skipped, problems, answered, frozenset(unknown))
 
-    def _recorded(self) -> set[str]:
+    def read_records(self) -> Sequence[Record]:
+        """Read the records for `find`. A missing CRD or permission is left for the collector to report."""
         try:
-            records = self.access.control.list(ORPHAN_VMS, _Record, self.access.namespace).items
-        except (Forbidden, NotInstalled):  # whoever needs the ledger says so
-            return set()
-        # A record speaks only for its own namespace.
-        return {
-            each.spec.cluster
-            for each in records
-            if each.spec.cluster.partition("/")[0] == each.metadata.namespace
-        }
+            return self.access.control.list(ORPHAN_VMS, Record, self.access.namespace).items
+        except (Forbidden, NotInstalled):
+            return ()
+
+    def _with_foreign_machines(self, found: DiscoveredCluster) -> DiscoveredCluster:
+        for foreign in self._foreign:
+            if foreign.api != found.api:
+                found = replace(found, open=partial(_WithForeignMachines, found.open, foreign))
+        return found

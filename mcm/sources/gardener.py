@@ -1,6 +1,6 @@
 """Gardener's machine API. A cluster is a namespace."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from functools import cache, partial
 from types import MappingProxyType
 from typing import Any
@@ -11,11 +11,12 @@ from mcm.cloud.binder import Binder
 from mcm.driver import ConfigurationError, Driver, MachineClass
 from mcm.errors import Failure, Problem
 from mcm.immutable import read_only
-from mcm.kube.api import Named, NotFound, Reader, Resource, Wire, decode
+from mcm.kube.api import Identity, Named, NotFound, Object, Reader, Wire, decode
 from mcm.kube.resources import GARDENER, MACHINE_CLASSES, MACHINES, NAMESPACES
 from mcm.kube.secrets import read_secret
-from mcm.model import Binding, ClassWithSecret, Machine, Snapshot
-from mcm.sources.base import Access, Discovery, Found
+from mcm.model import FAILED, Binding, ClassWithSecret, Machine, Snapshot
+from mcm.sources.base import Access, DiscoveredCluster, Discovery, Watch
+from mcm.sources.events import ClusterEdited, Event, FleetChanged, MachineDeleted, MachineSeen
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.widest import WidestReader
@@ -39,9 +40,8 @@ class _Labels(Wire, frozen=True):
     node: str = ""
 
 
-class _Meta(Wire, frozen=True):
-    name: str
-    namespace: str = ""
+class _Meta(Identity, frozen=True):
+    deletion_timestamp: str | None = None
     labels: _Labels = _Labels()
 
 
@@ -65,22 +65,44 @@ class _Machine(Wire, frozen=True):
     status: _Status = _Status()
 
 
-def _read_machines(control: Reader, namespace: str) -> tuple[tuple[str, Machine], ...]:
-    return tuple(
-        (
-            each.metadata.namespace,
-            Machine(
-                name=each.metadata.name,
-                provider_id=each.spec.provider_id.strip(),
-                phase=each.status.current_status.phase,
-                node_name=each.metadata.labels.node or each.status.node,
-            ),
-        )
-        for each in control.list(MACHINES, _Machine, namespace).items
+def _machine(wire: _Machine) -> Machine:
+    phase = wire.status.current_status.phase
+    return Machine(
+        name=wire.metadata.name,
+        provider_id=wire.spec.provider_id.strip(),
+        phase=phase,
+        node_name=wire.metadata.labels.node or wire.status.node,
+        failed=phase == FAILED,
+        terminating=wire.metadata.deletion_timestamp is not None,
     )
 
 
+def _read_machines(control: Reader, namespace: str) -> tuple[tuple[str, Machine], ...]:
+    """Read Machines, each with its namespace."""
+    found = control.list(MACHINES, _Machine, namespace).items
+    return tuple((each.metadata.namespace, _machine(each)) for each in found)
+
+
+def _machine_events(old: _Machine | None, new: _Machine | None) -> Iterator[Event]:
+    if new and (old is None or _machine(old) != _machine(new)):
+        yield MachineSeen(new.metadata.namespace, (_machine(new),))
+    elif old and not new:
+        yield MachineDeleted(old.metadata.namespace)
+
+
+def _class_events(old: Object | None, new: Object | None) -> Iterator[Event]:
+    if old is None or new is None:
+        yield FleetChanged()
+    elif (old.metadata.generation, old.metadata.annotations) != (
+        new.metadata.generation,
+        new.metadata.annotations,
+    ):
+        yield ClusterEdited(new.metadata.namespace)
+
+
 def read_classes(access: Access, namespace: str) -> list[ClassWithSecret | Problem]:
+    """Read a namespace's MachineClasses with their Secrets. A class that cannot be read is a Problem."""
+
     @cache  # for this call only: classes tend to share their credentials
     def secret(name: str, home: str) -> Mapping[str, bytes]:
         try:
@@ -119,6 +141,7 @@ def read_classes(access: Access, namespace: str) -> list[ClassWithSecret | Probl
 
 class Gardener:
     api = API
+    machine_group = GARDENER
 
     def __init__(self, access: Access) -> None:
         self._access = access
@@ -130,8 +153,11 @@ class Gardener:
     def machines(self) -> list[Machine]:
         return [machine for _, machine in _read_machines(self._access.control, self._access.namespace)]
 
-    def watched(self) -> tuple[Resource, Resource]:
-        return MACHINE_CLASSES, MACHINES
+    def watches(self) -> list[Watch]:
+        return [
+            Watch(MACHINE_CLASSES, Object, _class_events),
+            Watch(MACHINES, _Machine, _machine_events, of_machines=True),
+        ]
 
     def discover(self, recorded: Set[str]) -> Discovery:
         access = self._access
@@ -145,11 +171,13 @@ class Gardener:
                 each.metadata.name
                 for each in access.control.list(NAMESPACES, Named, labels=access.selector).items
             }
-        return Discovery([self.cluster(name, gone=name not in present) for name in sorted(names)])
+        return Discovery(
+            [self.cluster_of_namespace(name, gone=name not in present) for name in sorted(names)]
+        )
 
-    def cluster(self, namespace: str, *, gone: bool = False) -> Found:
+    def cluster_of_namespace(self, namespace: str, *, gone: bool = False) -> DiscoveredCluster:
         opener = partial(GardenerCluster, self._access, namespace, self._all_machines)
-        return Found(name=namespace, namespace=namespace, api=API, gone=gone, open=opener)
+        return DiscoveredCluster(name=namespace, namespace=namespace, api=API, gone=gone, open=opener)
 
 
 class GardenerCluster:
@@ -162,7 +190,7 @@ class GardenerCluster:
     ) -> None:
         self.name = self.namespace = namespace
         self._access, self._all_machines, self._target = access, all_machines, target
-        self._binder = Binder(access.build_timeout)
+        self._binder = Binder(access.build_timeout, access.runner)
 
     def bindings(self) -> list[Binding | Problem]:
         classes = read_classes(self._access, self.namespace)

@@ -36,7 +36,7 @@ class _Node(Wire, frozen=True):
 
 
 def read_nodes(target: Reader | None) -> tuple[tuple[Node, ...] | None, Problem | None]:
-    """A target that cannot be read still allows a report."""
+    """Read the target's Nodes. A failure is returned and not raised, because it still allows a report."""
     if target is None:
         return None, None
     try:

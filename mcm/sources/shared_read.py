@@ -1,4 +1,4 @@
-"""Lets many clusters share one expensive read without any of them getting an old one."""
+"""Lets callers share one expensive read. Each gets the result of a read that began after it asked."""
 
 import threading
 from collections.abc import Callable
@@ -15,7 +15,7 @@ class SharedRead(Generic[T]):
         self._last: tuple[int, T | Exception] | None = None
 
     def get(self) -> T:
-        """The result of a read that began after this call did."""
+        """Wait for a read that begins after this call, and return its result."""
         with self._counting:
             asked_after = self._begun
             self._waiting += 1
@@ -26,7 +26,7 @@ class SharedRead(Generic[T]):
                         self._begun += 1
                     try:
                         self._last = (self._begun, self._read())
-                    except Exception as error:  # shared too, or each waiter would sit out its own time-out
+                    except Exception as error:  # shared too, so that waiters do not time out one by one
                         self._last = (self._begun, error)
                 result = self._last[1]
         finally:

@@ -23,7 +23,7 @@ import psutil
 import tests.conftest  # noqa: F401  (keeps the command away from real clouds)
 from mcm.kube.api import Conflict, NotFound
 from mcm.kube.resources import MACHINE_CLASSES, NAMESPACES, ORPHAN_VMS
-from mcm.orphans.records import Record
+from mcm.records import Record
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery

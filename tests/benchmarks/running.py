@@ -4,7 +4,7 @@ import itertools
 import time
 
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.records import Record, State
+from mcm.records import Record, State
 from tests.benchmarks import readiness
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from mcm.cli.wiring import CONTROLLERS
 from mcm.kube.api import Resource
 from mcm.kube.resources import SECRETS
+from mcm.operator.controllers import CONTROLLERS
 from mcm.testing.binaries import find_program
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.records import Record
+from mcm.records import Record
 from mcm.testing.binaries import find_program
 from tests.clouds.ec2 import REGION, gardener_tags
 from tests.integration.process import run_mcm

@@ -9,9 +9,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mcm import __version__
-from mcm.cli.wiring import CONTROLLERS
 from mcm.immutable import digest
 from mcm.kube.crds import crd_texts
+from mcm.operator.controllers import CONTROLLERS
 from tests.integration.chart import (
     CHART,
     EVERYTHING,

@@ -4,10 +4,12 @@ import pytest
 
 from mcm.cloud.plugins import Plugins
 from mcm.kube.resources import GARDENER, ORPHAN_VMS
+from mcm.operator.config import Config
 from mcm.orphans.collector import Settings
+from mcm.sources.connection import ConnectionOptions
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
-from mcm.testing.loop import build_collector
+from mcm.testing.loop import ManualOperator
 from tests.clouds.arm import gardener_tags, node_provider_id
 from tests.clouds.arm_api import call
 from tests.integration.accounts import PROVIDERS, three_accounts
@@ -55,15 +57,14 @@ class Shoot(FakeCluster):
     def __init__(self):
         self.clock = FakeClock()
         super().__init__(self.clock, "shoot")
-        self._collector = build_collector(
-            self, self.clock, Plugins.discover(), Settings(grace=0), namespace="shoot"
-        )
+        config, options = Config(orphans=Settings(grace=0)), ConnectionOptions(namespace="shoot")
+        self._operator = ManualOperator(self, self.clock, Plugins.discover(), config, options)
 
     def run_pass(self):
-        outcome = self._collector.run_pass()
+        outcome = self._operator.run_pass("shoot")
         assert not outcome.problems
         return sorted(
-            (each.vm.machine_name, each.verdict.reason) for each in outcome.survey.findings.values()
+            (each.vm.machine_name, each.verdict.reason) for each in outcome.assessment.findings.values()
         )
 
     def states(self):

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.ledger import Ledger
-from mcm.orphans.records import Key, Record, Status
+from mcm.records import Key, Record, Status
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
 from mcm.testing.fake_driver import FakeDriver

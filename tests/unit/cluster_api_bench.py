@@ -1,18 +1,22 @@
 """The real finder and collectors over a fake management cluster and one fake cloud account."""
 
+import contextlib
+from types import SimpleNamespace
+
 from mcm.cloud.plugins import Plugins
-from mcm.controller import Context
 from mcm.driver import hookimpl
+from mcm.errors import Failure
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.collector import Collector, Settings
-from mcm.orphans.deleter import Workers
-from mcm.runtime.metrics import MetricSet
-from mcm.runtime.ratelimit import RateLimits
+from mcm.operator.config import Config
+from mcm.orphans.collector import Settings
+from mcm.orphans.policy import Deletion
 from mcm.sources.base import Access
+from mcm.sources.connection import ConnectionOptions
 from mcm.sources.finder import Finder
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
 from mcm.testing.fake_driver import FakeDriver
+from mcm.testing.loop import ManualOperator
 from tests.cluster_api_scene import Workload, management_cluster
 
 
@@ -70,23 +74,21 @@ class Bench:
     def finder(self, api="auto", **access):
         return Finder(Access(control=self.rbac, plugins=Plugins({"bench": self}), **access), api)
 
-    def collector(self, name="team/prod", *, grace=0, **finder):
-        (found,) = [each for each in self.finder(**finder).find().clusters if each.name == str(name)]
-        context = Context(
-            cluster=found.name,
-            namespace=found.namespace,
-            control=self.control,
-            target=self.target,
-            clock=self.clock,
-            metrics=MetricSet(),
+    def collector(self, name="team/prod", *, grace=0, api="auto", namespace="", **options):
+        config = Config(deletion=Deletion.AUTO, orphans=Settings(grace=grace), cloud_qps=1e6)
+        where = ConnectionOptions(
+            namespace=namespace, all_namespaces=not namespace, machine_api=api, **options
         )
-        limits = RateLimits(self.clock, 1e6)
-        return Collector(found.open(self.target), context, Settings(grace=grace), limits, Workers())
+        plugins = Plugins({"bench": self})
+        manual = ManualOperator(self.rbac, self.clock, plugins, config, where, target=self.target)
+        with contextlib.suppress(Failure):  # the other machine API may be unreadable
+            manual.operator.supervisor.sync()
+        return SimpleNamespace(run_pass=lambda: manual.run_pass(str(name)), manual=manual)
 
     def run_pass(self, name="team/prod", **options):
         return self.collector(name, **options).run_pass()
 
 
 def reasons(outcome):
-    findings = outcome.survey.findings.values()
+    findings = outcome.assessment.findings.values()
     return {each.vm.provider_id.removeprefix("fake:///"): each.verdict.reason for each in findings}

@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import Key
 from mcm.orphans.ledger import Ledger
-from mcm.orphans.records import Key, Status
+from mcm.records import Status
 from mcm.text import format_time
 from tests.unit.world import GRACE, World
 
@@ -129,7 +130,7 @@ def test_a_keep_stays_while_its_vm_exists(spec):
     assert (world.deleted, world.state("kept")) == (["leak"], "Kept")
 
     world.driver.remove_machine("fake:///kept")
-    world.run()
+    world.run(), world.run()
     assert world.state("kept") == "Gone"
 
 

@@ -25,7 +25,7 @@ def test_trips_by_its_three_rules(alive, deleted, total, has_machines, tripped):
     breaker = Breaker(limits=Limits(), alive=alive, deleted=deleted, total=total, has_machines=has_machines)
 
     assert breaker.tripped == tripped
-    assert str(breaker).startswith("tripped" if tripped else "clear")
+    assert ("has tripped" if tripped else "would trip at") in str(breaker)
     assert f"of {total} VM" in str(breaker)
 
 
@@ -106,7 +106,7 @@ def test_other_owners_vms_do_not_dilute_the_percentage():
     leak(world, *(f"group-{number}" for number in range(50)), owner="a group")
     leak(world, "a", "b", "c", "d")
 
-    breaker = world.run().survey.breaker
+    breaker = world.run().assessment.breaker
 
     assert (breaker.suspects, breaker.total, breaker.tripped) == (4, 5, True)
 
@@ -133,8 +133,10 @@ def test_approved_deletions_do_not_count():
     world.run()
     assert world.deleted == ["a"]
 
+    leak(world, "later")
+    world.driver.remove_machine("fake:///b")
     world.run()
-    assert world.deleted == ["a", "b", "c", "d"]
+    assert world.deleted == ["a", "later"]
 
 
 @pytest.mark.parametrize("fault", ["listing", "Secret"])

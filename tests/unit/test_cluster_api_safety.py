@@ -49,7 +49,7 @@ def test_a_paused_cluster_is_reported_and_its_grace_starts_when_it_resumes(
     bench.clock.advance(601)
 
     outcome = collector.run_pass()
-    assert (outcome.survey.blocked, outcome.problems) == ("Cluster team/prod is paused", ())
+    assert (outcome.assessment.blocked, outcome.problems) == ("Cluster team/prod is paused", ())
     assert reasons(outcome)["leaked"] == "NoMachine"
     prod.put(group, kind, name, off)
     collector.run_pass()
@@ -114,7 +114,7 @@ def test_nothing_is_deleted_once_the_cluster_has_moved_away(bench, prod):
 
     outcome = collector.run_pass()
 
-    assert "Cluster team/prod: does not exist" in outcome.survey.blocked
+    assert "Cluster team/prod: does not exist" in outcome.assessment.blocked
     assert bench.deleted == []
 
 
@@ -142,7 +142,7 @@ def test_a_listing_does_not_serve_the_next_cluster_of_that_name(bench, prod):
 
     bench.cloud.on_list(replace_once)
 
-    assert "was replaced" in collector.run_pass().survey.blocked
+    assert "was replaced" in collector.run_pass().assessment.blocked
     assert bench.deleted == []
     bench.cloud.remove_machine("fake:///worker")
     collector.run_pass()
@@ -175,7 +175,7 @@ def test_a_fault_in_any_call_to_the_control_cluster_costs_no_claimed_vm():
 def test_a_missing_machine_crd_is_not_taken_for_no_machines(bench, prod, kind):
     collector, resource = bench.collector(), bench.control.find(*kind)
     bench.control.uninstall(resource)
-    assert "the CRD is not installed" in collector.run_pass().survey.blocked
+    assert "the CRD is not installed" in collector.run_pass().assessment.blocked
     assert bench.deleted == []
 
     bench.control.install(resource)
@@ -185,7 +185,7 @@ def test_a_missing_machine_crd_is_not_taken_for_no_machines(bench, prod, kind):
 
 def test_a_machine_that_cannot_be_decoded_is_named_and_stops_deletion(bench, prod):
     prod.put(INFRA, "GCPMachine", "odd", {"spec": {"providerID": 7}})
-    assert "GCPMachine team/odd: cannot be decoded" in bench.run_pass().survey.blocked
+    assert "GCPMachine team/odd: cannot be decoded" in bench.run_pass().assessment.blocked
     assert bench.deleted == []
 
     prod.delete(INFRA, "GCPMachine", "odd")
@@ -197,7 +197,7 @@ def test_an_unreachable_cluster_is_reported_and_loses_nothing(bench, prod):
     bench.target.fail("list", "Node", Unreachable("API server", "no answer"), times=None)
     outcome = bench.run_pass()
     assert reasons(outcome) == {"worker": "Claimed", "leaked": "NoMachine"}
-    assert "Nodes cannot be read" in outcome.survey.blocked
+    assert "Nodes cannot be read" in outcome.assessment.blocked
     assert bench.deleted == []
 
     bench.target.clear_faults()
@@ -207,7 +207,7 @@ def test_an_unreachable_cluster_is_reported_and_loses_nothing(bench, prod):
 
 def test_a_kubeconfig_of_another_cluster_stops_deletion(bench, prod):
     prod.add_machine("worker", "fake:///worker", node="node-1")
-    assert "has none of the Nodes" in bench.run_pass().survey.blocked
+    assert "has none of the Nodes" in bench.run_pass().assessment.blocked
     assert bench.deleted == []
 
     bench.target.add_node("node-1")
@@ -233,7 +233,7 @@ def test_a_namesake_in_the_same_place_stops_deletion(bench, provider, ours, thei
     twin = Workload(bench.control, "other", "prod", provider).create(theirs, paused=True)
     bench.vms("worker", "arriving", "leaked")
 
-    assert "from those of other/prod" in bench.run_pass(namespace=namespace).survey.blocked
+    assert "from those of other/prod" in bench.run_pass(namespace=namespace).assessment.blocked
     assert bench.deleted == []
 
     twin.remove()

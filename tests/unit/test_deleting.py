@@ -6,71 +6,54 @@ from structlog.testing import capture_logs
 from mcm.cloud.calls import Timeouts
 from mcm.driver import PermissionDeniedError, RefusedError, ThrottledError
 from mcm.kube.resources import EVENTS
-from mcm.orphans.deleter import Workers
-from mcm.runtime.deadlines import in_background
 from mcm.testing import FakeDriver
 from tests.unit.world import NO_BREAKER, World
 from tests.waiting import eventually
 
 
-class Deferred:
-    """Workers that start when the test says so."""
-
-    def __init__(self):
-        self.waiting, self.wakes = [], []
-        self.workers = Workers(spawn=self.waiting.append, wake=self.wakes.append)
-
-    def finish(self):
-        while self.waiting:
-            self.waiting.pop()()
-
-
 @pytest.mark.parametrize("moment", ["queued", "recorded"])
-@pytest.mark.parametrize("change", ["time passes", "the lease lapses", "a thaw"])
+@pytest.mark.parametrize("change", ["time passes", "a probe fails", "a thaw"])
 def test_a_deletion_does_not_begin_on_a_read_that_no_longer_holds(moment, change):
-    deferred = Deferred()
-    world = World(grace=0, workers=deferred.workers)
+    world = World(grace=0)
     world.vm("leak")
     happen = {
         "time passes": lambda: world.clock.advance(31),
-        "the lease lapses": lambda: setattr(world, "refusal", "no lease"),
+        "a probe fails": lambda: world.probe(down=True),
         "a thaw": world.collector.restart_clocks,
     }[change]
-    world.run()
+    world.run(wait=False)
     pending = [happen]
     if moment == "queued":
         pending.pop()()
     world.cluster.on_call(lambda verb, kind: verb == "patch" and pending and pending.pop()())
 
-    deferred.finish()
+    world.finish()
     assert (world.deleted, world.state("leak"), world.record("leak").status.attempts) == ([], "Pending", 0)
 
-    world.refusal = ""
-    world.run(), deferred.finish()
+    world.probe()
+    world.run()
     assert world.deleted == ["leak"]
 
 
 def test_a_later_read_that_sees_an_owner_voids_the_waiting_deletion():
-    deferred = Deferred()
-    world = World(grace=0, workers=deferred.workers)
+    world = World(grace=0)
     world.vm("leak"), world.vm("owned")
-    world.run()
+    world.run(wait=False)
     world.cluster.add_machine("owned", phase="CrashLoopBackOff")
     world.cluster.fail("patch", "OrphanVM")
 
-    world.run(), deferred.finish()
+    world.run()
 
     assert world.deleted == ["leak"]
 
 
 def test_a_keep_that_arrives_after_the_read_still_counts():
-    deferred = Deferred()
-    world = World(grace=0, workers=deferred.workers)
+    world = World(grace=0)
     world.vm("leak"), world.vm("wanted")
-    world.run()
+    world.run(wait=False)
     world.edit("wanted", spec={"keep": True})
 
-    deferred.finish()
+    world.finish()
 
     assert world.deleted == ["leak"]
 
@@ -105,22 +88,22 @@ def test_a_retry_starts_from_a_fresh_verdict():
 
 def test_many_slow_deletions_use_few_threads_and_delay_no_pass():
     """MCM 74."""
-    world = World(grace=0, limits=NO_BREAKER, workers=Workers(most=4, spawn=in_background))
+    world = World(grace=0, limits=NO_BREAKER, workers=4, threads=True)
     for number in range(1100):
         world.vm(f"leak-{number}")
     begun, release = [], threading.Event()
     world.driver.on_delete(lambda vm: (begun.append(vm.provider_id), release.wait()))
 
-    world.run()
+    world.run(wait=False)
     eventually(lambda: len(begun) == 4)
-    world.run()
+    world.run(wait=False)
     assert len(begun) == 4
 
     release.set()
     for _ in range(2):
-        world.collector.deleter.wait_until_idle()
+        world.finish()
         world.run()
-    world.collector.deleter.wait_until_idle()
+    world.finish()
     assert len(begun) == len(set(begun)) == len(world.deleted) == 1100
 
 
@@ -133,7 +116,7 @@ def test_each_deletion_logs_its_evidence():
 
     (line,) = (each for each in logs if each["event"] == "deleting")
     assert (line["vm"], line["uid"], line["reason"]) == (vm.provider_id, vm.uid, "NoMachine")
-    assert (line["orphanSince"], line["breaker"][:16]) == ("2026-01-01T00:00:00Z", "clear: 1 suspect")
+    assert (line["orphanSince"], line["breaker"][:10]) == ("2026-01-01T00:00:00Z", "1 of 2 VMs")
 
 
 class Garbling(FakeDriver):
@@ -150,7 +133,7 @@ class Choking(FakeDriver):
 
 @pytest.mark.parametrize("fault", ["raises", "exits", "hangs", "garbles", "chokes", "foreign ID"])
 def test_a_bad_driver_fails_its_own_class_only(fault):
-    world = World(grace=0, timeouts=Timeouts(listing=1 if fault == "hangs" else 120))
+    world = World(grace=0, threads=True, timeouts=Timeouts(listing=1 if fault == "hangs" else 120))
     bad = world.add_class("bad", {"garbles": Garbling, "chokes": Choking}.get(fault, FakeDriver)("bad"))
     world.vm("spared", driver=bad), world.vm("leak")
     release = threading.Event()
@@ -169,7 +152,7 @@ def test_a_bad_driver_fails_its_own_class_only(fault):
 
 
 def test_a_deletion_that_hangs_is_given_up_and_recorded():
-    world, release = World(grace=0, timeouts=Timeouts(deletion=0.05)), threading.Event()
+    world, release = World(grace=0, threads=True, timeouts=Timeouts(deletion=0.05)), threading.Event()
     world.vm("leak")
     world.driver.on_delete(lambda vm: release.wait())
 
@@ -216,39 +199,39 @@ def test_no_secret_reaches_a_log_a_record_or_an_event(spelling):
     assert world.record("leak").status.message.isprintable()
 
 
-@pytest.mark.parametrize("change", ["a claim", "a keep", "the lease lapses", "time passes", "the deadline"])
+@pytest.mark.parametrize("change", ["a claim", "a keep", "a probe fails", "time passes", "the deadline"])
 def test_a_driver_whose_last_look_stalls_is_stopped_by_what_happened_meanwhile(change):
     timeouts = Timeouts(deletion=0.01 if change == "the deadline" else 600)
-    world = World(grace=0, timeouts=timeouts, workers=Workers(spawn=in_background))
+    world = World(grace=0, timeouts=timeouts, threads=True)
     world.vm("leak")
     stalled, release = [], threading.Event()
     world.driver.on_delete(lambda vm: (stalled.append(threading.current_thread()), release.wait()))
-    world.run()
+    world.run(wait=False)
     (call,) = eventually(lambda: stalled)
 
     if change == "a claim":
-        world.cluster.add_machine("leak", phase="CrashLoopBackOff"), world.run()
+        world.cluster.add_machine("leak", phase="CrashLoopBackOff"), world.run(wait=False)
     elif change == "a keep":
-        world.edit("leak", spec={"keep": True}), world.run()
-    elif change == "the lease lapses":
-        world.refusal = "no lease"
+        world.edit("leak", spec={"keep": True}), world.run(wait=False)
+    elif change == "a probe fails":
+        world.probe(down=True)
     elif change == "time passes":
         world.clock.advance(31)
     else:
-        world.collector.deleter.wait_until_idle()
-    release.set(), call.join(), world.collector.deleter.wait_until_idle()
+        world.finish()
+    release.set(), call.join(), world.finish()
 
     assert (world.deleted, world.state("leak")) == ([], "DeleteFailed")
 
 
 def test_a_pass_that_confirms_the_verdict_does_not_stop_a_stalled_driver():
-    world = World(grace=0, workers=Workers(spawn=in_background))
+    world = World(grace=0, threads=True)
     world.vm("leak")
     stalled, release = threading.Event(), threading.Event()
     world.driver.on_delete(lambda vm: (stalled.set(), release.wait()))
-    world.run(), stalled.wait()
+    world.run(wait=False), stalled.wait()
 
-    world.run(after=60), release.set(), world.collector.deleter.wait_until_idle()
+    world.run(after=60, wait=False), release.set(), world.finish()
 
     assert world.deleted == ["leak"]
 
@@ -264,12 +247,11 @@ def test_slow_events_do_not_use_up_the_read():
 
 
 def test_a_read_that_is_too_slow_to_delete_on_is_an_error_and_backs_off():
-    deferred = Deferred()
-    world = World(grace=0, workers=deferred.workers)
+    world = World(grace=0)
     world.vm("leak")
     world.cluster.on_call(lambda verb, kind: kind == "Node" and world.clock.advance(31))
 
     waits = [world.run().next_in for _ in range(3)]
 
-    assert (waits, deferred.waiting, deferred.wakes) == ([5, 10, 20], [], [])
+    assert (waits, world.deleted, world.record("leak").status.attempts) == ([5, 10, 20], [], 0)
     assert "--kube-api-qps" in world.outcome.problems[0].message

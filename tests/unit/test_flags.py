@@ -6,11 +6,11 @@ import typer
 from typer.main import get_command
 
 from mcm.cli import build_app
-from mcm.cli.connect import Live, Where
 from mcm.cli.flags import duration
 from mcm.errors import Failure
 from mcm.kube.kubeconfig import Kubeconfig
-from mcm.sources.base import Found
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import ConnectionOptions, LiveConnection
 from mcm.text import printable
 
 COMMANDS = get_command(build_app()).commands
@@ -127,9 +127,9 @@ def test_control_defaults_to_target_and_never_the_reverse(configs, flags, contro
     def server(client):
         return client and client._connector.connect(renew=False).host.rpartition("/")[2]
 
-    live = Live(Where(**flags))
+    live = LiveConnection(ConnectionOptions(**flags))
 
-    found = Found(name="shoot", namespace="shoot", api="gardener", open=None)
+    found = DiscoveredCluster(name="shoot", namespace="shoot", api="gardener", open=None)
     assert (server(live.control), server(live.target(found))) == (control, target)
     assert live.namespace == ("" if "all_namespaces" in flags else control)
 

@@ -22,7 +22,8 @@ def bench():
 
 
 def names(bench, **options):
-    return [each.name + " (gone)" * each.gone for each in bench.finder(**options).find().clusters]
+    finder = bench.finder(**options)
+    return [each.name + " (gone)" * each.gone for each in finder.find(finder.read_records()).clusters]
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,20 @@
 import pytest
 
-from mcm.operator.probe import Freeze
-from mcm.testing import FakeCluster
 from tests.unit.world import GRACE, World
 
 
 class Guarded(World):
     def __init__(self):
-        super().__init__()
-        self.servers = {"control": FakeCluster(), "target": FakeCluster()}
-        thaw = self.collector.restart_clocks
-        self.freeze = Freeze(self.servers, self.clock, self.metrics, period=60, timeout=30, on_thaw=thaw)
+        super().__init__(own_target=True)
         self.vm("leak")
         self.run()
 
     def probe(self, down=None, after=0):
         self.clock.advance(after)
         if down:
-            self.servers[down].fail("ping")
-        self.freeze.probe()
-        self.refusal = self.freeze.refusal()
-        return self.series("frozen") == [1]
+            {"control": self.cluster, "target": self.target}[down].fail("ping")
+        super().probe()
+        return self.series("frozen", cluster="default") == [1]
 
 
 @pytest.mark.parametrize("server", ["control", "target"])
@@ -28,7 +22,7 @@ def test_nothing_is_deleted_from_the_first_failed_probe(server):
     world = Guarded()
 
     assert not world.probe(server, after=GRACE)
-    assert server in world.run().survey.blocked
+    assert server in world.run().policy.blocked
     assert world.deleted == []
 
     world.probe(), world.run_past_grace()

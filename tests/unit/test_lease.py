@@ -5,7 +5,7 @@ import pytest
 from mcm.kube.api import Unreachable
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.kube.resources import LEASES
-from mcm.operator.leadership import Manager
+from mcm.operator.leadership import Leadership
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from mcm.testing import FakeClock, FakeCluster
@@ -97,14 +97,19 @@ def test_a_deleted_lease_does_not_make_two_leaders(pair):
 
 def test_work_begins_on_a_lease_just_won_even_if_no_renewal_follows():
     cluster, clock, refusals = FakeCluster(), FakeClock(), []
-    manager = Manager(
-        Tasks(clock), Elector(cluster, clock, "a", LeaseSettings(namespace="default")), MetricSet()
+    manager = Leadership(
+        Tasks(clock),
+        clock,
+        Elector(cluster, clock, "a", LeaseSettings(namespace="default")),
+        MetricSet(),
+        stall_limit=300,
     )
     assert manager.acquire(threading.Event())
     cluster.fail(times=None)
 
-    with manager.running(lambda tasks, refusal: refusals.append(refusal)):
-        (refusal,) = refusals
-        assert refusal() == ""
+    manager.start(lambda tasks, refusal: refusals.append(refusal))
+    (refusal,) = refusals
+    assert refusal() == ""
+    manager.stop(10)
 
     assert refusal()

@@ -5,8 +5,9 @@ import pytest
 
 from mcm.driver import UnavailableError
 from mcm.kube.resources import MACHINE_CLASSES, ORPHAN_VMS
-from mcm.orphans.plan import MOST_OPEN
-from mcm.orphans.records import Key
+from mcm.model import Key
+from mcm.orphans.plan import MAX_OPEN
+from mcm.records import record_name
 from mcm.testing import FakeDriver
 from tests.unit.world import GRACE, NO_BREAKER, World
 
@@ -104,7 +105,7 @@ def test_tells_a_vm_that_is_gone_from_one_that_no_class_covers(restarted):
     if restarted:
         world.restart()
 
-    world.run()
+    world.run(), world.run()
     assert (world.state("gone"), world.state("lost")) == ("Gone", "Unreachable")
     assert world.series("records", state="Unreachable") == [1]
     assert world.series("last_good_pass_timestamp_seconds", scope="other") == []
@@ -134,27 +135,27 @@ def test_records_outlast_new_credentials():
     world.vm("leak", driver=rotated, uid="1")
     world.restart(trust_ledger=True)
 
-    world.run(after=GRACE)
+    world.run(after=GRACE), world.run()
 
     assert (world.deleted, world.state("gone")) == (["leak"], "Gone")
 
 
 def test_orphans_get_the_open_records_first_and_metrics_count_all():
     world = World(limits=NO_BREAKER)
-    for number in range(MOST_OPEN + 5):
+    for number in range(MAX_OPEN + 5):
         world.vm(f"live-{number}"), world.cluster.add_node(f"n{number}", provider_id=f"fake:///live-{number}")
     world.run()
     world.vm("leak")
 
     world.run()
 
-    assert (len(world.records), world.state("leak")) == (MOST_OPEN, "Pending")
-    assert world.series("vms", reason="LiveNode") == [MOST_OPEN + 5]
+    assert (len(world.records), world.state("leak")) == (MAX_OPEN, "Pending")
+    assert world.series("vms", reason="LiveNode") == [MAX_OPEN + 5]
 
 
 @pytest.mark.parametrize("vm_id", ["", "Ünï/çødé", "a/" + "x" * 500, "-.-"])
 def test_any_vm_gets_a_valid_name_of_its_own(vm_id):
-    names = {Key(provider, vm_id, uid).record_name for provider in "ab" for uid in "12"}
+    names = {record_name(Key(provider, vm_id, uid)) for provider in "ab" for uid in "12"}
 
     assert len(names) == 4
     assert all(
@@ -169,7 +170,7 @@ def test_records_of_the_first_release_open_unchanged():
         world.cluster.create(ORPHAN_VMS, stored, "default")
         world.vm(stored["spec"]["vmID"], uid=stored["spec"]["uid"])
         assert (
-            Key(*(stored["spec"][part] for part in ("provider", "vmID", "uid"))).record_name
+            record_name(Key(*(stored["spec"][part] for part in ("provider", "vmID", "uid"))))
             == stored["metadata"]["name"]
         )
 
@@ -189,5 +190,5 @@ def test_a_vm_that_only_seems_to_be_going_keeps_its_record_open():
     assert world.state("vm") == "Held"
 
     world.driver.remove_machine("fake:///vm")
-    world.run()
+    world.run(), world.run()
     assert world.state("vm") == "Gone"

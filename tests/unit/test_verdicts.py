@@ -113,7 +113,7 @@ def test_a_vm_that_two_scopes_list_counts_once_and_gets_the_safer_verdict():
     world.run()
 
     assert (world.reason("both"), world.deleted) == ("Protected", ["leak"])
-    assert world.outcome.survey.breaker.total == 3
+    assert world.outcome.assessment.breaker.total == 3
 
 
 def test_deletes_nothing_on_the_wrong_target_cluster():

@@ -2,41 +2,86 @@
 
 from mcm.cloud.plugins import Plugins
 from mcm.kube.resources import EVENTS, ORPHAN_VMS
+from mcm.operator.config import Config
 from mcm.orphans.breaker import Limits
 from mcm.orphans.collector import Settings
-from mcm.orphans.records import Record
-from mcm.runtime.metrics import MetricSet
+from mcm.orphans.policy import Deletion
+from mcm.records import Record
+from mcm.runtime.runner import ThreadRunner
+from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
-from mcm.testing.loop import FixedDrivers, build_collector
+from mcm.testing.loop import FixedDrivers, ManualOperator
+from mcm.testing.manual_runner import ManualRunner
 from mcm.text import format_time
 
 GRACE = 600
 NO_BREAKER = Limits(count=10**6, limit=10**6)
 
 
+class Runner(ManualRunner):
+    """With `threads`, driver calls and deletions get real threads, so that they can hang."""
+
+    def __init__(self, clock, threads):
+        super().__init__(clock)
+        self._threads = ThreadRunner(idle_seconds=0) if threads else None
+
+    def submit(self, call):
+        return (self._threads or super()).submit(call)
+
+    def schedule(self, name, call, delay=0):
+        threaded = self._threads and name.endswith(" deletions")
+        return (self._threads if threaded else super()).schedule(name, call, delay)
+
+
+class Control:
+    """The cluster as mcm sees it. Its faults are spared while mcm starts, and its watches never block."""
+
+    def __init__(self, cluster):
+        self._cluster, self.starting = cluster, False
+
+    def __getattr__(self, name):
+        return getattr(self._cluster._store if self.starting else self._cluster, name)
+
+    def watch(self, resource, namespace, since, seconds):
+        return self._cluster.watch(resource, namespace, since, 0)
+
+
 class World:
     """It starts with one healthy Machine and its VM, as a cluster without Machines trips the breaker."""
 
-    def __init__(self, **options):
+    def __init__(self, driver=None, *, own_target=False, **options):
         self.clock = FakeClock()
         self.cluster = FakeCluster(self.clock)
+        self.target = FakeCluster(self.clock) if own_target else None
         self.drivers = {}
-        self.driver = self.add_class("pool", FakeDriver())
+        self.driver = self.add_class("pool", driver or FakeDriver())
         self.healthy("anchor")
-        self.refusal = ""
         self.restart(**options)
 
-    def restart(self, workers=None, **settings):
-        self.metrics = MetricSet()
-        self.collector = build_collector(
-            self.cluster,
-            self.clock,
-            Plugins({"fixed": FixedDrivers(self.drivers)}),
-            Settings(**{"grace": GRACE} | settings),
-            workers=workers,
-            metrics=self.metrics,
-            refusal=lambda: self.refusal,
+    def restart(self, *, approval_only=False, trust_ledger=False, threads=False, connection=None, **settings):
+        """Start a new process. With `trust_ledger`, its first pass counts grace as `--once` does."""
+        config = Config(
+            deletion=Deletion.APPROVED if approval_only else None,
+            orphans=Settings(**{"grace": GRACE} | settings),
+            cloud_qps=1e6,
         )
+        control, plugins = Control(self.cluster), Plugins({"fixed": FixedDrivers(self.drivers)})
+        options = ConnectionOptions(
+            **{"namespace": "default", "machine_api": "gardener"} | (connection or {})
+        )
+        control.starting = True
+        self.manual = ManualOperator(
+            control,
+            self.clock,
+            plugins,
+            config,
+            options,
+            target=self.target,
+            runner=Runner(self.clock, threads),
+        )
+        self.controller = self.manual.orphan_vms("default")
+        control.starting = False
+        self.collector, self._resume = self.controller.collector, trust_ledger
 
     def add_class(self, name, driver, **options):
         self.drivers[name] = driver
@@ -52,17 +97,37 @@ class World:
         self.cluster.add_machine(name, provider_id=f"fake:///{name}")
         return self.vm(name, driver=driver)
 
-    def run(self, after=0):
+    def run(self, after=0, *, wait=True):
         self.clock.advance(after)
-        self.outcome = self.collector.run_pass()
+        self.outcome = self.controller.run_pass(resume_grace=self._resume)
+        self._resume = False
+        if wait:
+            self.finish()
         return self.outcome
+
+    def finish(self):
+        """Let the workers do what the passes have ordered."""
+        self.manual.run_workers()
+        self.collector.workers.wait_until_idle()
+
+    def deliver_events(self):
+        for job in self.manual.runner.jobs:
+            if job.name.startswith("watch "):
+                self.manual.runner.run(job)
+
+    def probe(self, *, down=False):
+        """Probe the API server. While it is down, mcm refuses to change anything in the cloud."""
+        if down:
+            self.cluster.fail("ping")
+        (job,) = (each for each in self.manual.runner.jobs if each.name == "default API server probe")
+        self.manual.runner.run(job)
 
     def run_past_grace(self):
         self.run()
         return self.run(after=GRACE)
 
     def reason(self, name):
-        (finding,) = (each for each in self.outcome.survey.findings.values() if each.key.vm_id == name)
+        (finding,) = (each for each in self.outcome.assessment.findings.values() if each.key.vm_id == name)
         return finding.verdict.reason
 
     @property
@@ -95,7 +160,7 @@ class World:
         ]
 
     def series(self, name, **labels):
-        samples = (sample for family in self.metrics.collect() for sample in family.samples)
+        samples = (sample for family in self.manual.operator.metrics.collect() for sample in family.samples)
         return [
             s.value for s in samples if s.name == f"mcm_safety_{name}" and labels.items() <= s.labels.items()
         ]

@@ -1,0 +1,179 @@
+"""The registry of controllers, and the set of them that one cluster gets."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from types import MappingProxyType
+
+import structlog
+
+from mcm.cloud.calls import CloudCalls
+from mcm.controller import Context, Controller
+from mcm.guards.overshooting import Overshooting
+from mcm.guards.unmanaged_nodes import UnmanagedNodes
+from mcm.healthchecks.controller import L4HealthChecks
+from mcm.kube.api import Client
+from mcm.kube.fenced import FencedClient
+from mcm.kube.watches import Watches
+from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
+from mcm.operator.leadership import Refusal
+from mcm.operator.probe import ApiServerProbe
+from mcm.orphans.controller import OrphanVMs
+from mcm.orphans.policy import ClusterSetup
+from mcm.readiness.controller import NodeReadiness
+from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
+from mcm.runtime.runner import Runner
+from mcm.runtime.tasks import Tasks
+from mcm.sources import gardener
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import Connection
+from mcm.sources.events import Event, Listener, OutageEnded
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shared:
+    """What all clusters of one Operator share."""
+
+    config: Config
+    connection: Connection
+    runner: Runner
+    cloud_rates: RateLimits
+    cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
+    """Held while a controller changes a cloud resource that several clusters may use."""
+
+    def cloud_calls(self, context: Context) -> CloudCalls:
+        timeouts = self.config.orphans.timeouts
+        return CloudCalls(context.clock, self.cloud_rates, context.metrics, timeouts, self.runner)
+
+
+@dataclass(frozen=True, slots=True)
+class Registration:
+    build: Callable[[Shared, DiscoveredCluster, Context], Controller]
+    needs_target: bool = False
+    machine_api: str = ""
+    """The one machine API whose clusters get this controller; empty for all."""
+    needs_machine_api: bool = True
+    watches_machines: bool = False
+    """It wants the events of Machines and OrphanVMs."""
+
+
+def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    connection = shared.connection
+    setup = ClusterSetup(
+        deletion=shared.config.deletion,
+        approval_by_default=found.approval_by_default,
+        has_target=context.target is not None,
+        target_waived=connection.options.target_waived,
+        gone=found.gone,
+    )
+    if not (setup.has_target or setup.target_waived or setup.gone):
+        structlog.get_logger().warning(
+            "no target cluster, so only approved VMs are deleted", cluster=found.name
+        )
+    return OrphanVMs(
+        context,
+        found.open(context.target),
+        shared.config.orphans,
+        setup,
+        shared.cloud_calls(context),
+        connection.finder.everywhere,
+        shared.runner,
+    )
+
+
+def _overshooting(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    config = shared.config
+    return Overshooting(context, period=config.guard_period, up=config.safety_up, down=config.safety_down)
+
+
+def _unmanaged_nodes(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    config = shared.config
+    return UnmanagedNodes(context, period=config.guard_period, creation_timeout=config.creation_timeout)
+
+
+def _node_readiness(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    return NodeReadiness(context, workers=shared.config.node_workers)
+
+
+def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    connection = shared.connection
+    return L4HealthChecks(
+        context,
+        plugins=connection.plugins,
+        classes=partial(gardener.read_classes, connection.finder.access, found.namespace),
+        ambient=connection.options.ambient,
+        lock=shared.cloud_resources_lock,
+        period=shared.config.orphans.period,
+    )
+
+
+CONTROLLERS: Mapping[str, Registration] = MappingProxyType(
+    {
+        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True),
+        "overshooting": Registration(_overshooting, machine_api=gardener.API),
+        "unmanaged-nodes": Registration(_unmanaged_nodes, needs_target=True, machine_api=gardener.API),
+        NODE_READINESS: Registration(_node_readiness, needs_target=True, needs_machine_api=False),
+        HEALTH_CHECKS: Registration(_health_checks, needs_target=True, machine_api=gardener.API),
+    }
+)
+
+
+class ClusterControllers:
+    """One cluster's controllers, and the probe of its API servers."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        found: DiscoveredCluster,
+        tasks: Tasks,
+        metrics: MetricSet,
+        lease: Refusal,
+        watches_on: Callable[[Client, Tasks], Watches],
+    ) -> None:
+        connection, config = shared.connection, shared.config
+        self.found, self.tasks = found, tasks
+        control, target = connection.control, connection.target(found)
+        self._probe = ApiServerProbe(
+            {"control": control} | ({"target": target} if target and target is not control else {}),
+            connection.clock,
+            metrics,
+            period=config.probe_period,
+            timeout=config.probe_timeout,
+            on_outage_end=partial(self.notify, OutageEnded(found.name)),
+        )
+        context = Context(
+            cluster=found.name,
+            namespace=found.namespace,
+            control=FencedClient(control, lease, dry_run=config.dry_run),
+            target=target and FencedClient(target, lease, dry_run=config.dry_run),
+            control_watches=watches_on(control, tasks),
+            target_watches=watches_on(target, tasks) if target else None,
+            clock=connection.clock,
+            metrics=metrics,
+            dry_run=config.dry_run,
+            leading=lambda: not tasks.stopping.is_set() and not lease(),
+            refusal=lambda: (
+                "mcm is stopping" if tasks.stopping.is_set() else lease() or self._probe.refusal()
+            ),
+        )
+        self.controllers: dict[str, Controller] = {}
+        for name in config.controllers:
+            registration = CONTROLLERS[name]
+            if registration.machine_api not in ("", found.api):
+                continue
+            if target or not registration.needs_target:
+                self.controllers[name] = registration.build(shared, found, context)
+            elif not found.gone:
+                structlog.get_logger().warning("no target cluster", cluster=found.name, off=name)
+        self._listeners = [each for each in self.controllers.values() if isinstance(each, Listener)]
+
+    def start(self) -> None:
+        self._probe.start(self.tasks)
+        for controller in self.controllers.values():
+            controller.start(self.tasks)
+
+    def notify(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener.notify(event)

@@ -1,0 +1,206 @@
+"""Starts and stops each cluster's controllers as clusters come and go, and passes watch events on to them."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import structlog
+
+from mcm.controller import Controller
+from mcm.errors import Failure, Problem
+from mcm.kube import resources
+from mcm.kube.api import Client, Resource
+from mcm.kube.watches import View, Watches
+from mcm.operator.config import ORPHAN_VMS
+from mcm.operator.controllers import CONTROLLERS, ClusterControllers, Shared
+from mcm.operator.leadership import Refusal
+from mcm.records import Record
+from mcm.runtime.deadlines import in_parallel
+from mcm.runtime.metrics import Metrics, MetricSet
+from mcm.runtime.tasks import Loop, Tasks
+from mcm.sources import events
+from mcm.sources.base import DiscoveredCluster, Watch
+from mcm.sources.connection import no_cluster_found
+from mcm.sources.finder import Fleet
+
+_DISCOVERY_PERIOD = 60.0
+_PARALLEL_CLUSTERS = 16
+
+
+class Supervisor:
+    """Does the work of one term as leader."""
+
+    def __init__(self, shared: Shared, metrics: Metrics, tasks: Tasks, lease: Refusal) -> None:
+        self._shared, self._metrics, self._tasks, self._lease = shared, metrics, tasks, lease
+        self._connection, self._config = shared.connection, shared.config
+        self._loop = Loop("discovery", self.sync, min(_DISCOVERY_PERIOD, self._config.orphans.period), gap=1)
+        self.clusters: Mapping[str, ClusterControllers] = {}
+        """Replaced and never changed, so that the watches' threads can read it without a lock."""
+        self._control_watches = Watches(self._connection.control, tasks, self._connection.namespace)
+        self._target_watches: Watches | None = None
+        self._subscriptions: dict[Resource, tuple[View[Any], Tasks]] = {}
+        self._reported: set[Problem] = set()
+        self._answered = threading.Event()
+        own = self._metric_set(tasks)
+        self._cluster_count = own.gauge("clusters", "Clusters that this replica looks after.")
+        self._errors = own.gauge("discovery_errors", "Failures in the last search for clusters.")
+
+    def start(self) -> None:
+        self._tasks.start(self._loop, join=False)
+
+    def stop(self) -> None:
+        self._tasks.stop()
+
+    def unready(self) -> str:
+        if not self._answered.is_set():
+            return "no machine API has answered yet"
+        waiting = [
+            each.qualified for each, (view, _) in self._subscriptions.items() if not view.synced.is_set()
+        ]
+        return f"cannot watch {', '.join(waiting)} yet" if waiting else ""
+
+    def run_once(self) -> Sequence[Problem]:
+        """Run each cluster's controllers once, without watches."""
+        fleet = self._find()
+        for problem in fleet.problems:
+            structlog.get_logger().error("discovery failed", error=str(problem))
+        runs = [partial(self._run_cluster_once, each) for each in fleet.clusters]
+        results = in_parallel(runs, _PARALLEL_CLUSTERS, self._shared.runner)
+        return [*fleet.problems, *(problem for problems in results for problem in problems)]
+
+    def sync(self) -> None:
+        """Look for clusters, and start or stop controllers and watches to match. Raises Failure."""
+        self._errors.set(1)
+        fleet = self._find()
+        wanted = {each.name: each for each in fleet.clusters}
+        for name, each in self.clusters.items():
+            if each.found.api not in fleet.unknown and wanted.get(name) != each.found:
+                each.tasks.stop()
+                structlog.get_logger().info("cluster dropped", cluster=name)
+        self.clusters = {
+            name: each for name, each in self.clusters.items() if not each.tasks.stopping.is_set()
+        }
+        problems = [*fleet.problems, *self._update_watches(fleet)]
+        for name in sorted(wanted.keys() - self.clusters.keys()):
+            self._start_cluster(wanted[name])
+        self._cluster_count.set(len(self.clusters))
+        self._errors.set(len(problems))
+        if fleet.sources or not fleet.problems:
+            self._answered.set()
+        if problems:
+            raise Failure(problems[0].object, problems[0].message)
+
+    def _find(self) -> Fleet:
+        finder, namespace = self._connection.finder, self._connection.namespace
+        needs_api = any(CONTROLLERS[name].needs_machine_api for name in self._config.controllers)
+        if namespace and not needs_api and (home := finder.cluster_of_namespace(namespace, finder.sources)):
+            return Fleet([home])
+        fleet = finder.find(self._records())
+        self._report_once(fleet)
+        # The one namespace that was asked for has Nodes and MachineSets even while it has no class.
+        others = [each for each in fleet.clusters if each.name != namespace]
+        found_itself = len(others) < len(fleet.clusters)
+        found_nothing = not (others or fleet.skipped or self._connection.options.selector)
+        home = finder.cluster_of_namespace(namespace, fleet.sources) if namespace else None
+        return replace(fleet, clusters=[home, *others]) if home and (found_itself or found_nothing) else fleet
+
+    def _records(self) -> Iterable[Record]:
+        """The records only show which clusters have gone, so the watch's cache is good enough."""
+        view, _ = self._subscriptions.get(resources.ORPHAN_VMS, (None, None))
+        return view.items() if view and view.synced.is_set() else self._connection.finder.read_records()
+
+    def _report_once(self, fleet: Fleet) -> None:
+        """Log what was skipped or is unusable, unless the last search logged it already."""
+        notes = dict.fromkeys(fleet.skipped, "skipped")
+        notes |= dict.fromkeys(self._connection.plugins.problems, "driver unusable")
+        if not (fleet.clusters or fleet.skipped or fleet.problems):
+            notes[no_cluster_found(self._connection.finder)] = "no cluster"
+        for problem in notes.keys() - self._reported:
+            structlog.get_logger().warning(notes[problem], object=problem.object, cause=problem.message)
+        self._reported = set(notes)
+
+    def _run_cluster_once(self, found: DiscoveredCluster) -> list[Problem]:
+        structlog.contextvars.bind_contextvars(cluster=found.name)
+        problems: list[Problem] = []
+
+        def run(name: str, controller: Controller) -> None:
+            failed = controller.run_once()
+            problems.extend(failed)
+            for problem in () if name == ORPHAN_VMS else failed:  # the collector logs its own
+                structlog.get_logger().error("run failed", error=str(problem))
+
+        cluster = ClusterControllers(
+            self._shared, found, self._tasks, MetricSet(), self._lease, self._watches_on
+        )
+        for name, controller in cluster.controllers.items():
+            # A run lasts as long as its deletions do, so its length is no sign of a stall.
+            if not self._tasks.attempt("run", partial(run, name, controller), timed=False):
+                problems.append(Problem(f"cluster {found.name}", "a controller failed; see the log"))
+        return problems
+
+    def _start_cluster(self, found: DiscoveredCluster) -> None:
+        tasks = self._tasks.child(cluster=found.name)
+        try:
+            metrics = self._metric_set(tasks, cluster=found.name)
+            cluster = ClusterControllers(self._shared, found, tasks, metrics, self._lease, self._watches_on)
+            self.clusters = {**self.clusters, found.name: cluster}  # first, so that it misses no event
+            cluster.start()
+        except BaseException:
+            tasks.stop()  # the next search starts it again, and it must not run twice
+            raise
+        structlog.get_logger().info("cluster added", cluster=found.name, api=found.api)
+
+    def _metric_set(self, tasks: Tasks, **labels: str) -> MetricSet:
+        added = self._metrics.add(**labels)
+        tasks.on_stop(partial(self._metrics.remove, added))
+        return added
+
+    def _watches_on(self, client: Client, tasks: Tasks) -> Watches:
+        """The watches on a client's server. Those on a target that is one cluster's own end with `tasks`."""
+        if client is self._connection.control:
+            return self._control_watches
+        if not self._connection.is_shared_target(client):
+            return Watches(client, tasks)
+        self._target_watches = self._target_watches or Watches(client, self._tasks)
+        return self._target_watches
+
+    def _update_watches(self, fleet: Fleet) -> list[Problem]:
+        watches_machines = any(CONTROLLERS[name].watches_machines for name in self._config.controllers)
+        wanted: dict[Resource, Watch] = {}
+        problems = []
+        for source in fleet.sources:
+            try:
+                wanted |= {
+                    each.resource: each
+                    for each in source.watches()
+                    if watches_machines or not each.of_machines
+                }
+            except Failure as failure:  # it must not prevent the other API's clusters from starting
+                problems.append(failure.problem)
+        if watches_machines and fleet.sources and not self._config.dry_run:
+            wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, Record, events.record_events)
+        for resource in () if fleet.unknown or problems else self._subscriptions.keys() - wanted.keys():
+            self._subscriptions[resource][1].stop()
+        self._subscriptions = {
+            key: each for key, each in self._subscriptions.items() if not each[1].stopping.is_set()
+        }
+        for resource, watch in wanted.items():
+            if resource not in self._subscriptions:
+                tasks = self._tasks.child()
+                view = self._control_watches.subscribe(
+                    tasks, resource, watch.into, partial(self._dispatch, watch)
+                )
+                self._subscriptions = {**self._subscriptions, resource: (view, tasks)}
+        return problems
+
+    def _dispatch(self, watch: Watch, old: object, new: object) -> None:
+        for event in watch.translate(old, new):
+            if isinstance(event, events.FleetChanged):
+                self._loop.wake()
+            elif isinstance(event, events.MachineSeen | events.RequestChanged):
+                for each in self.clusters.values():
+                    each.notify(event)
+            elif cluster := self.clusters.get(event.cluster):
+                cluster.notify(event)

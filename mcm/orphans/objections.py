@@ -1,0 +1,55 @@
+"""Reads the keeps of every cluster for the VMs that are about to be deleted or stopped."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+
+from mcm.errors import Problem
+from mcm.kube.api import Reader
+from mcm.model import Key
+from mcm.orphans.findings import Finding
+from mcm.orphans.ledger import Ledger
+from mcm.records import Keeps
+from mcm.runtime.clock import Clock
+from mcm.sources.shared_read import SharedRead
+
+
+class Objections:
+    """Two clusters with the same tags both list a VM, and a person may keep it in either. Raises Failure."""
+
+    def __init__(self, ledger: Ledger, everywhere: Reader, clock: Clock, cluster: str) -> None:
+        self._ledger, self._everywhere, self._clock, self._cluster = ledger, everywhere, clock, cluster
+        self._lock = threading.Lock()
+        self._asked: Counter[Key] = Counter()
+        self._shared = SharedRead(self._read_asked)
+
+    def to_all(self, findings: Sequence[Finding]) -> dict[Key, Problem | None]:
+        """The VMs that are kept, each with a Problem if only another cluster keeps it."""
+        keeps = self._ledger.read_keeps(self._everywhere, [each.key for each in findings], self._clock.now())
+        objections: dict[Key, Problem | None] = {}
+        for finding in findings:
+            if record := keeps.covering(finding.key, finding.vm):
+                message = (
+                    f"is kept in cluster {record.spec.cluster}, which lists it too; keep it here as well"
+                )
+                foreign = record.spec.cluster != self._cluster
+                objections[finding.key] = (
+                    Problem(f"VM {record.spec.provider_id}", message) if foreign else None
+                )
+        return objections
+
+    def to_one(self, finding: Finding) -> str:
+        """Why a worker must not go ahead; empty if it may. Workers that ask at once share one read."""
+        with self._lock:
+            self._asked[finding.key] += 1
+        try:
+            record = self._shared.get().covering(finding.key, finding.vm)
+        finally:
+            with self._lock:
+                self._asked -= Counter([finding.key])
+        return f"it is kept in cluster {record.spec.cluster}" if record else ""
+
+    def _read_asked(self) -> Keeps:
+        with self._lock:
+            keys = list(self._asked)
+        return self._ledger.read_keeps(self._everywhere, keys, self._clock.now())

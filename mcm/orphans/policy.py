@@ -1,0 +1,49 @@
+"""May this cluster delete, and must a person approve? The collector asks on every pass."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from mcm.orphans.assessment import Assessment
+
+
+class Deletion(StrEnum):
+    AUTO = "auto"
+    APPROVED = "approved"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterSetup:
+    """How one cluster's collector was set up."""
+
+    deletion: Deletion | None = None
+    """The value of --deletion, if it was given."""
+    approval_by_default: bool = False
+    has_target: bool = True
+    target_waived: bool = False
+    gone: bool = False
+    """The cluster had no class or Cluster, so its collector got no target."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    blocked: str
+    """Why nothing may be deleted or stopped, approved or not; empty if it may."""
+    approval_only: str
+    """Why only approved VMs may be; empty if others may too."""
+
+
+def decide_policy(setup: ClusterSetup, assessment: Assessment, refusal: str) -> Policy:
+    """`refusal` is the process's own reason to do nothing: a lapsed lease, an outage or a shutdown."""
+    blocked = assessment.blocked or refusal
+    if setup.gone and assessment.listing.scopes:
+        blocked = blocked or "the cluster has come back, and its collector has not been set up again yet"
+
+    if setup.deletion == Deletion.APPROVED:
+        approval_only = "--deletion=approved is set"
+    elif setup.deletion is None and setup.approval_by_default:
+        approval_only = "that is the default for this machine API"
+    elif not setup.has_target and not setup.target_waived:
+        approval_only = "there is no target cluster, so live Nodes cannot be seen"
+    else:
+        approval_only = ""
+    return Policy(blocked, approval_only)

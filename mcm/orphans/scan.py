@@ -1,0 +1,110 @@
+"""Judges clusters as a pass would, and changes nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.listing import list_cloud
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Forbidden, NotInstalled
+from mcm.model import Key
+from mcm.orphans.assessment import Assessment, assess_cluster
+from mcm.orphans.breaker import Limits
+from mcm.orphans.history import PassHistory
+from mcm.orphans.ledger import read_records
+from mcm.orphans.reading import read_cluster
+from mcm.records import Record
+from mcm.runtime.deadlines import in_parallel
+from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import Connection, FileConnection, no_cluster_found
+
+_PARALLEL_CLUSTERS = 16
+ClusterProblems = list[tuple[str, Problem]]
+"""Problems, each with the name of its cluster or an empty string."""
+Progress = Callable[[int], object]
+
+
+@dataclass(frozen=True, slots=True)
+class ScanResult:
+    assessments: dict[str, Assessment] = field(default_factory=dict)
+    errors: ClusterProblems = field(default_factory=list)
+    warnings: ClusterProblems = field(default_factory=list)
+    skipped: list[Problem] = field(default_factory=list)
+
+
+class Scan:
+    """Finds the clusters when it is made. Raises Failure if there is none, or the server does not answer."""
+
+    def __init__(
+        self, connection: Connection | FileConnection, limits: Limits, timeouts: Timeouts, cloud_qps: float
+    ) -> None:
+        self._connection, self._limits, self._timeouts = connection, limits, timeouts
+        self._rates = RateLimits(connection.clock, cloud_qps)
+        self._fleet = fleet = connection.finder.find()
+        self.clusters: Sequence[DiscoveredCluster] = sorted(fleet.clusters, key=lambda each: each.name)
+        if not (fleet.clusters or fleet.skipped or fleet.problems):
+            problem = no_cluster_found(connection.finder)
+            raise Failure(problem.object, problem.message)
+
+    def run(
+        self, cluster_done: Progress = lambda _: None, vms_listed: Progress = lambda _: None
+    ) -> ScanResult:
+        result = ScanResult(
+            errors=[("", each) for each in self._fleet.problems],
+            warnings=[("", each) for each in self._connection.plugins.problems],
+            skipped=list(self._fleet.skipped),
+        )
+        scans = [partial(self._assess, each, result, cluster_done, vms_listed) for each in self.clusters]
+        for found, assessment in zip(self.clusters, in_parallel(scans, _PARALLEL_CLUSTERS), strict=True):
+            result.assessments[found.name] = assessment
+            result.errors.extend((found.name, each) for each in assessment.problems)
+            caveats = self._caveats(found, assessment)
+            result.warnings.extend((found.name, Problem(f"cluster {found.name}", each)) for each in caveats)
+        return result
+
+    def _assess(
+        self, found: DiscoveredCluster, result: ScanResult, done: Progress, listed: Progress
+    ) -> Assessment:
+        cluster, clock, history = self._connection.open(found), self._connection.clock, PassHistory()
+        listing = list_cloud(
+            cluster.bindings, CloudCalls(clock, self._rates, MetricSet(), self._timeouts), listed
+        )
+        reading = read_cluster(cluster, listing, partial(self._records, found, result), history, clock)
+        done(1)
+        return assess_cluster(found.name, reading, history, self._limits)
+
+    def _records(self, found: DiscoveredCluster, result: ScanResult) -> Mapping[Key, Record]:
+        try:
+            return read_records(self._connection.control, found.name, found.namespace)
+        except NotInstalled:
+            return {}
+        except Forbidden as failure:
+            message = f"{failure.problem.message}, or keeps, approvals and recent deletions do not show"
+            result.warnings.append((found.name, Problem(failure.problem.object, message)))
+            return {}
+
+    def _caveats(self, found: DiscoveredCluster, assessment: Assessment) -> list[str]:
+        if assessment.breaker is None:
+            return []
+        files, caveats = isinstance(self._connection, FileConnection), []
+        if not assessment.machines and files:
+            group = next(each.machine_group for each in self._fleet.sources if each.api == found.api)
+            fix = f"add the output of `kubectl get machines.{group} -o yaml`"
+            caveats.append(f"the input has no Machines, so all VMs look orphaned; {fix}")
+        elif not assessment.machines and assessment.findings:
+            caveats.append("it has no Machines, so all VMs look orphaned")
+        if self._connection.target(found) is None:
+            effect = "so a VM with a live Node shows as an orphan instead of being held"
+            if files:
+                caveats.append(
+                    f"the input has no Nodes, {effect}; add the output of `kubectl get nodes -o yaml`"
+                )
+            else:
+                fix = "pass --target-kubeconfig or --target-kubeconfig-secret"
+                caveats.append(f"it has no target cluster, {effect}; {fix}")
+        if assessment.blocked:
+            caveats.append(f"nothing of it would be deleted: {assessment.blocked}")
+        return caveats

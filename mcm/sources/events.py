@@ -1,0 +1,76 @@
+"""What the watches tell the controllers. An event may call a deletion off, but it never starts one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from mcm.model import Machine
+from mcm.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class FleetChanged:
+    """A cluster may have come or gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterEdited:
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class PauseChanged:
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class OutageEnded:
+    """A cluster's API servers answer again. It comes from the probe, and not from a watch."""
+
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class MachineSeen:
+    """A Machine was created or changed. Every cluster is told, as it may claim another cluster's VM."""
+
+    cluster: str
+    machines: tuple[Machine, ...]
+    """One record for each name that its VM may have."""
+
+
+@dataclass(frozen=True, slots=True)
+class MachineDeleted:
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class RequestChanged:
+    """A person approved, kept or restored a VM, or took that back. Every cluster is told."""
+
+    cluster: str
+    record: Record
+
+
+Event = (
+    FleetChanged | ClusterEdited | PauseChanged | OutageEnded | MachineSeen | MachineDeleted | RequestChanged
+)
+
+
+@runtime_checkable
+class Listener(Protocol):
+    """A controller that wants events."""
+
+    def notify(self, event: Event) -> None:
+        """Called from a watch's thread, so it must not block."""
+
+
+def record_events(old: Record | None, new: Record | None) -> Iterator[Event]:
+    """Translate a change of an OrphanVM. What the controller itself writes is no event."""
+    if new is None:
+        return
+    before = (old.spec.keep, old.spec.keep_until) if old else (None, None)
+    approval_changed = new.spec.approved_at != (old and old.spec.approved_at) and not new.closed
+    restore_asked = new.notes.restore not in (None, old and old.notes.restore)
+    if approval_changed or restore_asked or before != (new.spec.keep, new.spec.keep_until):
+        yield RequestChanged(new.spec.cluster, new)
