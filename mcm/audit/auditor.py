@@ -7,6 +7,7 @@ from functools import partial
 
 from mcm.audit.grouping import ClusterGroup, group_by_cluster
 from mcm.audit.known import KnownClusters
+from mcm.audit.orphans import Orphans
 from mcm.audit.prices import PriceList, PriceSource, needed_prices
 from mcm.audit.report import (
     AuditedAccount,
@@ -17,7 +18,7 @@ from mcm.audit.report import (
     Status,
     Summary,
 )
-from mcm.cloud.inventory import CloudAccount
+from mcm.cloud.inventory import CloudAccount, ListingProgress
 from mcm.driver import Resource, ResourceKind
 from mcm.errors import Failure, Problem
 from mcm.runtime.clock import Clock
@@ -38,15 +39,6 @@ class AuditRequest:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Orphans:
-    """The VMs that `mcm scan` calls orphans, each as its provider ID and uid."""
-
-    vms: Set[tuple[str, str]] = frozenset()
-    errors: tuple[Problem, ...] = ()
-    warnings: tuple[Problem, ...] = ()
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class _Holdings:
     account: AuditedAccount
     groups: Sequence[ClusterGroup]
@@ -62,8 +54,7 @@ class Auditor:
     prices: PriceSource | None = None
     find_orphans: Callable[[Set[str]], Orphans] = lambda names: Orphans()
     """Scans the known clusters of these names."""
-    progress: Callable[[int, int], object] = lambda done, total: None
-    """As for `CloudAccount.list_resources`."""
+    progress: ListingProgress = lambda done, planned: None
 
     def audit(self, request: AuditRequest) -> AuditReport:
         """Change nothing. What fails is in the report's `errors`, and the rest is still reported."""

@@ -5,10 +5,10 @@ provider or the object's state, and in any letter case.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcm.errors import Failure, Problem
 from mcm.immutable import to_json
@@ -28,8 +28,8 @@ class KnownClusters:
     warnings: tuple[Problem, ...] = ()
     evidence: Mapping[str, str] = field(default_factory=dict)
     """The object or flag that shows each cluster, by its name in lower case."""
-    namespaces: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Where the objects that show each cluster are, by its name in lower case."""
+    homes: Mapping[str, Set[tuple[str, str]]] = field(default_factory=dict)
+    """The kubeconfigs and namespaces that have each cluster's Machines, by its name in lower case."""
 
     def find(self, name: str) -> str:
         """What shows that this cluster exists; empty if nothing does."""
@@ -59,11 +59,25 @@ def _shoot_names(shoot: _Object) -> Iterator[str]:
         yield f"shoot--{shoot.metadata.namespace.removeprefix('garden-')}--{shoot.metadata.name}"
 
 
-_KINDS: Sequence[tuple[str, str, str, Callable[[_Object], Iterable[str]]]] = (
-    (GARDENER, "MachineClass", "MachineClass", _class_names),
-    ("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_names),
-    ("extensions.gardener.cloud", "Cluster", "Gardener Cluster", _cluster_names),
-    ("core.gardener.cloud", "Shoot", "Shoot", _shoot_names),
+class _Kind(NamedTuple):
+    group: str
+    kind: str
+    noun: str
+    names: Callable[[_Object], Iterable[str]]
+    has_machines: bool = False
+
+
+class _Sighting(NamedTuple):
+    name: str
+    object: str
+    machine_namespace: str
+
+
+_KINDS = (
+    _Kind(GARDENER, "MachineClass", "MachineClass", _class_names, has_machines=True),
+    _Kind("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_names, has_machines=True),
+    _Kind("extensions.gardener.cloud", "Cluster", "Gardener Cluster", _cluster_names),
+    _Kind("core.gardener.cloud", "Shoot", "Shoot", _shoot_names),
 )
 
 
@@ -73,34 +87,34 @@ def read_known_clusters(kubeconfigs: Mapping[str, Reader], named: Iterable[str] 
     Raises Failure if any read fails: a cluster that could not be seen must not pass for unknown.
     """
     evidence = {name.lower(): "--known" for name in named}
-    namespaces: dict[str, frozenset[str]] = {}
+    homes: dict[str, set[tuple[str, str]]] = {}
     checked, warnings = [], []
     reads = in_parallel([partial(_read, *each) for each in kubeconfigs.items()], 8)
     for source, (sightings, counts) in zip(kubeconfigs, reads, strict=True):
-        for name, namespace, what in sightings:
-            evidence.setdefault(name, f"{what} in {source}")
-            namespaces[name] = namespaces.get(name, frozenset()) | {namespace}
+        for each in sightings:
+            evidence.setdefault(each.name, f"{each.object} in {source}")
+            if each.machine_namespace:
+                homes.setdefault(each.name, set()).add((source, each.machine_namespace))
         checked.append(f"{source} ({', '.join(counts) or 'no such kinds'})")
         if not sightings:
             message = "it shows no cluster; pass the kubeconfig of a seed, garden or management cluster"
             warnings.append(Problem(source, message))
-    return KnownClusters(
-        checked=tuple(checked), warnings=tuple(warnings), evidence=evidence, namespaces=namespaces
-    )
+    return KnownClusters(checked=tuple(checked), warnings=tuple(warnings), evidence=evidence, homes=homes)
 
 
-def _read(source: str, reader: Reader) -> tuple[list[tuple[str, str, str]], list[str]]:
-    """Each cluster's name with the namespace and object that show it, and a count for each installed kind."""
+def _read(source: str, reader: Reader) -> tuple[list[_Sighting], list[str]]:
+    """The clusters that one API server shows, and a count for each installed kind."""
     sightings, counts = [], []
     try:
-        for group, kind, noun, names in _KINDS:
-            if (resource := reader.find(group, kind)) is None:
+        for kind in _KINDS:
+            if (resource := reader.find(kind.group, kind.kind)) is None:
                 continue
             objects = reader.list(resource, _Object).items
-            counts.append(count(len(objects), noun))
+            counts.append(count(len(objects), kind.noun))
             for each in objects:
                 what = resource.describe(each.metadata.name, each.metadata.namespace)
-                sightings += [(name.lower(), each.metadata.namespace, what) for name in names(each)]
+                namespace = each.metadata.namespace if kind.has_machines else ""
+                sightings += [_Sighting(name.lower(), what, namespace) for name in kind.names(each)]
     except Failure as failure:
         raise Failure(source, f"its clusters cannot be read: {failure}") from None
     return sightings, counts

@@ -17,7 +17,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from mcm.cloud.inventory import AccountCallFailed, CloudAccount
+from mcm.cloud.calls import CallFailed
+from mcm.cloud.inventory import CloudAccount
 from mcm.driver import PermissionDeniedError, PowerState, Resource, ResourceKind, UnavailableError
 from mcm.errors import Failure, Problem
 from mcm.runtime.clock import Clock
@@ -154,21 +155,21 @@ def default_cache_folder() -> Path:
 
 def _fetch(
     account: CloudAccount, keys: Set[PriceKey]
-) -> tuple[dict[PriceKey, float | None], list[AccountCallFailed]]:
+) -> tuple[dict[PriceKey, float | None], list[CallFailed]]:
     """Ask for each region and kind. A key whose request failed is left out; one with no price is None."""
     batches: dict[tuple[ResourceKind, str], set[str]] = defaultdict(set)
     for key in keys:
         batches[key.kind, key.region].add(key.item)
     fetched: dict[PriceKey, float | None] = {}
-    failures: list[AccountCallFailed] = []
+    failures: list[CallFailed] = []
 
     def fetch(kind: ResourceKind, region: str, items: Set[str]) -> None:
         # An API that is down or forbidden would make the report wait for every batch in turn.
-        if any(issubclass(each.cause, UnavailableError | PermissionDeniedError) for each in failures):
+        if any(each.caused_by(UnavailableError, PermissionDeniedError) for each in failures):
             return
         try:
             prices = account.list_prices(kind, region, items)
-        except AccountCallFailed as failure:
+        except CallFailed as failure:
             failures.append(failure)
             return
         for item in items:

@@ -1,32 +1,34 @@
 """One cloud account, reached through a driver's `Inventory` with deadlines, retries and plain errors."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Self, TypeVar
 
+from mcm.cloud.calls import CallFailed, CloudCalls, Refusal, Timeouts
 from mcm.cloud.plugins import Plugins
 from mcm.driver import (
     GLOBAL,
     DriverError,
     Inventory,
+    Location,
     Resource,
     ResourceKind,
     ThrottledError,
-    UnavailableError,
     UnreachableRegion,
 )
-from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure, Problem
+from mcm.model import CloudAccess
 from mcm.redaction import Redactor
 from mcm.runtime.clock import Clock
-from mcm.runtime.deadlines import Deadline, Overdue, in_parallel
+from mcm.runtime.deadlines import in_parallel
+from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits, backoff
 
 T = TypeVar("T")
+ListingProgress = Callable[[int, int], object]
+"""Is told how many more listings have finished, and how many more are planned."""
 
 _PARALLEL_LISTINGS = 32
 _ATTEMPTS = 4
@@ -60,18 +62,8 @@ class AccountListing:
     """With any of these, `resources` is only a part of the account."""
 
 
-class AccountCallFailed(Failure):
-    """A driver's error, as one line. `cause` is its class, such as InUseError."""
-
-    def __init__(self, subject: str, error: BaseException) -> None:
-        if isinstance(error, Overdue):
-            error = UnavailableError(f"the driver hangs ({error}); check the way to the cloud's API")
-        super().__init__(subject, Redactor().describe(error))
-        self.cause = type(error)
-
-
 class CloudAccount:
-    """Methods may be called from several threads. A failed call raises AccountCallFailed."""
+    """Methods may be called from several threads. A failed call raises CallFailed."""
 
     def __init__(
         self, inventory: Inventory, provider: str, selector: str, clock: Clock, limits: AccountLimits
@@ -81,11 +73,9 @@ class CloudAccount:
         self.selector = selector
         """The value of `--profile`, `--project` or `--subscription` that led here; empty for the default."""
         self._inventory, self._clock = inventory, clock
-        self._rates = RateLimits(clock, limits.qps)
-        self._buckets = {"": self._rates.of("")}  # a bucket lasts only as long as somebody holds it
-        self._reading = Deadline(limits.list_timeout, most_hung=256)
-        self._changing = Deadline(limits.change_timeout, most_hung=64)
-        self.id = self._call(f"{provider} account {selector}".strip(), "", inventory.account_id)
+        timeouts = Timeouts(listing=limits.list_timeout, deletion=limits.change_timeout)
+        self._calls = CloudCalls(clock, RateLimits(clock, limits.qps), MetricSet(), timeouts)
+        self.id = self._read(f"{provider} account {selector}".strip(), "", inventory.account_id)
 
     @classmethod
     def open(
@@ -95,7 +85,7 @@ class CloudAccount:
         try:
             inventory = plugins.ask("mcm_inventory", provider=provider, account=selector)
         except DriverError as error:
-            raise AccountCallFailed(subject, error) from None
+            raise Failure(subject, Redactor().describe(error)) from None
         if inventory is None:
             raise Failure(
                 subject, "no installed driver can list its accounts; `mcm drivers` shows the drivers"
@@ -108,12 +98,9 @@ class CloudAccount:
         return f"{self.provider} account {self.id}"
 
     def list_resources(
-        self, regions: Sequence[str] = (), progress: Callable[[int, int], object] = lambda done, total: None
+        self, regions: Sequence[str] = (), progress: ListingProgress = lambda done, planned: None
     ) -> AccountListing:
-        """List every kind in these regions, or in all. A listing that fails spoils no other.
-
-        `progress(done, total)` is told how many more listings have finished, and how many more are planned.
-        """
+        """List every kind in these regions, or in all. A listing that fails spoils no other."""
         by_region = self._inventory.lists_by_region
         chosen = self._choose_regions(regions) if regions or by_region else ()
         tasks = [(kind, region) for kind in ResourceKind for region in (chosen if by_region else ("",))]
@@ -121,8 +108,8 @@ class CloudAccount:
 
         def list_one(kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
             try:
-                return self._call(str(self), region, partial(self._drain, kind, region))
-            except AccountCallFailed as failure:
+                return self._read(str(self), region, partial(self._drain, kind, region))
+            except CallFailed as failure:
                 return [UnreachableRegion(region=region, cause=failure.problem.message)]
             finally:
                 progress(1, 0)
@@ -143,26 +130,24 @@ class CloudAccount:
 
     def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
         call = partial(self._inventory.list_prices, kind, region, items)
-        return self._call(f"{self.provider} prices", region, lambda: dict(call()))
+        return self._read(f"{self.provider} prices", region, lambda: dict(call()))
 
-    def delete(
-        self, resource: Resource, along: Sequence[Resource] = (), refusal: Callable[[], str] = str
-    ) -> None:
+    def delete(self, resource: Resource, along: Sequence[Resource] = (), refusal: Refusal = str) -> None:
         """`refusal` answers the driver's `confirm_deletion`, here and below: empty means go ahead."""
         self._change(resource, partial(self._inventory.delete_resource, resource, along), refusal)
 
-    def stop(self, vm: Resource, refusal: Callable[[], str] = str) -> None:
+    def stop(self, vm: Resource, refusal: Refusal = str) -> None:
         self._change(vm, partial(self._inventory.stop_resource, vm), refusal)
 
-    def start(self, vm: Resource, refusal: Callable[[], str] = str) -> None:
+    def start(self, vm: Resource, refusal: Refusal = str) -> None:
         self._change(vm, partial(self._inventory.start_resource, vm), refusal)
 
-    def set_sweep_tag(self, vm: Resource, value: str, refusal: Callable[[], str] = str) -> None:
+    def set_sweep_tag(self, vm: Resource, value: str, refusal: Refusal = str) -> None:
         self._change(vm, partial(self._inventory.set_sweep_tag, vm, value), refusal)
 
     def _choose_regions(self, asked: Sequence[str]) -> tuple[str, ...]:
         """Check the names, so that a mistyped region does not pass for an empty one."""
-        enabled = self._call(str(self), "", lambda: sorted(self._inventory.list_regions()))
+        enabled = self._read(str(self), "", lambda: sorted(self._inventory.list_regions()))
         if not enabled:
             raise Failure(str(self), "the cloud lists no enabled region; check the way to the cloud's API")
         valid = enabled if self._inventory.lists_by_region else [*enabled, GLOBAL]
@@ -183,40 +168,34 @@ class CloudAccount:
         problem = Problem(subject, Redactor().describe(DriverError(failure.cause)))
         return ListingProblem(region=failure.region, kinds=kinds, problem=problem)
 
-    def _change(self, resource: Resource, call: Callable[[], None], refusal: Callable[[], str]) -> None:
-        self._call(f"{resource.kind} {resource.id}", resource.region, call, refusal)
+    def _read(self, subject: str, region: str, call: Callable[[], T]) -> T:
+        return self._retry(partial(self._calls.call, self._access(subject, region), "read", call))
 
-    def _call(
-        self, subject: str, region: str, call: Callable[[], T], refusal: Callable[[], str] | None = None
-    ) -> T:
-        """Make a call, and repeat it a few times if it is throttled. Only a call with `refusal` may write."""
+    def _change(self, resource: Resource, call: Callable[[], None], refusal: Refusal) -> None:
+        access = self._access(f"{resource.kind} {resource.id}", resource.region)
+
+        def attempt() -> None:
+            self._calls.admit(access)
+            self._calls.change(access, "change", call, refusal)
+
+        self._retry(attempt)
+
+    def _access(self, subject: str, region: str) -> CloudAccess:
+        # The region stands in for the account, so that each region has a rate limit of its own.
+        return CloudAccess(
+            object=subject, provider=self.provider, scope=region, location=Location(account=region)
+        )
+
+    def _retry(self, call: Callable[[], T]) -> T:
+        """Repeat a throttled call a few times. A command has no next pass that would do so."""
         for attempt in range(1, _ATTEMPTS):
             try:
-                return self._call_once(subject, region, call, refusal)
-            except AccountCallFailed as failure:
-                if not issubclass(failure.cause, ThrottledError):
+                return call()
+            except CallFailed as failure:
+                if not failure.caused_by(ThrottledError):
                     raise
             self._clock.sleep(backoff(attempt, first=1, longest=8))
-        return self._call_once(subject, region, call, refusal)
-
-    def _call_once(
-        self, subject: str, region: str, call: Callable[[], T], refusal: Callable[[], str] | None
-    ) -> T:
-        limit, abandoned = self._buckets.setdefault(region, self._rates.of(region)), threading.Event()
-        control = CallControl(
-            refusal=refusal or (lambda: "this call may only read"),
-            expired=abandoned.is_set,
-            wait_for_rate_limit=limit.wait,
-        )
-        context = copy_context()
-        context.run(current_call.set, control)
-        limit.wait()
-        try:
-            return (self._changing if refusal else self._reading).call(lambda: context.run(call))
-        except (Exception, SystemExit) as error:
-            raise AccountCallFailed(subject, error) from None
-        finally:
-            abandoned.set()
+        return call()
 
 
 def _join(words: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcm.audit.auditor import Orphans
+from mcm.audit.orphans import Orphans
 from mcm.driver import PermissionDeniedError, ThrottledError
 from mcm.errors import Failure
 from mcm.testing import FakeClock, FakeInventory
