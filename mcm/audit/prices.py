@@ -82,7 +82,7 @@ class PriceFile:
     def __init__(self, path: str) -> None:
         import yaml
 
-        self.description = f"prices from {path}"
+        self.description = f"prices from {Path(path).name}"
         subject = f"--prices={path}"
         try:
             text = Path(path).read_bytes()

@@ -1,0 +1,207 @@
+"""`mcm audit` as a process: on each cloud's emulator, on moto, and with a real API server."""
+
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import urllib.request
+
+import pytest
+
+from mcm.kube.api import Resource
+from mcm.kube.resources import CRDS
+from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGION, set_scene, start_moto
+from tests.clouds import gce, gce_wire
+from tests.clouds.arm import Arm
+from tests.clouds.arm_api import SUBSCRIPTION, call, throttled
+from tests.clouds.arm_resources import DISKS, IPS
+from tests.clouds.ec2 import EC2, action, gardener_tags
+from tests.integration.process import COMMAND, run_mcm
+
+OLD = "shoot--dev--old"
+SHOOTS = Resource("core.gardener.cloud", "v1beta1", "shoots", "Shoot")
+
+
+@pytest.fixture(autouse=True)
+def own_price_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MCM_PRICE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def ec2():
+    with EC2(page_size=3, regions=("eu-west-1", "us-east-1", "sa-east-1")) as cloud:
+        yield cloud
+
+
+def audit(provider, env, *flags, code=0):
+    result = run_mcm("audit", f"--provider={provider}", "-o=json", *flags, env=env)
+    assert result.returncode == code, result.stderr
+    return json.loads(result.stdout)
+
+
+def statuses(report):
+    return {each["name"]: each["status"] for each in report["clusters"]}
+
+
+def test_aws_with_paging_throttling_and_a_denied_region(ec2):
+    for number in range(7):
+        ec2.add_instance(f"old-{number}", gardener_tags(OLD), type="m5.large")
+    ec2.add_address(gardener_tags(OLD))
+    ec2.add_load_balancer("ingress", {f"kubernetes.io/cluster/{OLD}": "owned"})
+    ec2.add_instance("eks", {"eks:cluster-name": "prod"}, region="us-east-1")
+    ec2.add_instance("database", {})
+    ec2.denied_regions.add("sa-east-1")
+    fault = ec2.throttle(when=lambda request: action("DescribeInstances")(request) and "NextToken" in request.form)
+
+    report = audit("aws", ec2.ambient_env, "--fail-on=unknown-cluster", code=1)
+
+    assert statuses(report) == {OLD: "unknown", "prod": "managed"}
+    assert report["clusters"][0]["counts"] == {"vm": 7, "disk": 7, "nic": 7, "ip": 1, "load-balancer": 1}
+    costs = {each["kind"]: each["monthlyCost"] for each in report["resources"] if each["cluster"] == OLD}
+    assert (costs["vm"], costs["ip"], costs["load-balancer"]) == (70.08, 3.65, None) and costs["disk"] > 0
+    assert report["accounts"][0]["unmarked"]["vm"] == 1
+    assert report["errors"] and all("sa-east-1" in each["object"] for each in report["errors"])
+    assert fault.reached.is_set() and not ec2.writes
+    assert ec2.key.secret not in json.dumps(report)
+
+    asked = len(ec2.calls("GetProducts"))
+    again = audit("aws", ec2.ambient_env, "--region=eu-west-1", "--fail-on=unknown-cluster", code=3)
+    assert again["clusters"] == report["clusters"][:1]
+    assert len(ec2.calls("GetProducts")) == asked > 0
+
+
+def test_gcp_with_paging_throttling_and_an_unreachable_region(tmp_path):
+    with gce.GCE(page_size=3) as cloud:
+        for number in range(7):
+            cloud.add_instance(f"old-{number}", tags=gce.gardener_tags(OLD))
+        cloud.add_cluster_api_instance("node", "capi")
+        cloud.resources.unreachable.add("us-central1")
+        fault = cloud.fail(gce_wire.throttled(429, 0), when=lambda request: request.query.get("pageToken"))
+
+        report = audit("gcp", cloud.login(tmp_path), f"--project={cloud.project}", "--known=capi", code=1)
+
+    assert statuses(report) == {OLD: "unknown", "capi": "known"}
+    assert report["clusters"][0]["monthlyCost"] == pytest.approx(7 * (730 * 0.22 + 5))
+    assert report["errors"] and all("us-central1" in each["object"] for each in report["errors"])
+    assert fault.reached.is_set()
+
+
+def test_azure_with_paging_throttling_and_a_failing_kind():
+    with Arm(page_size=3) as arm:
+        for number in range(7):
+            arm.add_machine(f"old-{number}", cluster=OLD)
+        fault = arm.fail(throttled(), when=call("GET", DISKS), skip=1)
+        arm.fail(arm_error(403, "AuthorizationFailed", "denied"), when=call("GET", IPS), times=None)
+
+        report = audit("azure", arm.login_environment(), f"--subscription={SUBSCRIPTION}", code=1)
+
+    (cluster,) = report["clusters"]
+    assert cluster["counts"] == {"vm": 7, "disk": 7, "nic": 7, "ip": 0, "load-balancer": 0}
+    assert cluster["monthlyCost"] == pytest.approx(7 * (730 * 0.23 + 4.8))
+    assert [each["object"] for each in report["errors"]] == [f"azure account {SUBSCRIPTION}, ip"]
+    assert fault.reached.is_set()
+
+
+def test_finds_the_sandboxs_deleted_cluster_and_its_orphans_on_moto(plane, scene):
+    with start_moto() as cloud:
+        urllib.request.urlopen(f"{cloud.url}/moto-api/reset", b"").close()
+        vms = set_scene(scene, cloud)
+        env = {**cloud.environment, "KUBECONFIG": str(plane.kubeconfig)}
+
+        report = audit("aws", env, f"--region={REGION}", f"--region={DELETED_CLUSTER_REGION}", "--fail-on=orphan", code=3)
+
+    assert list(statuses(report).items()) == [(DELETED_CLUSTER, "unknown"), ("demo", "known")]
+    assert report["total"]["unpriced"] == 0
+    orphans = {f"aws:///{REGION}/{each['id']}" for each in report["resources"] if each["finding"] == "orphan"}
+    assert orphans >= {vms["duplicate"], vms["leaked"]}
+    assert not orphans & {vms["healthy"], vms["crash-looping"]}
+
+
+def test_a_hibernated_shoot_is_known_and_an_unreadable_kubeconfig_is_an_error(plane, scene, ec2, tmp_path):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": SHOOTS.group, "scope": "Namespaced", "names": {"kind": "Shoot", "plural": "shoots"}}
+    spec["versions"] = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
+    crd = {"apiVersion": CRDS.api_version, "kind": CRDS.kind, "metadata": {"name": SHOOTS.qualified}}
+    plane.install([crd | {"spec": spec}])
+    try:
+        scene.put(SHOOTS, "asleep", {"status": {"technicalID": "shoot--dev--asleep", "hibernated": True}})
+        for cluster in ("shoot--dev--asleep", OLD):
+            ec2.add_volume(gardener_tags(cluster))
+        garden = f"--kubeconfig={plane.kubeconfig}"
+
+        report = audit("aws", ec2.ambient_env, garden, "--prices=none")
+    finally:
+        plane.client.delete(CRDS, SHOOTS.qualified)
+
+    assert statuses(report) == {"shoot--dev--asleep": "known", OLD: "unknown"}
+    assert [each["finding"] for each in report["resources"]] == ["unattached", "unknown-cluster"]
+    assert "1 Shoot" in report["checked"][0] and not ec2.calls("GetProducts")
+
+    revoked = tmp_path / "revoked"
+    revoked.write_text(plane.kubeconfig_text(token="revoked-token"))
+    result = run_mcm("audit", "--provider=aws", garden, f"--kubeconfig={revoked}", env=ec2.ambient_env)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"error: kubeconfig {revoked}: " in result.stderr and "revoked-token" not in result.stderr
+
+
+def test_a_scan_that_fails_is_a_warning_unless_orphans_decide_the_exit_code(shoot):
+    shoot.add_class("pool", secret={"accessKeyID": "REVOKED", "secretAccessKey": "revoked-credential"})
+    env, flags = shoot.ec2.ambient_env | shoot.env, (f"--region={REGION}", "--prices=none")
+
+    report, strict = audit("aws", env, *flags), audit("aws", env, *flags, "--fail-on=orphan", code=1)
+
+    assert statuses(report) == statuses(strict) == {shoot.namespace: "known"}
+    assert "some orphans may be missing" in report["warnings"][0]["message"]
+    assert strict["errors"] == report["warnings"]
+
+
+def test_a_check_after_a_teardown_passes_once_the_cluster_has_nothing_left(ec2):
+    ec2.denied.add("GetProducts")
+    left, _ = ec2.add_volume(gardener_tags("ci-1")), ec2.add_volume(gardener_tags("ci-12"))
+    check = ("audit", "--provider=aws", "--cluster=ci-1", "--fail-on=unknown-cluster,orphan,unattached")
+
+    before = run_mcm(*check, env=ec2.ambient_env)
+    ec2.forget(left.id)
+    after = run_mcm(*check, env=ec2.ambient_env)
+
+    assert (before.returncode, after.returncode) == (3, 0)
+    assert left.id in before.stdout and "ci-12" not in before.stdout
+    assert "Could not check" in before.stdout
+    assert before.stderr.startswith("warning: aws prices: ")
+
+
+def test_a_terminal_shows_a_progress_bar_that_stays_out_of_the_report(ec2):
+    ec2.add_volume(gardener_tags(OLD))
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "audit", "--provider=aws", "--prices=none", "-o=html"]
+    env = os.environ | ec2.ambient_env | {"TERM": "xterm"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=theirs, text=True) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # Linux ends a closed terminal's input with an error
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        page = process.stdout.read()
+    os.close(ours)
+
+    assert b"Listings" in shown and b"15/15" in shown
+    assert page.startswith("<!doctype html>") and OLD in page
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        (["--provider=aws", "--project=p"], 2, "use --profile"),
+        (["--provider=aws", "--cluster="], 2, "it is empty"),
+        (["--provider=aws", "--fail-on=orphans"], 2, "'orphans' is not one of"),
+        (["--provider=aws", "--group-by=team"], 2, "tag:team"),
+        (["--provider=openstack"], 1, "provider openstack: no installed driver"),
+        (["--provider=aws", "--kubeconfig=missing.yaml"], 1, "kubeconfig missing.yaml: "),
+    ],
+)
+def test_bad_input_is_named_and_prints_no_report(flags, code, message):
+    result = run_mcm("audit", *flags)
+
+    assert (result.returncode, result.stdout) == (code, "")
+    assert message in result.stderr
