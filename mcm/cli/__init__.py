@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mcm import __version__
-from mcm.cli import approve, crds, demo, drivers, keep, run, sandbox, scan, sweep
+from mcm.cli import approve, audit, crds, demo, drivers, keep, run, sandbox, scan, sweep
 from mcm.cli.flags import KubeStyleCommand
 from mcm.cli.output import complain
 from mcm.errors import explain
@@ -46,7 +46,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback(epilog=_EXAMPLES)(_root)
-    commands = (scan.scan, run.run, approve.approve, keep.keep, sweep.sweep)
+    commands = (scan.scan, audit.audit, run.run, approve.approve, keep.keep, sweep.sweep)
     for command in (*commands, crds.crds, drivers.drivers, demo.demo, sandbox.sandbox):
         app.command(cls=KubeStyleCommand)(command)
     return app

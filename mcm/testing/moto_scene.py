@@ -131,5 +131,8 @@ def _worker_tags(cluster: str) -> dict[str, str]:
 def _tag_query(resource_type: str, tags: Mapping[str, str]) -> dict[str, str]:
     query = {"TagSpecification.1.ResourceType": resource_type}
     for number, (key, value) in enumerate(tags.items(), 1):
-        query |= {f"TagSpecification.1.Tag.{number}.Key": key, f"TagSpecification.1.Tag.{number}.Value": value}
+        query |= {
+            f"TagSpecification.1.Tag.{number}.Key": key,
+            f"TagSpecification.1.Tag.{number}.Value": value,
+        }
     return query

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tests.conftest  # noqa: F401  (keeps every process away from real clouds)
-from tests.benchmarks import figures, fleet, running, speed
+from tests.benchmarks import audit, figures, fleet, running, speed
 
 ROOT = Path(__file__).parents[2]
 ROWS = MappingProxyType(
@@ -26,6 +26,7 @@ ROWS = MappingProxyType(
         "steady": running.steady,
         "deletions": running.deletions,
         "fleet": fleet.fleet,
+        "audit": audit.audit,
         "help": speed.help_text,
         "readiness": running.node_readiness,
     }

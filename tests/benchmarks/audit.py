@@ -54,8 +54,14 @@ def audit(run):
     work = f"{vms:,} VMs with their disks and NICs in {len(REGIONS)} regions"
     speed, growth = theirs.seconds / ours.seconds, large.seconds / ours.seconds
     yield Figure(f"Cloud Custodian {CUSTODIAN_VERSION}, {work}", "", str(theirs))
-    yield Figure("`mcm audit --prices=none`, the same", "10 times as fast", f"{ours}; {speed:.1f} times", speed >= 10)
-    yield Figure("the same with prices and an empty cache", "", f"{priced}; {theirs.seconds / priced.seconds:.1f} times")
+    yield Figure(
+        "`mcm audit --prices=none`, the same", "10 times as fast", f"{ours}; {speed:.1f} times", speed >= 10
+    )
+    yield Figure(
+        "the same with prices and an empty cache",
+        "",
+        f"{priced}; {theirs.seconds / priced.seconds:.1f} times",
+    )
     met = growth <= 10 and large.mib < 400
     yield Figure(f"{10 * vms:,} VMs", "linear, under 400 MiB", f"{large}; {growth:.1f} times as long", met)
 

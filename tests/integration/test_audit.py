@@ -14,7 +14,7 @@ from mcm.kube.resources import CRDS
 from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGION, set_scene, start_moto
 from tests.clouds import gce, gce_wire
 from tests.clouds.arm import Arm
-from tests.clouds.arm_api import SUBSCRIPTION, call, throttled
+from tests.clouds.arm_api import SUBSCRIPTION, call, error, throttled
 from tests.clouds.arm_resources import DISKS, IPS
 from tests.clouds.ec2 import EC2, action, gardener_tags
 from tests.integration.process import COMMAND, run_mcm
@@ -52,7 +52,9 @@ def test_aws_with_paging_throttling_and_a_denied_region(ec2):
     ec2.add_instance("eks", {"eks:cluster-name": "prod"}, region="us-east-1")
     ec2.add_instance("database", {})
     ec2.denied_regions.add("sa-east-1")
-    fault = ec2.throttle(when=lambda request: action("DescribeInstances")(request) and "NextToken" in request.form)
+    fault = ec2.throttle(
+        when=lambda request: action("DescribeInstances")(request) and "NextToken" in request.form
+    )
 
     report = audit("aws", ec2.ambient_env, "--fail-on=unknown-cluster", code=1)
 
@@ -92,7 +94,7 @@ def test_azure_with_paging_throttling_and_a_failing_kind():
         for number in range(7):
             arm.add_machine(f"old-{number}", cluster=OLD)
         fault = arm.fail(throttled(), when=call("GET", DISKS), skip=1)
-        arm.fail(arm_error(403, "AuthorizationFailed", "denied"), when=call("GET", IPS), times=None)
+        arm.fail(error(403, "AuthorizationFailed", "denied"), when=call("GET", IPS), times=None)
 
         report = audit("azure", arm.login_environment(), f"--subscription={SUBSCRIPTION}", code=1)
 
@@ -109,7 +111,9 @@ def test_finds_the_sandboxs_deleted_cluster_and_its_orphans_on_moto(plane, scene
         vms = set_scene(scene, cloud)
         env = {**cloud.environment, "KUBECONFIG": str(plane.kubeconfig)}
 
-        report = audit("aws", env, f"--region={REGION}", f"--region={DELETED_CLUSTER_REGION}", "--fail-on=orphan", code=3)
+        report = audit(
+            "aws", env, f"--region={REGION}", f"--region={DELETED_CLUSTER_REGION}", "--fail-on=orphan", code=3
+        )
 
     assert list(statuses(report).items()) == [(DELETED_CLUSTER, "unknown"), ("demo", "known")]
     assert report["total"]["unpriced"] == 0
