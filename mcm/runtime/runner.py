@@ -117,14 +117,14 @@ class ThreadRunner:
     def _begin(self, job: int, name: str, call: Call) -> None:
         try:
             self._hand_to_worker(name, partial(contextvars.Context().run, self._run_job, job))
-        except Failure as failure:
+        except Exception as error:  # the timer must survive, or nothing would ever run again
             with self._changed:
                 self._running_jobs -= 1
                 if job in self._scheduled:
                     self._enqueue(job, name, call, _RETRY_SECONDS)
             if self.now() >= self._next_report:
                 self._next_report = self.now() + _REPORT_EVERY
-                log_failure("task delayed", failure, task=name)
+                log_failure("task delayed", error, task=name)
 
     def _run_job(self, job: int) -> None:
         with self._changed:
