@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Protocol
 
 from mcm.errors import Problem
 from mcm.kube.api import Client
@@ -20,22 +20,15 @@ class Context:
     namespace: str
     control: Client
     target: Client | None
-    control_watches: Watches = cast("Watches", None)  # noqa: RUF009
-    target_watches: Watches | None = None
-    """Set whenever `target` is. It must cover all namespaces."""
+    control_watches: Watches
+    target_watches: Watches | None
+    """Set whenever `target` is."""
     clock: Clock
     metrics: MetricSet
     dry_run: bool = False
     leading: Callable[[], bool] = lambda: True
     refusal: Callable[[], str] = lambda: ""
     """Why nothing may be changed in the cloud right now; empty if it may. Ask just before each change."""
-
-    def __post_init__(self) -> None:
-        if not self.control_watches:
-            watches = Watches(self.control, Tasks(self.clock), self.namespace)
-            object.__setattr__(self, "control_watches", watches)
-        if self.target and not self.target_watches:
-            object.__setattr__(self, "target_watches", Watches(self.target, Tasks(self.clock)))
 
 
 class Controller(Protocol):

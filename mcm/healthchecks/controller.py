@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from mcm.cloud.plugins import Plugins
+from mcm.cloud.health_checks import HealthCheckBinder
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
-from mcm.healthchecks.cloud import Cloud, StillInUse, accesses
+from mcm.healthchecks.cloud import Cloud, StillInUse
 from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.reconciler import Busy, Reconciler
 from mcm.healthchecks.reports import Reports
@@ -16,8 +16,9 @@ from mcm.healthchecks.service import Claim, Notice, Service, ServiceObject, pars
 from mcm.kube.api import Conflict, Named, NotFound
 from mcm.kube.events import Events
 from mcm.kube.resources import NAMESPACES, SERVICES
+from mcm.kube.watches import ALL_NAMESPACES
 from mcm.model import ClassWithSecret
-from mcm.runtime.deadlines import Deadline, in_parallel
+from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
 from mcm.runtime.workqueue import WorkQueue
@@ -25,7 +26,6 @@ from mcm.runtime.workqueue import WorkQueue
 _NAME = "l4-health-checks"
 _WORKERS = 4
 _ROUNDS = 5
-_CALL_SECONDS = 180
 _CACHE_SECONDS = 15.0
 """Seconds for which one read of the classes, or of a shared check, serves a whole burst of Services."""
 _LOCK_TIMEOUT = 0.5
@@ -41,9 +41,8 @@ class L4HealthChecks:
         self,
         context: Context,
         *,
-        plugins: Plugins,
+        binder: HealthCheckBinder,
         classes: Callable[[], Sequence[ClassWithSecret | Problem]],
-        ambient: bool,
         lock: threading.Lock,
         period: float,
     ) -> None:
@@ -51,9 +50,8 @@ class L4HealthChecks:
         if context.target is None or context.target_watches is None:
             raise Failure(_NAME, "needs a target cluster; give one with --target-kubeconfig")
         self._context, self._target, self._watches = context, context.target, context.target_watches
-        self._plugins, self._classes, self._ambient = plugins, classes, ambient
+        self._binder, self._classes = binder, classes
         self._lock, self._period = lock, period
-        self._deadline = Deadline(_CALL_SECONDS, most_hung=_WORKERS)
         self._memory = Memory(context.clock.monotonic)
         self._reports = Reports(Events(self._target, context.clock), context.metrics)
 
@@ -82,7 +80,7 @@ class L4HealthChecks:
                     queue.add(service.key)
 
         queue = WorkQueue(_NAME, handle)
-        services = self._watches.subscribe(tasks, SERVICES, ServiceObject, on_change)
+        services = self._watches.subscribe(tasks, SERVICES, ServiceObject, on_change, ALL_NAMESPACES)
         queue.start(tasks, _WORKERS)
         tasks.start(Loop(f"{_NAME} drift", look_for_drift, self._period))
 
@@ -143,9 +141,9 @@ class L4HealthChecks:
         return Problem(service.object, notice.message.removeprefix(f"{service.object}: "))
 
     def _reconciler(self, lock_timeout: float) -> Reconciler:
-        usable = accesses(self._classes(), self._plugins, self._ambient, self._context.namespace)
+        calls = self._binder.bind(self._classes(), self._context.namespace)
         cluster_uid = self._target.get(NAMESPACES, Named, "kube-system").metadata.uid
-        cloud = Cloud(self._context, usable, cluster_uid, self._deadline)
+        cloud = Cloud(self._context, calls, cluster_uid)
         self._memory.forget(*Claim)
         return Reconciler(self._target, cloud, self._memory, self._lock, lock_timeout)
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from mcm.cloud.health_checks import describe
 from mcm.errors import Failure
 from mcm.healthchecks.blueprint import Blueprint, R, blueprint, repaired
-from mcm.healthchecks.cloud import Cloud, StillInUse, describe
+from mcm.healthchecks.cloud import Cloud, StillInUse
 from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.service import OWNER, Claim, Service, ServiceObject, parse, store
 from mcm.kube.api import Client, Conflict

@@ -19,19 +19,20 @@ from mcm.kube.watch_cache import Cache, Key, T, View, key_of
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
 
-__all__ = ["View", "Watches"]
+__all__ = ["ALL_NAMESPACES", "View", "Watches"]
 
+ALL_NAMESPACES = "*"
 _LONGEST_BACKOFF = 30.0
 _Caches = dict[type[Any], Cache[Any]]
 
 
 class Watches:
-    """The watches on one API server. With `namespace`, namespaced kinds are watched only there."""
+    """The watches on one API server. With `namespace`, a watch covers only what its subscribers ask for."""
 
     def __init__(self, client: Client, tasks: Tasks, namespace: str = "") -> None:
         self._client, self._tasks, self._namespace = client, tasks, namespace
         self._lock = threading.Lock()
-        self._kinds: dict[Resource, _WatchedKind] = {}
+        self._kinds: dict[tuple[Resource, str], _WatchedKind] = {}
 
     def subscribe(
         self,
@@ -45,15 +46,16 @@ class Watches:
 
         `old` is None for a new object, and `new` for a deleted one. Existing objects are announced as
         new, possibly before this method returns. `on_change` must not block, as subscribers take turns.
-        No `namespace` means every namespace that is watched.
+        `namespace` is one namespace, ALL_NAMESPACES, or empty for the namespace of these watches, if any.
         """
-        namespace, watched = (namespace, self._namespace) if resource.namespaced else ("", "")
-        if namespace and watched not in ("", namespace):
-            raise ValueError(f"only namespace {watched} is watched, not {namespace}")
+        namespace = namespace or self._namespace
+        if namespace == ALL_NAMESPACES or not resource.namespaced:
+            namespace = ""
+        watched = namespace if self._namespace else ""
         with self._lock:
-            if resource not in self._kinds:
-                self._kinds[resource] = _WatchedKind(self._client, self._tasks, resource, watched)
-            kind = self._kinds[resource]
+            if (resource, watched) not in self._kinds:
+                self._kinds[resource, watched] = _WatchedKind(self._client, self._tasks, resource, watched)
+            kind = self._kinds[resource, watched]
         view = kind.add(into, namespace, on_change)
         tasks.on_stop(partial(kind.remove, into, view))
         return view
@@ -62,7 +64,7 @@ class Watches:
         """Name the kinds that some subscriber has not yet got a list of."""
         with self._lock:
             kinds = dict(self._kinds)
-        return sorted(resource.qualified for resource, kind in kinds.items() if not kind.is_synced())
+        return sorted(resource.qualified for (resource, _), kind in kinds.items() if not kind.is_synced())
 
 
 class _WatchedKind:

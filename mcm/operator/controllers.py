@@ -9,6 +9,7 @@ from types import MappingProxyType
 import structlog
 
 from mcm.cloud.calls import CloudCalls
+from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
 from mcm.controller import Context, Controller
 from mcm.guards.overshooting import Overshooting
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
@@ -99,11 +100,13 @@ def _node_readiness(shared: Shared, found: DiscoveredCluster, context: Context) 
 
 def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
     connection = shared.connection
+    calls = CloudCalls(
+        context.clock, shared.cloud_rates, context.metrics, HEALTH_CHECK_TIMEOUTS, shared.runner
+    )
     return L4HealthChecks(
         context,
-        plugins=connection.plugins,
+        binder=HealthCheckBinder(calls, connection.plugins, ambient=connection.options.ambient),
         classes=partial(gardener.read_classes, connection.finder.access, found.namespace),
-        ambient=connection.options.ambient,
         lock=shared.cloud_resources_lock,
         period=shared.config.orphans.period,
     )

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcm.kube.informer import Informer
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import NODES
+from mcm.kube.watches import Watches
 from mcm.readiness.evaluation import Node
 from mcm.runtime.clock import SystemClock
+from mcm.runtime.tasks import Tasks
 from mcm.testing.control_plane import ControlPlane
 from tests.integration.process import Running
 from tests.unit.test_readiness import TAINT, Scene
@@ -30,11 +31,9 @@ WORKERS = 16
 class Stopwatch:
     """Times each Node from just before its condition is sent until a watch shows it untainted."""
 
-    def __init__(self, scene, stopping):
+    def __init__(self, scene, tasks):
         self._scene, self._freed, self._changed = scene, {}, threading.Condition()
-        informer = Informer(scene.client, NODES, Node, on_change=self._note)
-        threading.Thread(target=informer.run, args=(stopping,), daemon=True).start()
-        eventually(informer.synced.is_set)
+        eventually(Watches(scene.client, tasks).subscribe(tasks, NODES, Node, self._note).synced.is_set)
 
     def _note(self, old, new):
         if new and not new.spec.taints:
@@ -83,7 +82,7 @@ def measure(nodes=1000) -> dict:
     """A tenth of the Nodes become ready one after another, then the rest at once."""
     names = [f"node-{number:04}" for number in range(nodes)]
     singly, at_once = names[: nodes // 10], names[nodes // 10 :]
-    stopping = threading.Event()
+    tasks = Tasks(SystemClock())
     with ControlPlane() as plane, tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
         scene = Scene(plane.client, SystemClock())
         scene.add_rule()
@@ -103,7 +102,7 @@ def measure(nodes=1000) -> dict:
 
         try:
             before = settle(nodes)
-            stopwatch = Stopwatch(scene, stopping)
+            stopwatch = Stopwatch(scene, tasks)
             time.sleep(2)  # for the rate limit's bucket to fill
 
             list(pool.map(lambda name: scene.report(name, at="2026-01-01T00:05:00Z", Net="False"), names))
@@ -118,7 +117,7 @@ def measure(nodes=1000) -> dict:
             burst = list(map(stopwatch.seconds, at_once, starts))
             after_burst = settle(0)
         finally:
-            stopping.set()
+            tasks.stop()
             mcm.kill()
     return {
         "nodes": nodes,

@@ -1,10 +1,10 @@
 import pytest
 
-from mcm.controller import Context
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
+from tests.contexts import new_context
 from tests.integration.test_overshooting import GARDENER, client_with
 from tests.unit.test_unmanaged_nodes import marks
 from tests.waiting import eventually
@@ -13,7 +13,7 @@ from tests.waiting import eventually
 @pytest.fixture
 def new_guard(plane, scene):
     def make(control=None, creation_timeout=0):
-        context = Context(
+        context = new_context(
             cluster=scene.namespace,
             namespace=scene.namespace,
             control=control or plane.client,

@@ -2,8 +2,9 @@
 
 from types import MappingProxyType
 
+from mcm.cloud.calls import CloudCalls
+from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
 from mcm.cloud.plugins import Plugins
-from mcm.controller import Context
 from mcm.driver import MachineClass
 from mcm.healthchecks.controller import L4HealthChecks
 from mcm.immutable import read_only
@@ -13,7 +14,9 @@ from mcm.kube.resources import EVENTS, NAMESPACES, SERVICES
 from mcm.model import ClassWithSecret
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
 from mcm.testing.fake_cluster import FakeCluster
+from tests.contexts import new_context
 
 # Spelled out, since they are a stored format.
 OPT_IN = "safety.mcm.internal/health-check"
@@ -44,12 +47,12 @@ class Services:
         self.client, self.namespace = client or fake_cluster(), namespace
         self.plugins, self.classes, self.lock = Plugins({"cloud": plugin}), classes, lock
         self.metrics = MetricSet()
-        self.refusal = ""
+        self.refusal, self.rates = "", RateLimits(SystemClock(), 1e6)
         self._controller = self.controller()
 
     def controller(self, *, lock=None, dry_run=False, period=3600, client=None):
         client = FencedClient(client or self.client, lambda: "", dry_run=dry_run)
-        context = Context(
+        context = new_context(
             cluster="shoot",
             namespace="shoot",
             control=client,
@@ -59,11 +62,11 @@ class Services:
             dry_run=dry_run,
             refusal=lambda: self.refusal,
         )
+        calls = CloudCalls(context.clock, self.rates, self.metrics, HEALTH_CHECK_TIMEOUTS)
         return L4HealthChecks(
             context,
-            plugins=self.plugins,
+            binder=HealthCheckBinder(calls, self.plugins, ambient=False),
             classes=lambda: self.classes,
-            ambient=False,
             lock=lock or self.lock,
             period=period,
         )

@@ -1,9 +1,9 @@
 """Deployments, sets and Machines for the overshooting tests, in a fake cluster or a real one."""
 
-from mcm.controller import Context
 from mcm.guards.overshooting import Overshooting
 from mcm.kube.resources import EVENTS, MACHINE_DEPLOYMENTS, MACHINE_SETS, MACHINES
 from mcm.runtime.metrics import MetricSet
+from tests.contexts import new_context
 
 UNFREEZE = "safety.machine.sapcloud.io/unfreeze"
 FROZEN = ("True", [("True", "OverShootingReplicaCount")])
@@ -23,7 +23,7 @@ class Pools:
         self._sizes = {}
 
     def guard(self, *, period=60, up=2, down=1, dry_run=False, client=None):
-        context = Context(
+        context = new_context(
             cluster=self.scene.namespace,
             namespace=self.scene.namespace,
             control=client or self.client,

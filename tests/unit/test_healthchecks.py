@@ -6,7 +6,6 @@ from unittest.mock import Mock
 import pytest
 from structlog.testing import capture_logs
 
-from mcm.cli import wiring
 from mcm.driver import ConfigurationError, UnavailableError, hookimpl
 from mcm.errors import Problem
 from mcm.healthchecks import controller
@@ -14,10 +13,10 @@ from mcm.healthchecks.blueprint import blueprint, owner_id
 from mcm.healthchecks.memory import Memory
 from mcm.healthchecks.service import Claim, ServiceObject, parse
 from mcm.kube.resources import SERVICES
+from mcm.operator import controllers
 from mcm.runtime.clock import SystemClock
-from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.tasks import Tasks
-from mcm.sources import gardener
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_health_checks import FakeHealthChecks
 from tests.unit.healthchecks_scene import FINALIZER, LINK, OPT_IN, OWNER, Services, a_class
@@ -532,13 +531,14 @@ def test_unshared_work_takes_no_lock_and_does_not_queue_behind_it(cloud, service
 
 def test_production_gives_every_cluster_the_lock_of_its_process(monkeypatch):
     locks = []
-    monkeypatch.setattr(wiring, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
-    options = Mock(controllers=("l4-health-checks",), probe_period=1, probe_timeout=1)
-    first, second = (wiring.Process(live=Mock(), options=options, cloud_rates=Mock()) for _ in range(2))
+    monkeypatch.setattr(controllers, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
+    first, second = (
+        controllers.Shared(config=Mock(), connection=Mock(), runner=Mock(), cloud_rates=Mock())
+        for _ in range(2)
+    )
 
-    for process, name in ((first, "a"), (first, "b"), (second, "a")):
-        found = Mock(api=gardener.API, gone=False, namespace=name)
-        wiring.Wired(process, found, MetricSet(), lambda: "", threading.Event())
+    for shared in (first, first, second):
+        controllers.CONTROLLERS["l4-health-checks"].build(shared, Mock(), Mock())
 
     assert locks[0] is locks[1] is not locks[2]
 
@@ -635,3 +635,18 @@ def test_a_failed_deletion_is_forgotten_after_a_while():
     clock.advance(601)
 
     assert not memory.may_be_deleted("doomed")
+
+
+def test_calls_are_rate_limited_and_counted_and_a_refusal_during_the_wait_stops_a_change(cloud, services):
+    clock = FakeClock()
+    services.rates = RateLimits(clock, 1)
+    clock.sleep = lambda seconds: setattr(services, "refusal", "the lease lapsed")
+    services.add("web")
+
+    (problem,) = services.controller().run_once()
+
+    assert problem.message.endswith("was not created: the lease lapsed")
+    assert kinds(cloud) == []
+    calls = next(each for each in services.metrics.collect() if each.name == "mcm_safety_driver_calls")
+    succeeded = {each.labels["call"] for each in calls.samples if each.labels["result"] == "ok"}
+    assert succeeded == {"read_firewall_rule", "read_health_check"}

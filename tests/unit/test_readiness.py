@@ -6,7 +6,6 @@ from typing import Any
 import pytest
 from structlog.testing import capture_logs
 
-from mcm.controller import Context
 from mcm.kube.api import ApiError, NotFound
 from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import EVENTS, NODES
@@ -15,6 +14,7 @@ from mcm.readiness.controller import NodeReadiness
 from mcm.runtime.metrics import MetricSet
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
+from tests.contexts import new_context
 
 KEY = "readiness.k8s.io/net"
 TAINT = {"key": KEY, "effect": "NoSchedule"}
@@ -35,7 +35,7 @@ class Scene:
 
     def controller(self, client=None, *, workers=2, dry_run=False):
         fenced = FencedClient(client or self.client, lambda: "", dry_run=dry_run)
-        context = Context(
+        context = new_context(
             cluster="test",
             namespace="default",
             control=fenced,

@@ -1,6 +1,5 @@
 import pytest
 
-from mcm.controller import Context
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.kube.api import Forbidden
 from mcm.kube.calls import Unauthorized
@@ -9,6 +8,7 @@ from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cluster import FakeCluster
+from tests.contexts import new_context
 from tests.unit.overshoot_scene import value
 from tests.waiting import eventually
 
@@ -38,7 +38,7 @@ def metrics():
 @pytest.fixture
 def new_guard(control, target, clock, metrics):
     def make(namespace="default", creation_timeout=0, dry_run=False):
-        context = Context(
+        context = new_context(
             cluster=namespace,
             namespace=namespace,
             control=control,

@@ -4,7 +4,7 @@ import pytest
 
 from mcm.kube.api import Named, Object, Throttled, Wire
 from mcm.kube.resources import MACHINES
-from mcm.kube.watches import Watches
+from mcm.kube.watches import ALL_NAMESPACES, Watches
 from mcm.runtime.tasks import STUCK_AFTER, Tasks
 from mcm.testing import FakeClock, FakeCluster
 from mcm.testing.manual_runner import ManualRunner
@@ -177,3 +177,14 @@ def test_a_watch_that_blocks_is_not_stuck_and_a_new_type_does_not_wait_for_it():
     eventually(late.items)
     tasks.stop()
     assert seen == ["a"]
+
+
+def test_watches_of_one_namespace_look_further_only_for_a_subscriber_that_asks(bench):
+    bench.watches = Watches(bench, bench.tasks, "default")
+    bench.put(MACHINES, "ours", {}), bench.in_namespace("other").put(MACHINES, "theirs", {})
+    events = [bench.subscribe(Object, namespace)[1] for namespace in ("", "default", ALL_NAMESPACES)]
+
+    bench.runner.run_due()
+
+    assert events == [["+ours"], ["+ours"], ["+ours", "+theirs"]]
+    assert bench.calls.count("list") == 2
