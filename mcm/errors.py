@@ -1,7 +1,6 @@
 """Failures that a person can act on. They are shown as one line, never as a traceback."""
 
 import errno
-import os
 import traceback
 from dataclasses import dataclass
 
@@ -34,22 +33,18 @@ def explain(error: BaseException) -> str:
     """Describe an error in one line. An unexpected error's text is left out, as it could hold a Secret."""
     if isinstance(error, Failure):
         return str(error)
-    if is_out_of_files(error):
+    if was_out_of_files(error):
         return OUT_OF_FILES
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     where = " < ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in reversed(frames))
     return f"unexpected {type(error).__name__} at {where}; report this"
 
 
-def is_out_of_files(error: BaseException) -> bool:
+def was_out_of_files(error: BaseException) -> bool:
     """Whether a lack of file descriptors caused `error`. Libraries report that as all sorts of errors."""
     cause: BaseException | None = error
     for _ in range(_LONGEST_CHAIN):
         if isinstance(cause, OSError) and cause.errno in _TOO_MANY_FILES:
             return True
         cause = cause and (cause.__cause__ or cause.__context__)
-    try:  # the resolver and OpenSSL can drop the error number
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError as refusal:
-        return refusal.errno in _TOO_MANY_FILES
     return False

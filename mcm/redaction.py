@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from mcm.driver import DriverError
-from mcm.errors import OUT_OF_FILES, is_out_of_files
+from mcm.errors import OUT_OF_FILES, was_out_of_files
 from mcm.text import printable
 
 _SHORTEST = 4
@@ -22,7 +22,7 @@ class Redactor:
 
     def describe(self, error: BaseException) -> str:
         """Describe any exception from a driver in one line, without the secrets."""
-        if is_out_of_files(error):  # drivers would blame the network or the credentials
+        if was_out_of_files(error):  # drivers would blame the network or the credentials
             return OUT_OF_FILES
         text = str(error)
         spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}

@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
-from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
+from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import Unreachable
 from mcm.kube.proxies import open_pool
 from mcm.kube.server import Connection
+from mcm.runtime.descriptors import is_out_of_files
 
 IN_CLUSTER = "inClusterConfig"
 _DEFAULT_PATH = "~/.kube/config"

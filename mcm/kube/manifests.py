@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
+from mcm.errors import OUT_OF_FILES, Failure
 from mcm.immutable import to_json
 from mcm.kube.api import NAMESPACE_NAME, Listing, NotFound, Resource, T, decode, guess_resource
 from mcm.kube.documents import MAX_BYTES, MAX_VALUES, estimate_values, parse_documents
 from mcm.kube.resources import GARDENER
 from mcm.kube.selectors import Selector
+from mcm.runtime.descriptors import is_out_of_files
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _RELIED_ON = (

@@ -11,13 +11,14 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
+from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import ApiError, NotFound, Reader, Unreachable, Wire
 from mcm.kube.documents import parse_documents
 from mcm.kube.proxies import open_pool
 from mcm.kube.resources import SECRETS
 from mcm.kube.server import Connection
 from mcm.runtime.clock import Clock
+from mcm.runtime.descriptors import is_out_of_files
 
 _REREAD_AFTER = 60.0
 _KEYS = ("value", "kubeconfig")

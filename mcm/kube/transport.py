@@ -8,12 +8,13 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from mcm.errors import OUT_OF_FILES, is_out_of_files
+from mcm.errors import OUT_OF_FILES
 from mcm.immutable import to_json
 from mcm.kube import api
 from mcm.kube.calls import Call, read_status
 from mcm.kube.proxies import is_proxied
 from mcm.runtime.clock import Clock
+from mcm.runtime.descriptors import is_out_of_files
 from mcm.runtime.ratelimit import RateLimit
 
 TRANSPORT_ERRORS = (urllib3.exceptions.HTTPError, OSError)

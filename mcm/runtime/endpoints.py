@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from mcm.errors import OUT_OF_FILES, Failure, is_out_of_files
+from mcm.errors import OUT_OF_FILES, Failure
+from mcm.runtime.descriptors import is_out_of_files
 from mcm.runtime.logs import log_failure
 from mcm.runtime.metrics import Metrics
 from mcm.runtime.runner import start_thread

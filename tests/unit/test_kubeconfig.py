@@ -173,7 +173,7 @@ def test_a_bad_proxy_is_named_and_does_not_make_the_server_absent(target, scheme
 
 
 WITHOUT_DESCRIPTORS = """
-import resource
+import resource, socket
 from mcm.errors import explain
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.manifests import load_manifests
@@ -189,7 +189,13 @@ for call in (*calls, lambda: open("x")):
         call()
     except Exception as error:
         print(type(error).__name__, explain(error))
-print("Driver", Redactor().describe(ConnectionError("no route to the cloud")))
+try:
+    try:
+        socket.socket()
+    except OSError:
+        raise ConnectionError("no route to the cloud") from None
+except ConnectionError as error:
+    print("Driver", Redactor().describe(error))
 """
 
 
