@@ -12,15 +12,8 @@ from botocore.httpsession import URLLib3Session
 
 from mcm_aws import sdk
 from mcm_aws.identities import Keys
-from tests.clouds.ec2 import EC2, REGION
+from tests.clouds.ec2 import REGION
 from tests.clouds.server import Reply
-
-
-@pytest.fixture
-def ec2(monkeypatch):
-    with EC2() as ec2:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", ec2.url)
-        yield ec2
 
 
 @pytest.fixture

@@ -46,22 +46,14 @@ GARBLED = {
 
 
 @pytest.fixture
-def ec2(monkeypatch):
-    with EC2(page_size=2) as ec2:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", ec2.url)
-        yield ec2
+def ec2(ec2, aws_waits):
+    ec2.page_size = 2
+    return ec2
 
 
 @pytest.fixture
 def driver(ec2):
     return gardener_driver(ec2.secret)
-
-
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    waits = []
-    monkeypatch.setattr("mcm_aws.failures.sleep", waits.append)
-    return waits
 
 
 @pytest.fixture
@@ -180,7 +172,7 @@ def test_a_garbled_second_page_fails_the_listing(ec2, driver, workers, reply):
         names(driver)
 
 
-def test_backs_off_and_resumes_at_the_page_that_failed(ec2, driver, workers, waits):
+def test_backs_off_and_resumes_at_the_page_that_failed(ec2, driver, workers, aws_waits):
     def second(request):
         return "NextToken" in request.form
 
@@ -191,29 +183,29 @@ def test_backs_off_and_resumes_at_the_page_that_failed(ec2, driver, workers, wai
 
     assert names(driver) == workers
     assert ec2.listings == 1
-    assert len(waits) == 4 and waits == sorted(waits) and waits[-1] >= 1
+    assert len(aws_waits) == 4 and aws_waits == sorted(aws_waits) and aws_waits[-1] >= 1
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-def test_waits_as_long_as_it_is_told(ec2, driver, workers, waits, as_date):
+def test_waits_as_long_as_it_is_told(ec2, driver, workers, aws_waits, as_date):
     date = format_datetime(datetime.now(UTC) + timedelta(seconds=50), usegmt=True)
     ec2.throttle(retry_after=date if as_date else 50)
     assert names(driver) == workers
-    assert len(waits) == 1 and 20 < waits[0] <= 50
+    assert len(aws_waits) == 1 and 20 < aws_waits[0] <= 50
 
 
 @pytest.mark.parametrize("retry_after", ["soon", "-5", "nan", "", "Mon, 01 Jan 2001 00:00:00 -0000"])
-def test_backs_off_as_usual_when_retry_after_makes_no_sense(ec2, driver, workers, waits, retry_after):
+def test_backs_off_as_usual_when_retry_after_makes_no_sense(ec2, driver, workers, aws_waits, retry_after):
     ec2.throttle(retry_after=retry_after)
     assert names(driver) == workers
-    assert len(waits) == 1 and 0 < waits[0] < 1
+    assert len(aws_waits) == 1 and 0 < aws_waits[0] < 1
 
 
-def test_gives_up_rather_than_come_back_too_early(ec2, driver, waits):
+def test_gives_up_rather_than_come_back_too_early(ec2, driver, aws_waits):
     ec2.throttle(retry_after=3600)
     with pytest.raises(ThrottledError):
         names(driver)
-    assert (waits, len(ec2.requests)) == ([], 1)
+    assert (aws_waits, len(ec2.requests)) == ([], 1)
 
 
 @pytest.mark.parametrize(
@@ -354,14 +346,14 @@ def test_a_last_look_at_another_instance_does_not_count(ec2, driver, leaked):
 
 
 @pytest.mark.parametrize("call", ["DescribeInstances", "TerminateInstances"])
-def test_a_deletion_neither_retries_nor_sleeps(ec2, driver, leaked, waits, call, monkeypatch):
+def test_a_deletion_neither_retries_nor_sleeps(ec2, driver, leaked, aws_waits, call, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "10")
     ec2.throttle(when=action(call), retry_after=1)
     ec2.drop(when=action(call))
     for kind in (ThrottledError, UnavailableError):
         with pytest.raises(kind):
             driver.delete_vm(leaked)
-    assert (len(ec2.calls(call)), waits) == (2, [])
+    assert (len(ec2.calls(call)), aws_waits) == (2, [])
 
 
 def test_a_deletion_whose_answer_was_lost_completes_next_time(ec2, driver, leaked):

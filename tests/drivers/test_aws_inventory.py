@@ -20,7 +20,7 @@ from mcm.driver import (
     Role,
     UnavailableError,
 )
-from tests.clouds.ec2 import ACCOUNT, EC2, REGION, REGIONS, action, cluster_api_tags, gardener_tags
+from tests.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
 from tests.clouds.ec2_drivers import ambient_inventory
 from tests.clouds.ec2_prices import json_error, product
 from tests.clouds.ec2_resources import LoadBalancer, TargetGroup
@@ -33,14 +33,7 @@ LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
 
 
 @pytest.fixture
-def ec2(monkeypatch):
-    monkeypatch.setattr("mcm_aws.failures.sleep", lambda seconds: None)
-    with EC2() as ec2:
-        yield ec2
-
-
-@pytest.fixture
-def inventory(ec2, monkeypatch):
+def inventory(ec2, aws_waits, monkeypatch):
     return ambient_inventory(monkeypatch, ec2.ambient_env)
 
 

@@ -11,18 +11,11 @@ from mcm.driver import (
     UnavailableError,
     UnstoppableError,
 )
-from tests.clouds.ec2 import EC2, action
+from tests.clouds.ec2 import action
 from tests.clouds.ec2_drivers import TAGS, gardener_driver
 from tests.clouds.server import Reply
 
 LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
-
-
-@pytest.fixture
-def ec2(monkeypatch):
-    with EC2() as ec2:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", ec2.url)
-        yield ec2
 
 
 @pytest.fixture

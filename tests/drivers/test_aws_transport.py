@@ -15,11 +15,9 @@ TOKEN = "aGVhZGVy.Y2xhaW1z.c2lnbmF0dXJl"
 
 
 @pytest.fixture
-def ec2(monkeypatch):
-    with EC2() as ec2:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", ec2.url)
-        ec2.add_instance("worker", TAGS)
-        yield ec2
+def ec2(ec2):
+    ec2.add_instance("worker", TAGS)
+    return ec2
 
 
 @contextmanager
