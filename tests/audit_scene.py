@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 
 from mcm.audit.auditor import Auditor, AuditRequest
-from mcm.audit.known import read_known_clusters
 from mcm.audit.prices import CloudPrices
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.plugins import Plugins
 from mcm.driver import Charge
+from mcm.sources.known import read_known_clusters
 from mcm.testing import FakeClock, FakeInventory
 
 HOSTILE = '=cmd|"</td><img src=x onerror=alert(1)><script>alert(1)</script>[a](http://x)\n\x1b[2J@team'

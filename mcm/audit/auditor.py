@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from mcm.audit.grouping import ClusterGroup, group_by_cluster
-from mcm.audit.known import KnownClusters
 from mcm.audit.orphans import Orphans
 from mcm.audit.prices import PriceList, PriceSource, needed_prices
 from mcm.audit.report import (
@@ -23,6 +22,7 @@ from mcm.driver import Resource, ResourceKind
 from mcm.errors import Failure, Problem
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
+from mcm.sources.known import KnownClusters
 
 _PARALLEL_ACCOUNTS = 4
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-from mcm.audit.known import KnownClusters
 from mcm.cloud.calls import Timeouts
 from mcm.cloud.inventory import AccountLimits
 from mcm.errors import Failure, Problem
@@ -11,6 +10,7 @@ from mcm.orphans.breaker import Limits
 from mcm.orphans.scan import Scan, ScanResult
 from mcm.orphans.verdicts import Kind, Reason
 from mcm.sources.connection import Connection
+from mcm.sources.known import KnownClusters
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,7 +13,6 @@ import typer
 
 from mcm.audit.auditor import Auditor, AuditRequest
 from mcm.audit.documents import render_csv, render_json
-from mcm.audit.known import read_known_clusters
 from mcm.audit.markdown import render_markdown
 from mcm.audit.orphans import scan_known_clusters
 from mcm.audit.page import render_html
@@ -27,6 +26,7 @@ from mcm.cloud.plugins import Plugins
 from mcm.errors import Failure
 from mcm.runtime.clock import Clock, SystemClock
 from mcm.sources.connection import ConnectionOptions
+from mcm.sources.known import read_known_clusters
 
 
 class Format(StrEnum):

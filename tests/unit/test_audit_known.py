@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from mcm.audit.known import read_known_clusters
 from mcm.errors import Failure
 from mcm.kube.api import Forbidden, Listing, decode, guess_resource
+from mcm.sources.known import read_known_clusters
 
 CLASS = "machine.sapcloud.io/v1alpha1", "MachineClass"
 SHOOT = "core.gardener.cloud/v1beta1", "Shoot"
