@@ -135,10 +135,15 @@ def test_control_defaults_to_target_and_never_the_reverse(configs, flags, contro
 
 
 def test_the_first_of_several_kubeconfigs_chooses_the_context_as_in_kubectl(configs, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", "missing:plain:control")
+    monkeypatch.setenv("KUBECONFIG", "plain:control")
 
     assert Kubeconfig().namespace == "plain"
     assert Kubeconfig("", "control").namespace == "control"
+
+    # kubectl skips a missing entry. A typing mistake would then select another cluster.
+    monkeypatch.setenv("KUBECONFIG", "missing:plain:control")
+    with pytest.raises(Failure, match="kubeconfig missing: is not a file"):
+        Kubeconfig()
 
 
 def test_new_credentials_are_read_but_not_a_new_server(configs):
