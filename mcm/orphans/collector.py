@@ -18,6 +18,7 @@ from functools import partial
 
 import structlog
 
+from mcm.claims import BEGIN_WITHIN
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controller import Context
@@ -27,7 +28,7 @@ from mcm.model import ClusterListing, Key
 from mcm.orphans.actions import Actions, Order
 from mcm.orphans.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.orphans.breaker import Limits
-from mcm.orphans.gate import BEGIN_WITHIN, Gate, Permit
+from mcm.orphans.gate import Gate, Permit
 from mcm.orphans.grace import GraceClocks, GracePeriod
 from mcm.orphans.history import PassHistory
 from mcm.orphans.ledger import Ledger, Written

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from mcm.claims import Claims
 from mcm.driver import VM
 from mcm.model import Binding, Key, Machine, Node, ScopeListing, Snapshot
 from mcm.orphans.quarantine import observe_stop
-from mcm.orphans.verdicts import OWNED, Claims, Kind, Reason, Verdict, judge, safest
+from mcm.orphans.verdicts import OWNED, Kind, Reason, Verdict, judge, safest
 from mcm.records import Keeps, Record, Stop
 
 Approval = tuple[Key, str | None]

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from mcm.claims import BEGIN_WITHIN, FRESH_FOR
 from mcm.errors import Failure
 from mcm.model import ClusterListing, Key, Machine
 from mcm.orphans.findings import Finding, contradicted_by
@@ -21,11 +22,6 @@ from mcm.orphans.quarantine import Step
 from mcm.runtime.clock import Clock
 
 T = TypeVar("T")
-
-FRESH_FOR = 30.0
-"""For how many seconds a read of the cluster can justify a deletion."""
-BEGIN_WITHIN = 25.0
-"""The driver must be called within this time. The rest is for its last look."""
 
 
 @dataclass(slots=True, eq=False)

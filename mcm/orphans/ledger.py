@@ -27,11 +27,11 @@ from mcm.records import (
     vm_label,
 )
 from mcm.runtime.clock import Clock
+from mcm.sources.vm_records import read_records_of
 
 _MAX_PROBLEMS = 10
 _MAX_FAILED_CREATES = 10
 _MAX_OUTAGES = 3
-_LABELS_PER_LIST = 200
 _WARNINGS = frozenset((State.HELD, State.DELETE_FAILED, State.UNREACHABLE))
 
 
@@ -41,19 +41,6 @@ def read_records(reader: Reader, cluster: str, namespace: str) -> dict[Key, Reco
     # Only a person can make a second record of one VM. If either holds a keep, that one counts.
     ranked = sorted(records, key=lambda each: bool(each.spec.keep or each.spec.keep_until))
     return {record.key: record for record in ranked}
-
-
-def read_records_of(everywhere: Reader, keys: Collection[Key]) -> list[Record]:
-    """Read every cluster's records of these VMs. Two clusters with the same tags each have their own."""
-    wanted = sorted({vm_label(key) for key in keys})
-    batches = (wanted[start : start + _LABELS_PER_LIST] for start in range(0, len(wanted), _LABELS_PER_LIST))
-    # Records of 0.1.0, and those that people write, lack the label.
-    selectors = (f"!{VM_LABEL}", *(f"{VM_LABEL} in ({','.join(batch)})" for batch in batches))
-    found = (
-        each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
-    )
-    names = {key[:2] for key in keys}
-    return [each for each in found if each.key[:2] in names]
 
 
 @dataclass(frozen=True, slots=True)

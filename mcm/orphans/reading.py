@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from mcm.claims import Claims
 from mcm.errors import Failure
 from mcm.model import ClusterListing, Key, Snapshot
 from mcm.orphans.assessment import Reading
 from mcm.orphans.findings import Finding, judge_vms
 from mcm.orphans.history import PassHistory
-from mcm.orphans.verdicts import Claims
 from mcm.records import Record
 from mcm.runtime.clock import Clock
 from mcm.sources.base import Cluster

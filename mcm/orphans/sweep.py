@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from mcm.claims import Claims
 from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.cloud.listing import list_cloud
 from mcm.errors import Failure, Problem
 from mcm.model import Key, Snapshot
 from mcm.orphans.findings import Finding, judge_without_cluster
-from mcm.orphans.verdicts import Claims, Kind, Reason
+from mcm.orphans.verdicts import Kind, Reason
 from mcm.records import Record
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel

@@ -1,15 +1,14 @@
 """The table of verdicts: what one VM is, given the cluster's Machines and Nodes. It does no I/O."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Self
 
+from mcm.claims import Claims, is_in_flight
 from mcm.driver import VM
 from mcm.driver.last_look import describe_protection
-from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot
+from mcm.model import CRASH_LOOP_BACK_OFF, Node
 from mcm.text import format_time
 
 NODE_MEMORY = timedelta(hours=1)
@@ -66,49 +65,6 @@ class Verdict:
         return self.reason.kind
 
 
-@dataclass(frozen=True, slots=True)
-class Claims:
-    """A snapshot, indexed by one driver's reading of provider IDs so that a verdict takes constant time."""
-
-    by_id: Mapping[str, Machine]
-    by_node: Mapping[str, Machine]
-    """The Machines that have no provider ID, by the name of their Node."""
-    by_name: Mapping[str, Sequence[Machine]]
-    unreadable: frozenset[Machine]
-    """The Machines whose provider ID the driver cannot read."""
-    nodes_by_id: Mapping[str, Sequence[Node]]
-    nodes_by_name: Mapping[str, Sequence[Node]]
-    """The Nodes that have no readable provider ID."""
-
-    @classmethod
-    def index(cls, snapshot: Snapshot, vm_id: Callable[[str], str | None]) -> Self:
-        by_id, by_node, unreadable = {}, {}, set()
-        by_name: dict[str, list[Machine]] = defaultdict(list)
-        for machines, own in ((snapshot.neighbours, False), (snapshot.machines, True)):
-            for machine in machines:
-                # A neighbour that merely shares the VM's name must not make it Superseded.
-                if own or machine.phase == CRASH_LOOP_BACK_OFF or _in_flight(machine):
-                    by_name[machine.name.lower()].append(machine)
-                if not machine.provider_id:
-                    by_node[machine.node_name.lower()] = machine
-                elif found := vm_id(machine.provider_id):
-                    by_id[found] = machine
-                elif own:
-                    unreadable.add(machine)
-        nodes_by_id: dict[str, list[Node]] = defaultdict(list)
-        nodes_by_name: dict[str, list[Node]] = defaultdict(list)
-        for node in snapshot.nodes or ():
-            found = vm_id(node.provider_id) if node.provider_id else None
-            (nodes_by_id[found] if found else nodes_by_name[node.name.lower()]).append(node)
-        by_name.pop("", None)
-        by_node.pop("", None)
-        return cls(by_id, by_node, by_name, frozenset(unreadable), nodes_by_id, nodes_by_name)
-
-    def nodes_of(self, vm: VM, vm_id: str) -> tuple[Node, ...]:
-        by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))
-        return (*self.nodes_by_id.get(vm_id, ()), *by_name)
-
-
 def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, approved: bool) -> Verdict:
     """Return the first verdict that fits. `assessment.py` adds the holds that depend on other VMs."""
     if machine := claims.by_id.get(vm_id):
@@ -123,7 +79,7 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
     its_machine = f"Machine {vm.machine_name}"
     if any(machine.phase == CRASH_LOOP_BACK_OFF for machine in namesakes):
         return Verdict(Reason.CRASH_LOOP_BACK_OFF, f"{its_machine} is in CrashLoopBackOff and may adopt it")
-    if any(_in_flight(machine) for machine in namesakes):
+    if any(is_in_flight(machine) for machine in namesakes):
         if any(machine.failed for machine in namesakes):
             message = f"{its_machine} failed before it recorded a VM; delete that Machine to release it"
             return Verdict(Reason.IN_FLIGHT, message, unclaimed=True)
@@ -154,11 +110,6 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
 def safest(verdicts: Iterable[Verdict]) -> Verdict:
     order = list(Reason)
     return min(verdicts, key=lambda verdict: order.index(verdict.reason))
-
-
-def _in_flight(machine: Machine) -> bool:
-    """Whether a Machine may still be creating or adopting its VM."""
-    return not machine.phase or (not machine.provider_id and machine.phase != RUNNING)
 
 
 def _sign_of_life(node: Node, now: datetime) -> str:

@@ -59,13 +59,13 @@ class _Status(Wire, frozen=True):
     """Where older Gardeners named the Node."""
 
 
-class _Machine(Wire, frozen=True):
+class WireMachine(Wire, frozen=True):
     metadata: _Meta
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
 
-def _machine(wire: _Machine) -> Machine:
+def to_machine(wire: WireMachine) -> Machine:
     phase = wire.status.current_status.phase
     return Machine(
         name=wire.metadata.name,
@@ -79,13 +79,13 @@ def _machine(wire: _Machine) -> Machine:
 
 def _read_machines(control: Reader, namespace: str) -> tuple[tuple[str, Machine], ...]:
     """Read Machines, each with its namespace."""
-    found = control.list(MACHINES, _Machine, namespace).items
-    return tuple((each.metadata.namespace, _machine(each)) for each in found)
+    found = control.list(MACHINES, WireMachine, namespace).items
+    return tuple((each.metadata.namespace, to_machine(each)) for each in found)
 
 
-def _machine_events(old: _Machine | None, new: _Machine | None) -> Iterator[Event]:
-    if new and (old is None or _machine(old) != _machine(new)):
-        yield MachineSeen(new.metadata.namespace, (_machine(new),))
+def _machine_events(old: WireMachine | None, new: WireMachine | None) -> Iterator[Event]:
+    if new and (old is None or to_machine(old) != to_machine(new)):
+        yield MachineSeen(new.metadata.namespace, (to_machine(new),))
     elif old and not new:
         yield MachineDeleted(old.metadata.namespace)
 
@@ -156,7 +156,7 @@ class Gardener:
     def watches(self) -> list[Watch]:
         return [
             Watch(MACHINE_CLASSES, Object, _class_events),
-            Watch(MACHINES, _Machine, _machine_events, of_machines=True),
+            Watch(MACHINES, WireMachine, _machine_events, of_machines=True),
         ]
 
     def discover(self, recorded: Set[str]) -> Discovery:

@@ -1,0 +1,74 @@
+"""Which Machine claims a VM, and how long a read of the Machines counts as evidence. It does no I/O."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from mcm.driver import VM
+from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot
+
+FRESH_FOR = 30.0
+"""For how many seconds a read of the cluster can justify deleting, stopping or unlocking a VM."""
+BEGIN_WITHIN = 25.0
+"""The driver must be called within this time. The rest is for its last look."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claims:
+    """A snapshot, indexed by one driver's reading of provider IDs so that a verdict takes constant time."""
+
+    by_id: Mapping[str, Machine]
+    by_node: Mapping[str, Machine]
+    """The Machines that have no provider ID, by the name of their Node."""
+    by_name: Mapping[str, Sequence[Machine]]
+    unreadable: frozenset[Machine]
+    """The Machines whose provider ID the driver cannot read."""
+    nodes_by_id: Mapping[str, Sequence[Node]]
+    nodes_by_name: Mapping[str, Sequence[Node]]
+    """The Nodes that have no readable provider ID."""
+
+    @classmethod
+    def index(cls, snapshot: Snapshot, vm_id: Callable[[str], str | None]) -> Self:
+        by_id, by_node, unreadable = {}, {}, set()
+        by_name: dict[str, list[Machine]] = defaultdict(list)
+        for machines, own in ((snapshot.neighbours, False), (snapshot.machines, True)):
+            for machine in machines:
+                # A neighbour that merely shares the VM's name must not make it Superseded.
+                if own or machine.phase == CRASH_LOOP_BACK_OFF or is_in_flight(machine):
+                    by_name[machine.name.lower()].append(machine)
+                if not machine.provider_id:
+                    by_node[machine.node_name.lower()] = machine
+                elif found := vm_id(machine.provider_id):
+                    by_id[found] = machine
+                elif own:
+                    unreadable.add(machine)
+        nodes_by_id: dict[str, list[Node]] = defaultdict(list)
+        nodes_by_name: dict[str, list[Node]] = defaultdict(list)
+        for node in snapshot.nodes or ():
+            found = vm_id(node.provider_id) if node.provider_id else None
+            (nodes_by_id[found] if found else nodes_by_name[node.name.lower()]).append(node)
+        by_name.pop("", None)
+        by_node.pop("", None)
+        return cls(by_id, by_node, by_name, frozenset(unreadable), nodes_by_id, nodes_by_name)
+
+    def nodes_of(self, vm: VM, vm_id: str) -> tuple[Node, ...]:
+        by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))
+        return (*self.nodes_by_id.get(vm_id, ()), *by_name)
+
+    def owner_of(self, vm: VM, vm_id: str) -> Machine | None:
+        """The Machine that refers to this VM, names its Node, or may still adopt it by its name."""
+        if machine := self.by_id.get(vm_id):
+            return machine
+        for name in (*vm.node_names, *(node.name for node in self.nodes_of(vm, vm_id))):
+            if machine := self.by_node.get(name.lower()):
+                return machine
+        namesakes = self.by_name.get(vm.machine_name.lower(), ())
+        return next(
+            (each for each in namesakes if each.phase == CRASH_LOOP_BACK_OFF or is_in_flight(each)), None
+        )
+
+
+def is_in_flight(machine: Machine) -> bool:
+    """Whether a Machine may still be creating or adopting its VM."""
+    return not machine.phase or (not machine.provider_id and machine.phase != RUNNING)

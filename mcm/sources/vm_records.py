@@ -1,0 +1,23 @@
+"""Finds the OrphanVM records of given VMs in all clusters, without listing the whole fleet's."""
+
+from collections.abc import Collection
+
+from mcm.kube.api import Reader
+from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import Key
+from mcm.records import VM_LABEL, Record, vm_label
+
+_LABELS_PER_LIST = 200
+
+
+def read_records_of(everywhere: Reader, keys: Collection[Key]) -> list[Record]:
+    """Read every cluster's records of these VMs. Two clusters with the same tags each have their own."""
+    wanted = sorted({vm_label(key) for key in keys})
+    batches = (wanted[start : start + _LABELS_PER_LIST] for start in range(0, len(wanted), _LABELS_PER_LIST))
+    # Records of 0.1.0, and those that people write, lack the label.
+    selectors = (f"!{VM_LABEL}", *(f"{VM_LABEL} in ({','.join(batch)})" for batch in batches))
+    found = (
+        each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
+    )
+    names = {key[:2] for key in keys}
+    return [each for each in found if each.key[:2] in names]
