@@ -1,7 +1,7 @@
 """The checks that every driver makes on a fresh read of a VM, just before it deletes or stops it."""
 
 from mcm.driver.errors import RefusedError
-from mcm.driver.vms import KEEP_TAG, VM, Protection
+from mcm.driver.vms import KEEP_TAG, VM, PowerState, Protection
 
 
 def check_last_look(listed: VM, current: VM | None) -> None:
@@ -18,6 +18,8 @@ def check_last_look(listed: VM, current: VM | None) -> None:
         change = f"belongs to {current.owner}"
     elif current.machine_name != listed.machine_name:
         change = f"was renamed to {current.machine_name!r} since it was listed"
+    elif (listed.state, current.state) == (PowerState.STOPPED, PowerState.RUNNING):
+        change = "was started since it was listed"
     else:
         return
     raise RefusedError(f"VM {listed.provider_id} {change}; the next pass judges it afresh")

@@ -274,7 +274,8 @@ def _not_listed(
         notes = replace(notes, needs_approval=_flag(True))
     waiting = replace(record.status, orphan_since=None, due_at=None)
     if successor and successor.vm.parts_only and record.is_kept(now):
-        return record.status, notes  # the keep goes on covering what is left of the machine
+        # The keep goes on covering what is left of the machine.
+        return describe(record.status, successor, State.KEPT, now), Notes(actions=notes.actions)
     if scope_was_listed:
         if successor or notes.missing_since or _deleted_by_us(record, now):
             return _vanished(record, now)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from mcm.cloud.plugins import Plugins
 from mcm.driver import hookimpl
 from mcm.errors import Failure
+from mcm.kube.api import guess_resource
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.operator.config import Config
 from mcm.orphans.collector import Settings
@@ -29,6 +30,9 @@ class Rbac:
     def __getattr__(self, name):
         return getattr(self._client, name)
 
+    def watch(self, resource, namespace, since, seconds):
+        return self._client.watch(resource, namespace, since, 0)
+
     def list(self, resource, into, namespace="", *, labels=""):
         if error := self.denied.get((resource.qualified, namespace)):
             raise error
@@ -45,7 +49,7 @@ class Bench:
 
     @hookimpl
     def mcm_cluster_api_driver(self, cluster, references):
-        if cluster.kind not in ("AWSCluster", "GCPCluster", "AzureCluster"):
+        if cluster.kind not in ("AWSCluster", "GCPCluster", "AzureCluster", "AWSManagedControlPlane"):
             return None
         if identity := cluster.spec.get("identityRef"):
             references.identity(identity["kind"], identity["name"], identity.get("namespace", ""))
@@ -57,6 +61,10 @@ class Bench:
 
     def cluster(self, namespace="team", name="prod", provider="GCP", infra=None, **spec):
         return Workload(self.control, namespace, name, provider).create(infra or {"region": "one"}, **spec)
+
+    def install(self, group, kind):
+        self.control.install(resource := guess_resource(group, "v1beta2", kind))
+        return resource
 
     def vms(self, *names):
         for name in names:

@@ -18,6 +18,18 @@ GRACE = 600
 NO_BREAKER = Limits(count=10**6, limit=10**6)
 
 
+def once(action, when=lambda *_: True):
+    """A callback that runs `action` the first time that `when` holds for its arguments."""
+    pending = [action]
+    return lambda *arguments: pending and when(*arguments) and pending.pop()(*arguments)
+
+
+def deliver_events(manual):
+    for job in manual.runner.jobs:
+        if job.name.startswith("watch "):
+            manual.runner.run(job)
+
+
 class Runner(ManualRunner):
     """With `threads`, driver calls and deletions get real threads, so that they can hang."""
 
@@ -54,6 +66,7 @@ class World:
         self.cluster = FakeCluster(self.clock)
         self.target = FakeCluster(self.clock) if own_target else None
         self.drivers = {}
+        self.plugins = Plugins({"fixed": FixedDrivers(self.drivers)})
         self.driver = self.add_class("pool", driver or FakeDriver())
         self.healthy("anchor")
         self.restart(**options)
@@ -65,7 +78,7 @@ class World:
             orphans=Settings(**{"grace": GRACE} | settings),
             cloud_qps=1e6,
         )
-        control, plugins = Control(self.cluster), Plugins({"fixed": FixedDrivers(self.drivers)})
+        control = Control(self.cluster)
         options = ConnectionOptions(
             **{"namespace": "default", "machine_api": "gardener"} | (connection or {})
         )
@@ -73,7 +86,7 @@ class World:
         self.manual = ManualOperator(
             control,
             self.clock,
-            plugins,
+            self.plugins,
             config,
             options,
             target=self.target,
@@ -111,9 +124,7 @@ class World:
         self.collector.workers.wait_until_idle()
 
     def deliver_events(self):
-        for job in self.manual.runner.jobs:
-            if job.name.startswith("watch "):
-                self.manual.runner.run(job)
+        deliver_events(self.manual)
 
     def probe(self, *, down=False):
         """Probe the API server. While it is down, mcm refuses to change anything in the cloud."""
@@ -140,7 +151,11 @@ class World:
         return self.cluster.list(ORPHAN_VMS, Record).items
 
     def record(self, name):
-        (record,) = (each for each in self.records if each.spec.vm_id == name)
+        if isinstance(name, Record):
+            return name
+        (record,) = (
+            each for each in self.cluster.list(ORPHAN_VMS, Record, "default").items if each.spec.vm_id == name
+        )
         return record
 
     def state(self, name):
