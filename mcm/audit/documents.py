@@ -105,7 +105,7 @@ def _resource(audited: AuditedResource) -> dict[str, Any]:
         "finding": audited.finding,
         "created": format_time(resource.created) if resource.created else "",
         "monthlyCost": audited.monthly_cost,
-        "tags": {**resource.tags},
+        "tags": dict(resource.tags.items()),
         "name": resource.name,
         "account": audited.account,
         "size": resource.size,

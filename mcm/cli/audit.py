@@ -1,5 +1,6 @@
 """mcm audit"""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,6 +90,8 @@ def audit(
         networks=tuple(networks or ()),
         clusters=tuple(clusters or ()),
     )
+    # Nearly all that an audit allocates lives until its end, so frequent collections would only cost time.
+    gc.set_threshold(200_000)
     clock, plugins = SystemClock(), Plugins.discover()
     limits = AccountLimits(list_timeout=list_timeout, qps=cloud_qps)
     options = ConnectionOptions(target_secret=target_secret, ambient=ambient, build_timeout=list_timeout)
@@ -115,6 +118,7 @@ def audit(
     place = _repeat(account_flag, list(filter(None, accounts))) + _repeat("--region", regions)
     place += _repeat("--network", networks) + _repeat("--cluster", clusters)
     _print(report, output, tag, Invocation(account_flag=account_flag, place=place, witnesses=witnesses))
+    gc.freeze()  # spares the collections at exit
     if report.errors:
         raise typer.Exit(1)
     if any(each.summary.findings[finding] for each in report.clusters for finding in fatal):

@@ -103,7 +103,9 @@ class CloudAccount:
         """List every kind in these regions, or in all. A listing that fails spoils no other."""
         by_region = self._inventory.lists_by_region
         chosen = self._choose_regions(regions) if regions or by_region else ()
-        tasks = [(kind, region) for kind in ResourceKind for region in (chosen if by_region else ("",))]
+        # Load balancers come first. They take several requests in a row, which then overlap with other work.
+        kinds = reversed(ResourceKind)
+        tasks = [(kind, region) for kind in kinds for region in (chosen if by_region else ("",))]
         progress(0, len(tasks))
 
         def list_one(kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
@@ -125,7 +127,7 @@ class CloudAccount:
                     resources[each.id] = each  # pages can overlap while the account changes
                 else:
                     failed[each][kind] = None
-        problems = (self._describe(each, tuple(kinds)) for each, kinds in failed.items())
+        problems = (self._describe(each, tuple(reversed(missing))) for each, missing in failed.items())
         return AccountListing(regions=chosen, resources=tuple(resources.values()), problems=tuple(problems))
 
     def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:

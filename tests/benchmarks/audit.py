@@ -111,6 +111,7 @@ def run_audit(ec2, vms, *flags):
 def measure(ec2, folder, command):
     launcher = [sys.executable, "-S", "-c", _LAUNCHER, folder / "output", *command]
     env = os.environ | ec2.ambient_env | {"AWS_DEFAULT_REGION": "us-east-1"}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip has compiled Custodian, but not a checkout of mcm
     result = subprocess.run(launcher, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
     return Cost(*map(float, result.stdout.split()))
