@@ -12,7 +12,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 
 def render_markdown(report: AuditReport, tag: str = "") -> Iterator[str]:
-    """The clusters, and then every resource that is not in use: in a section for each value of `tag`."""
+    """The clusters, and then each resource that is not `in-use`, in a section for each value of `tag`."""
     yield f"# Audit of {_escape(tables.describe_accounts(report))}\n\n"
     yield f"Listed at {format_time(report.time)}.\n\n"
     notes = [f"Error: {each}" for each in report.errors] + [f"Warning: {each}" for each in report.warnings]
@@ -31,8 +31,8 @@ def render_markdown(report: AuditReport, tag: str = "") -> Iterator[str]:
 
 
 def _findings(title: str, resources: Iterable[AuditedResource]) -> Iterator[str]:
-    if unused := [each for each in resources if each.finding is not Finding.IN_USE]:
-        yield from _section(title, tables.resource_table(unused, tags=True))
+    if flagged := [each for each in resources if each.finding is not Finding.IN_USE]:
+        yield from _section(title, tables.resource_table(flagged, tags=True))
 
 
 def _section(title: str, table: tables.Table) -> Iterator[str]:

@@ -53,9 +53,28 @@ def scan_known_clusters(
 
 
 def _scan(connection: Connection, namespaces: Set[str], limits: AccountLimits) -> ScanResult:
+    def prepare(connection: Connection) -> Scan:
+        return Scan(connection, Limits(), Timeouts(listing=limits.list_timeout), limits.qps)
+
     try:
-        scan = Scan(connection, Limits(), Timeouts(listing=limits.list_timeout), limits.qps)
+        scan = prepare(connection)
+        # As in a plain `mcm scan`, a kubeconfig's only cluster may have its Nodes in that same kubeconfig.
+        if len(scan.clusters) == 1 and connection.target(scan.clusters[0]) is None:
+            result = prepare(_with_own_nodes(connection)).run()
+            if not result.errors:
+                return result
         scan.clusters = [each for each in scan.clusters if each.namespace in namespaces]
         return scan.run()
     except Failure as failure:
         return ScanResult(errors=[("", failure.problem)])
+
+
+def _with_own_nodes(connection: Connection) -> Connection:
+    return Connection(
+        connection.options,
+        control=connection.control,
+        target_of=lambda _: connection.control,
+        clock=connection.clock,
+        plugins=connection.plugins,
+        runner=connection.runner,
+    )

@@ -100,7 +100,7 @@ class Share:
         return sorted({each.cluster for each in self.resources})
 
     @property
-    def unused(self) -> Summary:
+    def flagged(self) -> Summary:
         return Summary.of([each for each in self.resources if each.finding is not Finding.IN_USE])
 
 

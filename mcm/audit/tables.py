@@ -9,7 +9,8 @@ from mcm.driver import PowerState, ResourceKind
 from mcm.text import count
 
 COST = "USD/month"
-UNUSED_COST = "Not in use, USD/month"
+FLAGGED_COST = "Flagged USD/month"
+"""The cost of the resources whose finding is not `in-use`."""
 
 _NOUNS = dict(zip(ResourceKind, ("VM", "disk", "NIC", "IP", "load balancer"), strict=True))
 _COUNT_COLUMNS = ("VMs", "Disks", "NICs", "IPs", "LBs")
@@ -22,7 +23,7 @@ class Table:
     """May be an iterator."""
 
     def is_numeric(self, column: int) -> bool:
-        return self.header[column] in (*_COUNT_COLUMNS, COST, UNUSED_COST)
+        return self.header[column] in (*_COUNT_COLUMNS, COST, FLAGGED_COST)
 
 
 def cluster_table(report: AuditReport) -> Table:
@@ -46,10 +47,10 @@ def cluster_table(report: AuditReport) -> Table:
 
 def share_table(shares: Sequence[Share], tag: str) -> Table:
     def row(share: Share) -> list[str]:
-        clusters, unused = ", ".join(share.clusters), format_total(share.unused)
-        return [name_share(share), *_counts_and_cost(share.summary), unused, clusters]
+        clusters, flagged = ", ".join(share.clusters), format_total(share.flagged)
+        return [name_share(share), *_counts_and_cost(share.summary), flagged, clusters]
 
-    return Table([f"tag:{tag}", *_COUNT_COLUMNS, COST, UNUSED_COST, "Clusters"], map(row, shares))
+    return Table([f"tag:{tag}", *_COUNT_COLUMNS, COST, FLAGGED_COST, "Clusters"], map(row, shares))
 
 
 def resource_table(resources: Iterable[AuditedResource], *, tags: bool) -> Table:

@@ -63,7 +63,7 @@ def _suggest(report: AuditReport, invocation: Invocation, with_resources: bool) 
             )
     for cluster in () if with_resources else report.clusters:
         if cluster.summary.findings[Finding.IN_USE] < len(cluster.resources):
-            return "see which resources are not in use", command(
+            return "see which resources are orphaned or unattached", command(
                 "audit", *_narrow(report, cluster, invocation)
             )
     return "save the full report", f"{command('audit', *invocation.place)} -o html > audit.html"

@@ -118,8 +118,7 @@ def test_finds_the_sandboxs_deleted_cluster_and_its_orphans_on_moto(plane, scene
     assert list(statuses(report).items()) == [(DELETED_CLUSTER, "unknown"), ("demo", "known")]
     assert report["total"]["unpriced"] == 0
     orphans = {f"aws:///{REGION}/{each['id']}" for each in report["resources"] if each["finding"] == "orphan"}
-    assert orphans >= {vms["duplicate"], vms["leaked"]}
-    assert not orphans & {vms["healthy"], vms["crash-looping"]}
+    assert (orphans, report["warnings"]) == ({vms["duplicate"], vms["leaked"]}, [])
 
 
 def test_a_hibernated_shoot_is_known_and_an_unreadable_kubeconfig_is_an_error(plane, scene, ec2, tmp_path):
@@ -147,6 +146,18 @@ def test_a_hibernated_shoot_is_known_and_an_unreadable_kubeconfig_is_an_error(pl
     result = run_mcm("audit", "--provider=aws", garden, f"--kubeconfig={revoked}", env=ec2.ambient_env)
     assert (result.returncode, result.stdout) == (1, "")
     assert f"error: kubeconfig {revoked}: " in result.stderr and "revoked-token" not in result.stderr
+
+
+def test_a_seeds_own_nodes_are_not_taken_for_its_shoots(shoot):
+    shoot.scene.add_machine("healthy", provider_id=shoot.healthy.provider_id, node="in-the-shoot")
+    shoot.scene.add_node("in-the-seed")
+    leaked = shoot.vm("leaked")
+    env, flags = shoot.ec2.ambient_env | shoot.env, (f"--region={REGION}", "--prices=none")
+
+    report = audit("aws", env, *flags, "--fail-on=orphan", code=3)
+
+    assert [each["id"] for each in report["resources"] if each["finding"] == "orphan"] == [leaked.id]
+    assert "--target-kubeconfig-secret" in report["warnings"][0]["message"]
 
 
 def test_a_scan_that_fails_is_a_warning_unless_orphans_decide_the_exit_code(shoot):
