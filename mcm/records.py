@@ -24,6 +24,8 @@ VM_LABEL = PREFIX + "vm"
 APPROVAL_LIFE = timedelta(days=1)
 BREAKER_MEMORY = timedelta(hours=1)
 RETENTION = timedelta(days=7)
+MAX_REASON = 200
+"""The most characters in the reason that a person gives."""
 _CLOCK_SKEW = timedelta(minutes=5)
 _MAX_ACTIONS = 10
 

@@ -11,7 +11,9 @@ def crds(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]...", help="orphanvms, nodereadinessrules. Default: both.", show_default=False
+            metavar="[NAME]...",
+            help="orphanvms, guardedclusters, nodereadinessrules. Default: all.",
+            show_default=False,
         ),
     ] = None,
 ) -> None:
@@ -20,7 +22,7 @@ def crds(
     \b
     Examples:
       mcm crds | kubectl apply -f -
-      mcm crds orphanvms | kubectl apply -f -
+      mcm crds orphanvms guardedclusters | kubectl apply -f -
     """
     texts = crd_texts()
     if unknown := [name for name in names or () if name not in texts]:

@@ -21,6 +21,9 @@ MACHINE_DEPLOYMENTS = Resource(
 )
 
 ORPHAN_VMS = Resource("safety.mcm.internal", "v1alpha1", "orphanvms", "OrphanVM")
+GUARDED_CLUSTERS = Resource(
+    ORPHAN_VMS.group, "v1alpha1", "guardedclusters", "GuardedCluster", status_subresource=True
+)
 NODE_READINESS_RULES = Resource(
     "readiness.node.x-k8s.io",
     "v1alpha1",
@@ -30,5 +33,5 @@ NODE_READINESS_RULES = Resource(
     status_subresource=True,
 )
 
-OURS = (ORPHAN_VMS, NODE_READINESS_RULES)
+OURS = (ORPHAN_VMS, GUARDED_CLUSTERS, NODE_READINESS_RULES)
 """The kinds whose CRDs `mcm crds` prints."""

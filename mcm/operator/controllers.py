@@ -20,6 +20,7 @@ from mcm.kube.watches import Watches
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
 from mcm.operator.leadership import Refusal
 from mcm.operator.probe import ApiServerProbe
+from mcm.orphans.cluster_status import lease_name
 from mcm.orphans.controller import OrphanVMs
 from mcm.orphans.policy import ClusterSetup
 from mcm.readiness.controller import NodeReadiness
@@ -68,6 +69,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         has_target=context.target is not None,
         target_waived=connection.options.target_waived,
         gone=found.gone,
+        lease=lease_name(shared.config.lease),
     )
     if not (setup.has_target or setup.target_waived or setup.gone):
         structlog.get_logger().warning(

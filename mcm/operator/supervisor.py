@@ -10,12 +10,15 @@ import structlog
 
 from mcm.controller import Controller
 from mcm.errors import Failure, Problem
+from mcm.guarded import GuardedCluster
 from mcm.kube import resources
-from mcm.kube.api import Client, Resource
+from mcm.kube.api import Client, Forbidden, NotInstalled, Resource
+from mcm.kube.fenced import FencedClient
 from mcm.kube.watches import View, Watches
 from mcm.operator.config import ORPHAN_VMS
 from mcm.operator.controllers import CONTROLLERS, ClusterControllers, Shared
 from mcm.operator.leadership import Refusal
+from mcm.orphans.cluster_status import lease_name, remove_leftovers
 from mcm.records import Record
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
@@ -68,7 +71,10 @@ class Supervisor:
             structlog.get_logger().error("discovery failed", error=str(problem))
         runs = [partial(self._run_cluster_once, each) for each in fleet.clusters]
         results = in_parallel(runs, _PARALLEL_CLUSTERS, self._shared.runner)
-        return [*fleet.problems, *(problem for problems in results for problem in problems)]
+        leftovers = self._remove_leftovers(fleet)
+        for problem in leftovers:
+            structlog.get_logger().error("run failed", error=str(problem))
+        return [*fleet.problems, *(problem for problems in results for problem in problems), *leftovers]
 
     def sync(self) -> None:
         """Look for clusters, and start or stop controllers and watches to match. Raises Failure."""
@@ -85,6 +91,7 @@ class Supervisor:
         problems = [*fleet.problems, *self._update_watches(fleet)]
         for name in sorted(wanted.keys() - self.clusters.keys()):
             self._start_cluster(wanted[name])
+        problems += self._remove_leftovers(fleet)
         self._cluster_count.set(len(self.clusters))
         self._errors.set(len(problems))
         if fleet.sources or not fleet.problems:
@@ -110,6 +117,30 @@ class Supervisor:
         """The records only show which clusters have gone, so the watch's cache is good enough."""
         view, _ = self._subscriptions.get(resources.ORPHAN_VMS, (None, None))
         return view.items() if view and view.synced.is_set() else self._connection.finder.read_records()
+
+    def _remove_leftovers(self, fleet: Fleet) -> list[Problem]:
+        """Remove the GuardedClusters of the clusters that are gone."""
+        config, connection = self._config, self._connection
+        # Without a Lease to tell releases apart, what the selector leaves out may be another release's.
+        shared = connection.options.selector and not config.lease
+        if ORPHAN_VMS not in config.controllers or config.dry_run or fleet.problems or shared:
+            return []
+        view, _ = self._subscriptions.get(resources.GUARDED_CLUSTERS, (None, None))
+        try:
+            stored = (
+                view.items()
+                if view
+                else connection.control.list(
+                    resources.GUARDED_CLUSTERS, GuardedCluster, connection.namespace
+                ).items
+            )
+        except (Forbidden, NotInstalled):  # the collectors report that
+            return []
+        except Failure as failure:
+            return [failure.problem]
+        client = FencedClient(connection.control, self._lease, dry_run=False)
+        names = {each.name for each in fleet.clusters}
+        return remove_leftovers(client, stored, names, lease_name(config.lease), connection.clock.now())
 
     def _report_once(self, fleet: Fleet) -> None:
         """Log what was skipped or is unusable, unless the last search logged it already."""
@@ -181,6 +212,12 @@ class Supervisor:
                 problems.append(failure.problem)
         if watches_machines and fleet.sources and not self._config.dry_run:
             wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, Record, events.record_events)
+            guarded = resources.GUARDED_CLUSTERS
+            try:
+                if self._connection.finder.everywhere.find(guarded.group, guarded.kind):
+                    wanted[guarded] = Watch(guarded, GuardedCluster, events.pause_events)
+            except Failure as failure:
+                problems.append(failure.problem)
         for resource in () if fleet.unknown or problems else self._subscriptions.keys() - wanted.keys():
             self._subscriptions[resource][1].stop()
         self._subscriptions = {

@@ -3,7 +3,7 @@
 A VM is deleted only if all of these hold:
 
 1. It is an orphan: nothing claims or protects it (`verdicts.py`), and no hold applies (`assessment.py`).
-2. The cluster is not blocked (`policy.py`).
+2. The cluster is not paused or otherwise blocked (`policy.py`).
 3. A person has approved it, or no approval is needed and its grace period is over (`Collector._due`).
 4. Its quarantine, if there is one, is over (`quarantine.py`).
 5. No cluster holds a keep for it (`objections.py`).
@@ -23,11 +23,13 @@ from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
+from mcm.guarded import PauseReading
 from mcm.kube.api import Reader
 from mcm.model import ClusterListing, Key
 from mcm.orphans.actions import Actions, Order
 from mcm.orphans.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.orphans.breaker import Limits
+from mcm.orphans.cluster_status import StatusPublisher
 from mcm.orphans.gate import Gate, Permit
 from mcm.orphans.grace import GraceClocks, GracePeriod
 from mcm.orphans.history import PassHistory
@@ -93,6 +95,7 @@ class Collector:
             self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
         )
         self._reporter = PassReporter(self._ledger, metrics)
+        self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
         self._grace = GraceClocks(clock, settings.grace)
         self._history = PassHistory()
         self._one_at_a_time = threading.Lock()
@@ -103,19 +106,20 @@ class Collector:
         self.gate.call_off_everything()
         self._grace.restart()
 
-    def run_pass(self, spawn: Spawn, *, resume_grace: bool = False) -> Outcome:
+    def run_pass(self, spawn: Spawn, *, resume_grace: bool = False, once: bool = False) -> Outcome:
         """Make one pass. It hands its deletions to workers, which `spawn` starts, and does not wait for them.
 
-        With `resume_grace`, grace periods count from the first sighting in the records.
+        With `resume_grace`, grace periods count from the first sighting in the records. `once` says that
+        the process ends after this run.
         """
         with self._one_at_a_time:
             try:
-                return self._pass(spawn, resume_grace)
+                return self._pass(spawn, resume_grace, once)
             except BaseException:
                 self.restart_clocks()
                 raise
 
-    def _pass(self, spawn: Spawn, resume_grace: bool) -> Outcome:
+    def _pass(self, spawn: Spawn, resume_grace: bool, once: bool) -> Outcome:
         began = self._clock.monotonic()
 
         # List
@@ -123,11 +127,11 @@ class Collector:
 
         # Read
         read = listed.read_cluster(self._read)
-        reading, busy = read.result
+        reading, pause, busy = read.result
 
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
-        policy = decide_policy(self._setup, assessment, self._context.refusal())
+        policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
         steps, objections = self._without_objections(
             self._due(assessment, policy, grace), assessment, read.began
@@ -140,11 +144,13 @@ class Collector:
         # Act
         backoffs = self._act(assessment, permits, records, busy | written.withheld, spawn)
 
-        problems = (*assessment.problems, *objections, *ledger_problems)
+        # Report
+        problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *ledger_problems)
         next_in = self._next_pass_in(
-            assessment, policy, grace, backoffs, busy, read.began, failed=bool(problems)
+            assessment, policy, pause, grace, backoffs, busy, read.began, failed=bool(problems)
         )
         outcome = Outcome(assessment, policy, {**assessment.records, **written.records}, problems, next_in)
+        outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
         return outcome
 
@@ -152,11 +158,12 @@ class Collector:
         self.workers.start_tracking()
         return list_cloud(self._cluster.bindings, self._calls)
 
-    def _read(self, listing: ClusterListing) -> tuple[Reading, Set[Key]]:
-        """Returns the reading, and the VMs that workers have handled since the listing began."""
+    def _read(self, listing: ClusterListing) -> tuple[Reading, PauseReading, Set[Key]]:
+        """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
         busy = self.workers.drop_queue()
         self._history = replace(self._history, deleted=self._actions.unapproved_lately())
-        return read_cluster(self._cluster, listing, self._ledger.read, self._history, self._clock), busy
+        reading = read_cluster(self._cluster, listing, self._ledger.read, self._history, self._clock)
+        return reading, self._objections.read_pause(), busy
 
     def _count_grace(
         self, assessment: Assessment, policy: Policy, read_began: float, resume: bool
@@ -274,6 +281,7 @@ class Collector:
         self,
         assessment: Assessment,
         policy: Policy,
+        pause: PauseReading,
         grace: Mapping[Key, GracePeriod],
         backoffs: Mapping[Key, float],
         busy: Set[Key],
@@ -282,7 +290,10 @@ class Collector:
         failed: bool,
     ) -> float:
         waits = [self._settings.period, *backoffs.values()]
-        self._bad_passes = self._bad_passes + 1 if failed or policy.blocked else 0
+        if pause.pause and (ends := parse_time(pause.pause.until)):
+            waits.append((ends - self._clock.now()).total_seconds())
+        # A watch reports the end of a pause, so it need not be polled for.
+        self._bad_passes = self._bad_passes + 1 if failed or (policy.blocked and not pause.pause) else 0
         if self._bad_passes:
             waits.append(backoff(self._bad_passes, 5, self._settings.period))
         if not policy.approval_only:

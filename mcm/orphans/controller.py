@@ -49,16 +49,16 @@ class OrphanVMs:
         tasks.on_stop(self.collector.restart_clocks)
         tasks.start(self._loop, join=False)
 
-    def run_pass(self, *, resume_grace: bool = False) -> Outcome:
+    def run_pass(self, *, resume_grace: bool = False, once: bool = False) -> Outcome:
         """Make one pass now."""
-        return self.collector.run_pass(self._spawn, resume_grace=resume_grace)
+        return self.collector.run_pass(self._spawn, resume_grace=resume_grace, once=once)
 
     def run_once(self) -> Sequence[Problem]:
         """Make passes until all that was due has been begun. A long queue outlasts the read behind it."""
         workers, idle_rounds, first = self.collector.workers, 0, True
         while True:
             begun = workers.begun
-            problems = self.run_pass(resume_grace=first).problems
+            problems = self.run_pass(resume_grace=first, once=True).problems
             workers.wait_until_idle()
             problems, first = (*problems, *workers.problems()), False
             if not workers.unfinished:

@@ -1,10 +1,11 @@
-"""Reads the keeps of every cluster for the VMs that are about to be deleted or stopped."""
+"""Reads what people have asked for that forbids a deletion or a stop: a pause, and any cluster's keeps."""
 
 import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from mcm.errors import Problem
+from mcm.errors import Failure, Problem
+from mcm.guarded import PauseReading, read_pause
 from mcm.kube.api import Reader
 from mcm.model import Key
 from mcm.orphans.findings import Finding
@@ -22,6 +23,10 @@ class Objections:
         self._lock = threading.Lock()
         self._asked: Counter[Key] = Counter()
         self._shared = SharedRead(self._read_asked)
+        self._shared_pause = SharedRead(self.read_pause)
+
+    def read_pause(self) -> PauseReading:
+        return read_pause(self._everywhere, self._cluster, self._clock.now())
 
     def to_all(self, findings: Sequence[Finding]) -> dict[Key, Problem | None]:
         """The VMs that are kept, each with a Problem if only another cluster keeps it."""
@@ -47,7 +52,12 @@ class Objections:
         finally:
             with self._lock:
                 self._asked -= Counter([finding.key])
-        return f"it is kept in cluster {record.spec.cluster}" if record else ""
+        if record:
+            return f"it is kept in cluster {record.spec.cluster}"
+        reading = self._shared_pause.get()
+        if reading.problem:
+            raise Failure(reading.problem.object, reading.problem.message)
+        return reading.refusal
 
     def _read_asked(self) -> Keeps:
         with self._lock:

@@ -22,6 +22,8 @@ class ClusterSetup:
     target_waived: bool = False
     gone: bool = False
     """The cluster had no class or Cluster, so its collector got no target."""
+    lease: str = ""
+    """The Lease that its controller holds, for `mcm status` to look up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +34,12 @@ class Policy:
     """Why only approved VMs may be; empty if others may too."""
 
 
-def decide_policy(setup: ClusterSetup, assessment: Assessment, refusal: str) -> Policy:
-    """`refusal` is the process's own reason to do nothing: a lapsed lease, an outage or a shutdown."""
-    blocked = assessment.blocked or refusal
+def decide_policy(setup: ClusterSetup, assessment: Assessment, refusal: str, pause: str = "") -> Policy:
+    """`refusal` is the process's own reason to do nothing: a lapsed lease, an outage or a shutdown.
+
+    `pause` describes a person's pause, or why it could not be read.
+    """
+    blocked = pause or assessment.blocked or refusal
     if setup.gone and assessment.listing.scopes:
         blocked = blocked or "the cluster has come back, and its collector has not been set up again yet"
 

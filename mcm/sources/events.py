@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from mcm.guarded import GuardedCluster, namespace_of
 from mcm.model import Machine
 from mcm.records import Record
 
@@ -63,6 +64,15 @@ class Listener(Protocol):
 
     def notify(self, event: Event) -> None:
         """Called from a watch's thread, so it must not block."""
+
+
+def pause_events(old: GuardedCluster | None, new: GuardedCluster | None) -> Iterator[Event]:
+    """Translate a change of a GuardedCluster. An object speaks only for its own namespace."""
+    changed = new or old
+    if not changed or namespace_of(changed.spec.cluster) != changed.metadata.namespace:
+        return
+    if (old and old.spec.pause) != (new and new.spec.pause):
+        yield PauseChanged(changed.spec.cluster)
 
 
 def record_events(old: Record | None, new: Record | None) -> Iterator[Event]:

@@ -1,0 +1,105 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: guardedclusters.safety.mcm.internal
+spec:
+  group: safety.mcm.internal
+  scope: Namespaced
+  names:
+    kind: GuardedCluster
+    plural: guardedclusters
+    singular: guardedcluster
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: VMs, type: integer, jsonPath: .status.vms}
+        - {name: Suspects, type: integer, jsonPath: .status.suspects}
+        - {name: Breaker, type: string, jsonPath: '.status.conditions[?(@.type=="BreakerTripped")].status'}
+        - {name: Paused, type: string, jsonPath: '.status.conditions[?(@.type=="Paused")].status'}
+        - {name: Deletion, type: string, jsonPath: '.status.conditions[?(@.type=="AutoDeletion")].reason'}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Locked, type: integer, jsonPath: .status.locks.locked, priority: 1}
+        - {name: Why, type: string, jsonPath: '.status.conditions[?(@.type=="AutoDeletion")].message', priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: A cluster whose VMs mcm looks after. A person can pause it here.
+          type: object
+          required: [spec]
+          x-kubernetes-validations:
+            - rule: size(self.spec.cluster) > 253 || self.metadata.name == self.spec.cluster.replace('/', '.')
+              message: the name must be spec.cluster with a dot for the slash, or the controller would not find it
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              required: [cluster]
+              properties:
+                cluster:
+                  description: A Gardener namespace, or namespace/name of a Cluster API Cluster.
+                  type: string
+                  maxLength: 317
+                pause:
+                  description: While it is set, mcm deletes, stops and unlocks no VM of the cluster, approved or not.
+                  type: object
+                  required: [reason]
+                  properties:
+                    reason: {type: string, minLength: 1, maxLength: 200}
+                    by:
+                      description: The user who paused the cluster.
+                      type: string
+                    at: {type: string, format: date-time}
+                    until:
+                      description: When the pause ends by itself. Without it, it lasts until it is removed.
+                      type: string
+                      format: date-time
+            status:
+              type: object
+              properties:
+                mode:
+                  description: Either auto, or approved if only approved VMs are deleted.
+                  type: string
+                quarantine:
+                  description: How long an orphan stays stopped before it is deleted; empty if it is not stopped.
+                  type: string
+                lease:
+                  description: The controller's Lease as namespace/name; empty without leader election.
+                  type: string
+                once:
+                  description: Whether `mcm run --once` wrote this status.
+                  type: boolean
+                vms:
+                  description: The VMs that the last pass judged.
+                  type: integer
+                suspects:
+                  description: Those of them that nothing claims or protects.
+                  type: integer
+                locks:
+                  description: How many VMs are locked against deletion, if the controller vm-locks runs.
+                  type: object
+                  properties:
+                    locked: {type: integer}
+                    unlocked: {type: integer}
+                    unlockable: {type: integer}
+                conditions:
+                  description: Ready, Paused, BreakerTripped and AutoDeletion.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                      observedGeneration: {type: integer, format: int64}
