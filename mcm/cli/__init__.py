@@ -1,66 +1,43 @@
-"""The command line: one module a command, and the only place where parts are wired together."""
+"""The command line: it parses flags and prints results. `commands.py` lists the commands.
 
-import logging
-import os
-import sys
-from typing import Annotated
-
-import typer
-
-from mcm import __version__
-from mcm.cli import approve, audit, crds, demo, drivers, keep, run, sandbox, scan, sweep
-from mcm.cli.flags import KubeStyleCommand
-from mcm.cli.output import complain
-from mcm.errors import explain
-from mcm.runtime.logs import configure_logs
-
-_EXAMPLES = """Examples:
-
-\b
-  mcm demo                           watch it work, offline
-  mcm scan -n shoot--dev--web        report, changing nothing
-  mcm run --deletion=approved        record orphans; delete only what a person approves
+This module imports almost nothing, so that `main` can handle Ctrl-C and errors during the other imports.
 """
 
-
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"mcm {__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Find and delete the cloud VMs that no Machine owns."""
-
-
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so Secrets
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-    app.callback(epilog=_EXAMPLES)(_root)
-    commands = (scan.scan, audit.audit, run.run, approve.approve, keep.keep, sweep.sweep)
-    for command in (*commands, crds.crds, drivers.drivers, demo.demo, sandbox.sandbox):
-        app.command(cls=KubeStyleCommand)(command)
-    return app
+import errno
+import gc
+import os
+import signal
+import sys
 
 
 def main() -> None:
-    configure_logs(logging.ERROR)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, exit_at_once)
+    gc.disable()  # imports make no garbage worth the search; the command enables it again
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
+    from mcm.errors import OUT_OF_FILES, explain
+    from mcm.runtime.descriptors import is_out_of_files
+    from mcm.text import printable
+
     try:
-        build_app()(prog_name="mcm")
-    except BrokenPipeError:  # `| head`
+        from mcm.cli.root import RootCommand
+
+        RootCommand()(prog_name="mcm")
+    except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except Exception as error:
-        complain("error", explain(error))
+        # A shared library that cannot be opened is reported in words only.
+        unloadable = isinstance(error, ImportError) and os.strerror(errno.EMFILE) in str(error)
+        cause = OUT_OF_FILES if unloadable or is_out_of_files(error) else explain(error)
+        print(printable(f"error: {cause}"), file=sys.stderr)
         sys.exit(1)
+
+
+def exit_at_once(number: int, frame: object) -> None:
+    """Handle Ctrl-C before and after a command, when there is nothing to clean up.
+
+    A KeyboardInterrupt would not do, because an import can swallow it, print it or wrap it in another error.
+    """
+    os._exit(128 + number)

@@ -3,6 +3,7 @@
 import logging
 import os
 
+from mcm.cli.command import Verbosity
 from mcm.cli.output import say, table
 from mcm.cli.report import in_order
 from mcm.cloud.plugins import Plugins
@@ -14,7 +15,7 @@ from mcm.sources.connection import ConnectionOptions
 from mcm.text import count, format_duration
 
 
-def demo() -> None:
+def demo(verbosity: Verbosity = 0) -> None:
     """Watch the real loop and AWS driver at work, offline, on an emulator with a fake cluster and clock.
 
     \b
@@ -25,7 +26,7 @@ def demo() -> None:
     from mcm.testing.loop import ManualOperator
     from mcm.testing.moto_scene import set_scene, start_moto
 
-    configure_logs(logging.CRITICAL)
+    configure_logs(logging.DEBUG if verbosity else logging.CRITICAL)
     clock, settings = FakeClock(), Settings()
     cluster = FakeCluster(clock)
     with start_moto() as cloud:

@@ -1,83 +1,78 @@
-"""Flags that several commands share, and Kubernetes' way of writing flags."""
+"""The flags that several commands share, and the checks of their values."""
 
+import ipaddress
 import re
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import durationpy
 import typer
-from typer.core import TyperCommand
 
+from mcm.cli.command import Verbosity as Verbosity
 from mcm.kube.api import NAMESPACE_NAME
 from mcm.kube.selectors import Selector
 from mcm.sources.connection import ConnectionOptions
+from mcm.sources.finder import AUTO
+from mcm.sources.registry import MACHINE_APIS
+from mcm.text import format_duration
 
-_BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
+# The sections of `--help`.
+CONNECTION, BREAKER, LIMITS = "Connection", "Mass-deletion breaker", "Deadlines and rate limits"
+
+MOST_WORKERS = 10_000
 _DURATION = re.compile(r"((\d+\.?\d*|\.\d+)(ms|s|m|h|d))+", re.ASCII)
+_SHORTEST_PERIOD = 0.01
 _LONGEST = 100 * 365 * 86400
-
-
-class KubeStyleCommand(TyperCommand):
-    """Adds `--switch=false`, `-n=value`, and MCM_<FLAG> for every flag."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        for param in self.params:
-            if long := next((name for name in param.opts if name.startswith("--")), None):
-                param.envvar = "MCM_" + long[2:].upper().replace("-", "_")
-                param.show_envvar = False  # type: ignore[attr-defined]
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        by_flag = {flag: param for param in self.params for flag in param.opts if flag.startswith("-")}
-        switches: dict[str, bool] = {}
-        rest: list[str] = []
-        for argument in args:
-            flag, equals, value = argument.partition("=")
-            param = by_flag.get(flag)
-            if param and getattr(param, "is_flag", False):
-                state = dict(_BOOLEANS).get(value.lower()) if equals else True
-                if state is None:
-                    raise typer.BadParameter(f"{value!r} is neither true nor false", ctx, param_hint=flag)
-                switches[str(param.name)] = state
-            elif param and equals:
-                rest += [flag, value]
-            else:
-                rest.append(argument)
-        remaining = super().parse_args(ctx, rest)
-        ctx.params.update(switches)
-        return remaining
+_LONGEST_DEADLINE = 7 * 86400
+"""For the flags that become a socket's timeout, which cannot exceed 24 days."""
+_SLOWEST, _FASTEST = 0.0001, 1_000_000
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_LONGEST_NAME = 253
 
 
 def duration(text: str | float) -> float:
-    """Defaults are written as text too, so that the help shows them as they are typed."""
+    """Parse a duration such as `1h30m` into seconds."""
     if isinstance(text, int | float) or text == "0":
         return float(text)
-    # durationpy by itself passes over what it does not understand.
-    if _DURATION.fullmatch(text) and len(text) < 20:
+    # durationpy by itself skips what it does not understand.
+    if len(text) < 20 and _DURATION.fullmatch(text):
         try:
             if (seconds := float(durationpy.from_str(text).total_seconds())) <= _LONGEST:
                 return seconds
         except (ValueError, OverflowError):
             pass
+        raise typer.BadParameter("it must be at most 100 years")
     raise typer.BadParameter(f"{text!r} is not a duration; write it like 90s, 10m or 1h30m")
 
 
 def period(text: str | float) -> float:
-    if (seconds := duration(text)) <= 0:
-        raise typer.BadParameter("it must be longer than 0s")
+    """Parse a duration that may not be zero, or so short that a loop would spin."""
+    if (seconds := duration(text)) < _SHORTEST_PERIOD:
+        raise typer.BadParameter(
+            f"it must be longer than 0s, and at least {format_duration(_SHORTEST_PERIOD)}"
+        )
     return seconds
 
 
-def duration_option(*flags: str, help: str, zero: bool = False) -> Any:
-    return typer.Option(*flags, parser=duration if zero else period, metavar="DURATION", help=help)
+def _deadline(text: str | float) -> float:
+    if (seconds := period(text)) > _LONGEST_DEADLINE:
+        raise typer.BadParameter(f"it must be at most {format_duration(_LONGEST_DEADLINE)}")
+    return seconds
+
+
+def duration_option(*flags: str, help: str, zero: bool = False, section: str | None = None) -> Any:
+    is_deadline = flags[0].startswith(("--cloud-", "--leader-elect-"))
+    parser = duration if zero else _deadline if is_deadline else period
+    return typer.Option(*flags, parser=parser, metavar="DURATION", help=help, rich_help_panel=section)
 
 
 def default(text: str) -> Any:
-    """A duration's default, which the parser turns into seconds."""
+    """A duration's default. It is text so that the help shows it as it is typed."""
     return text
 
 
-def _selector(text: str) -> str:
+def _check_selector(text: str) -> str:
     try:
         Selector.parse(text)
     except ValueError as error:
@@ -85,22 +80,61 @@ def _selector(text: str) -> str:
     return text.strip()
 
 
-def _namespace(text: str) -> str:
+def check_namespace(text: str) -> str:
     if text and not NAMESPACE_NAME.fullmatch(text):
-        raise typer.BadParameter(f"{text!r} is not a namespace; use lower-case letters, digits and dashes")
+        fix = "use up to 63 lower-case letters, digits and dashes"
+        raise typer.BadParameter(f"{text!r} is not a namespace; {fix}")
     return text
 
 
-def _percent(value: float) -> float:
-    if not 0 <= value <= 100:  # also refuses nan, which would never trip
+def check_object_name(text: str) -> str:
+    if text and (len(text) > _LONGEST_NAME or not _OBJECT_NAME.fullmatch(text)):
+        fix = f"use up to {_LONGEST_NAME} lower-case letters, digits, dashes and dots"
+        raise typer.BadParameter(f"{text!r} is not a Kubernetes name; {fix}")
+    return text
+
+
+def check_address(text: str) -> str:
+    """Accept an IP address, a host name, or nothing, which means every interface."""
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        is_host = all(map(NAMESPACE_NAME.fullmatch, text.lower().split("."))) and re.search("[^0-9.]", text)
+        if text and not is_host:
+            fix = "write it like 127.0.0.1 or ::, and give the port with --port"
+            raise typer.BadParameter(f"{text!r} is not an address; {fix}") from None
+    return text
+
+
+def _check_percent(value: float) -> float:
+    if not 0 <= value <= 100:  # also refuses nan, with which the breaker would never trip
         raise typer.BadParameter("it must be from 0 to 100")
     return value
 
 
 def positive(value: float) -> float:
-    if not 0 < value < float("inf"):
-        raise typer.BadParameter("it must be more than 0")
+    """Check a rate, in calls a second."""
+    if not _SLOWEST <= value <= _FASTEST:
+        raise typer.BadParameter(f"it must be from {_SLOWEST} to {_FASTEST}")
     return value
+
+
+def parse_list(flag: str, values: Iterable[str], choices: Sequence[str]) -> tuple[str, ...]:
+    """Split a flag's comma-separated values, and refuse any that is not among the choices."""
+    names = tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+    if unknown := [name for name in names if name not in choices]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(choices)}", param_hint=flag)
+    return names
+
+
+def complete_list(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    """Return the shell completion of a comma-separated list."""
+
+    def complete(incomplete: str) -> list[str]:
+        chosen = incomplete.split(",")[:-1]
+        return [",".join([*chosen, each]) for each in choices if each not in chosen]
+
+    return complete
 
 
 def check_connection(options: ConnectionOptions) -> ConnectionOptions:
@@ -112,42 +146,56 @@ def check_connection(options: ConnectionOptions) -> ConnectionOptions:
     return options
 
 
-class MachineApi(StrEnum):
-    AUTO = "auto"
-    GARDENER = "gardener"
-    CLUSTER_API = "cluster-api"
+if TYPE_CHECKING:
+
+    class MachineApi(StrEnum):
+        AUTO = "auto"
+
+else:
+    MachineApi = StrEnum("MachineApi", {api.upper().replace("-", "_"): api for api in (AUTO, *MACHINE_APIS)})
 
 
-def _text(*flags: str, metavar: str, help: str, **options: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False, **options)
+def _connection(*flags: str, help: str, **options: Any) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel=CONNECTION, **options)
+
+
+def _breaker(flag: str, help: str, **options: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel=BREAKER, **options)
+
+
+def _limit(flag: str, help: str, **options: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel=LIMITS, **options)
 
 
 Namespace = Annotated[
-    str, _text("--namespace", "-n", metavar="NAME", callback=_namespace, help="Default: the context's.")
+    str,
+    _connection(
+        "--namespace", "-n", metavar="NAME", callback=check_namespace, help="Default: the context's."
+    ),
 ]
 AllNamespaces = Annotated[
-    bool, typer.Option("--all-namespaces", "-A", help="Every cluster in every namespace.")
+    bool, _connection("--all-namespaces", "-A", help="Every cluster in every namespace.")
 ]
-Api = Annotated[MachineApi, typer.Option("--machine-api", help="auto takes whichever are installed.")]
+Api = Annotated[MachineApi, _connection("--machine-api", help="auto takes whichever are installed.")]
 ClusterSelector = Annotated[
     str,
-    _text(
+    _connection(
         "--cluster-selector",
         metavar="LABELS",
-        callback=_selector,
+        callback=_check_selector,
         help="Only Clusters, and Gardener namespaces, with these labels.",
     ),
 ]
 KubeconfigPath = Annotated[
     str,
-    _text(
+    _connection(
         "--kubeconfig", metavar="FILE", help="Control and target in one. Default: KUBECONFIG, or in-cluster."
     ),
 ]
-ContextName = Annotated[str, _text("--context", metavar="NAME", help="Default: the current one.")]
+ContextName = Annotated[str, _connection("--context", metavar="NAME", help="Default: the current one.")]
 ControlKubeconfig = Annotated[
     str,
-    _text(
+    _connection(
         "--control-kubeconfig",
         metavar="FILE",
         help="Where the Machines are, or inClusterConfig. Default: the target.",
@@ -155,54 +203,49 @@ ControlKubeconfig = Annotated[
 ]
 TargetKubeconfig = Annotated[
     str,
-    _text("--target-kubeconfig", metavar="FILE", help="Where the Nodes are, or inClusterConfig, or none."),
+    _connection(
+        "--target-kubeconfig", metavar="FILE", help="Where the Nodes are, or inClusterConfig, or none."
+    ),
 ]
 TargetSecret = Annotated[
     str,
-    _text(
+    _connection(
         "--target-kubeconfig-secret",
         metavar="NAME",
+        callback=check_object_name,
         help="The Secret in each Gardener namespace that holds its target's kubeconfig.",
     ),
 ]
 Ambient = Annotated[
-    bool, typer.Option("--ambient-credentials", help="Let drivers use their SDK's default credentials.")
+    bool, _connection("--ambient-credentials", help="Let drivers use their SDK's default credentials.")
 ]
 RequireAll = Annotated[
-    bool,
-    typer.Option("--require-all-machines", help="Fail if other namespaces' Machines may not be listed."),
+    bool, _connection("--require-all-machines", help="Fail if other namespaces' Machines may not be listed.")
 ]
 FromFile = Annotated[
     list[str] | None,
-    _text("--from-file", "-f", metavar="PATH", help="Manifests: a file, a folder or -. May be repeated."),
+    typer.Option(
+        "--from-file", "-f", metavar="PATH", help="Manifests: a file, a folder or -. May be repeated."
+    ),
 ]
 BreakerCount = Annotated[
-    int,
-    typer.Option(
-        "--mass-deletion-count", min=0, help="The breaker trips above both this count and the percentage."
-    ),
+    int, _breaker("--mass-deletion-count", "It trips above both this count and the percentage.", min=0)
 ]
 BreakerPercent = Annotated[
-    float, typer.Option("--mass-deletion-percent", callback=_percent, help="Of the cluster's VMs.")
-]
-BreakerLimit = Annotated[
-    int, typer.Option("--mass-deletion-limit", min=0, help="The breaker always trips above this count.")
-]
-ListTimeout = Annotated[
-    float, duration_option("--cloud-list-timeout", help="Deadline of one scope's listing.")
-]
-DeleteTimeout = Annotated[float, duration_option("--cloud-delete-timeout", help="Deadline of one deletion.")]
-Deletions = Annotated[
-    int, typer.Option("--concurrent-deletions", min=1, help="Deletions under way at once in one cluster.")
-]
-CloudQps = Annotated[
     float,
-    typer.Option(
-        "--cloud-qps", callback=positive, help="Listings and deletions a second in one cloud account."
-    ),
+    _breaker("--mass-deletion-percent", "That percentage, of the cluster's VMs.", callback=_check_percent),
 ]
-KubeQps = Annotated[
-    float, typer.Option("--kube-api-qps", callback=positive, help="Calls a second to an API server.")
+BreakerLimit = Annotated[int, _breaker("--mass-deletion-limit", "It always trips above this count.", min=0)]
+ListTimeout = Annotated[
+    float, duration_option("--cloud-list-timeout", help="Deadline of one scope's listing.", section=LIMITS)
 ]
-KubeBurst = Annotated[int, typer.Option("--kube-api-burst", min=1, help="Calls at once above that rate.")]
-Verbosity = Annotated[int, typer.Option("--v", "-v", min=0, help="1 or more also logs every verdict.")]
+DeleteTimeout = Annotated[
+    float, duration_option("--cloud-delete-timeout", help="Deadline of one deletion.", section=LIMITS)
+]
+Deletions = Annotated[
+    int,
+    _limit("--concurrent-deletions", "Deletions under way at once in one cluster.", min=1, max=MOST_WORKERS),
+]
+CloudQps = Annotated[float, _limit("--cloud-qps", "Calls a second in one cloud account.", callback=positive)]
+KubeQps = Annotated[float, _limit("--kube-api-qps", "Calls a second to an API server.", callback=positive)]
+KubeBurst = Annotated[int, _limit("--kube-api-burst", "Calls at once above that rate.", min=1)]

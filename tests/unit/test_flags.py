@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 import typer
-from typer.main import get_command
 
-from mcm.cli import build_app
+from mcm.cli import commands
+from mcm.cli.command import load_command
 from mcm.cli.flags import duration
 from mcm.errors import Failure
 from mcm.kube.kubeconfig import Kubeconfig
@@ -13,7 +13,7 @@ from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import ConnectionOptions, LiveConnection
 from mcm.text import printable
 
-COMMANDS = get_command(build_app()).commands
+COMMANDS = {each.name: load_command(each) for each in commands.COMMANDS}
 
 
 def parse(command, *arguments):
