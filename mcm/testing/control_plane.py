@@ -156,6 +156,8 @@ class ControlPlane:
         self._start(
             "etcd",
             f"--data-dir={self._folder / 'etcd'}",
+            # As kubeadm sets it. This etcd is too old for the API server to ask it for progress.
+            "--experimental-watch-progress-notify-interval=5s",
             f"--listen-client-urls={clients}",
             f"--advertise-client-urls={clients}",
             f"--listen-peer-urls={peers}",

@@ -8,11 +8,12 @@ from mcm.testing.cluster_api_scene import CORE, INFRA
 
 
 def machine_crds() -> list[dict[str, Any]]:
-    phase = {"name": "Status", "type": "string", "jsonPath": ".status.currentStatus.phase"}
+    paths = {"Status": ".status.currentStatus.phase", "Node": ".metadata.labels.node", "ProviderID": ".spec.providerID"}
+    columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in paths.items()]
     identities = ("AWSClusterControllerIdentity", "AWSClusterStaticIdentity", "AWSClusterRoleIdentity")
     return [
         _crd(GARDENER, "MachineClass", "v1alpha1", status=False),
-        _crd(GARDENER, "Machine", "v1alpha1", columns=[phase]),
+        _crd(GARDENER, "Machine", "v1alpha1", columns=columns),
         *(_crd(GARDENER, kind, "v1alpha1") for kind in ("MachineSet", "MachineDeployment")),
         *(_crd(CORE, kind, "v1beta2", "v1beta1") for kind in ("Cluster", "Machine")),
         *(_crd(INFRA, kind, "v1beta2") for kind in ("AWSCluster", "AWSMachine")),

@@ -44,7 +44,7 @@ def test_the_parts_of_a_machine_that_failed_without_a_vm_are_shown(kind, status)
     for name in ("failed", "starting"):
         prod.add_machine(name)
         bench.cloud.add_machine(f"fake:///{name}", name, parts_only=True)
-    prod.put(*kind, "failed", {"status": status})
+    prod.put(*kind, "machine-of-failed" if kind[0] == CORE else "failed", {"status": status})
 
     findings = bench.run_pass().assessment.findings.values()
 
