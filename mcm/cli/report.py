@@ -2,14 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 import yaml
 
-from mcm.cli.output import complain, say, table
+from mcm.cli.output import complain, is_wide, say, table
 from mcm.orphans.assessment import Assessment
+from mcm.orphans.breaker import Breaker
 from mcm.orphans.findings import Finding
 from mcm.orphans.scan import ClusterProblems, ScanResult
 from mcm.orphans.verdicts import Kind
@@ -18,64 +19,59 @@ from mcm.text import count, format_duration, format_time
 _KINDS = (Kind.ORPHAN, Kind.HOLD, Kind.LEAVE)
 
 
-def _findings(report: ScanResult) -> list[tuple[str, Finding]]:
-    return [
-        (name, each) for name, seen in report.assessments.items() for each in in_order(seen.findings.values())
-    ]
-
-
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort findings so that those that need attention come first."""
     return sorted(
-        findings, key=lambda each: (_KINDS.index(each.verdict.kind), each.vm.machine_name, each.key)
+        findings,
+        key=lambda f: (_KINDS.index(f.verdict.kind), not f.verdict.unclaimed, f.vm.machine_name, f.key),
     )
 
 
 def print_document(report: ScanResult, format: str) -> None:
-    def notes(found: ClusterProblems) -> list[dict[str, str]]:
-        return [{"cluster": name, "object": each.object, "message": each.message} for name, each in found]
+    def describe(problems: ClusterProblems) -> list[dict[str, str]]:
+        return [{"cluster": name, "object": each.object, "message": each.message} for name, each in problems]
 
     document = {
-        "vms": [_vm(name, finding) for name, finding in _findings(report)],
-        "clusters": [_cluster(name, seen) for name, seen in report.assessments.items()],
-        "errors": notes(report.errors),
-        "warnings": notes(report.warnings),
+        "vms": [_describe_vm(name, finding) for name, finding in _list_findings(report)],
+        "clusters": [_describe_cluster(name, each) for name, each in report.assessments.items()],
+        "errors": describe(report.errors),
+        "warnings": describe(report.warnings),
         "skipped": [{"object": each.object, "message": each.message} for each in report.skipped],
     }
     if format == "json":
         print(json.dumps(document, indent=2))
     else:
-        print(
-            yaml.dump(document, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False), end=""
-        )
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        print(yaml.dump(document, Dumper=dumper, sort_keys=False), end="")
 
 
 def print_tables(report: ScanResult, *, everything: bool, fleet: bool) -> None:
     if fleet and report.assessments:
         errors = Counter(name for name, _ in report.errors)
-        rows = [
-            (name, len(seen.findings), *_totals(seen).values(), _breaker_state(seen), errors[name])
-            for name, seen in report.assessments.items()
+        totals = [
+            (name, len(each.findings), *_count_kinds(each).values(), _breaker_cell(each), errors[name])
+            for name, each in report.assessments.items()
         ]
-        table(("CLUSTER", "VMS", "ORPHANED", "HELD", "KEPT", "BREAKER", "ERRORS"), rows)
+        table(("CLUSTER", "VMS", "ORPHANED", "HELD", "KEPT", "BREAKER", "ERRORS"), totals)
         say()
-    findings = _findings(report)
-    shown = [(name, each) for name, each in findings if everything or each.verdict.kind != Kind.LEAVE]
-    if shown:
-        header = ("CLUSTER", "VM", "MACHINE", "VERDICT", "REASON", "AGE", "SIZE", "WHY")
-        rows_of_vms = [(name, *_row(each, report.assessments[name].now)) for name, each in shown]
-        table(header[not fleet :], [row[not fleet :] for row in rows_of_vms])
+    rows = [
+        ({"CLUSTER": name} if fleet else {}) | _vm_cells(each, report.assessments[name].now)
+        for name, each in _list_findings(report)
+        if everything or _needs_attention(each)
+    ]
+    if rows:
+        table(list(rows[0]), [list(row.values()) for row in rows])
         say()
     if report.assessments:
-        kinds = Counter(each.verdict.kind for _, each in findings)
-        summary = f"{count(len(findings), 'VM')}: {kinds[Kind.ORPHAN]} orphaned, "
-        summary += f"{kinds[Kind.HOLD]} held, {kinds[Kind.LEAVE]} kept"
-        summary += " (--all lists them)" if kinds[Kind.LEAVE] and not everything else ""
-        say(summary + (f"; incomplete after {count(len(report.errors), 'error')}" if report.errors else ""))
-    for name, seen in report.assessments.items():
-        if seen.breaker and (seen.breaker.tripped or not fleet):
-            say(f"{name}: {seen.breaker}" if fleet else str(seen.breaker))
-    for each in report.skipped:
-        say(f"Skipped {each}")
+        _print_summary(report, everything)
+    for name, assessment in report.assessments.items():
+        prefix, breaker, parts = f"{name}: " if fleet else "", assessment.breaker, assessment.parts_breaker
+        if breaker and (breaker.tripped or not fleet):
+            say(f"{prefix}{breaker}")
+        if parts and parts.tripped:
+            say(prefix + _explain_parts_breaker(parts))
+    for problem in report.skipped:
+        say(f"Skipped {problem}")
 
 
 def print_notes(report: ScanResult) -> None:
@@ -85,33 +81,65 @@ def print_notes(report: ScanResult) -> None:
 
 
 def age(created: datetime | None, now: datetime) -> str:
-    return format_duration((now - _aware(created)).total_seconds()) if created else ""
+    return format_duration((now - _with_zone(created)).total_seconds()) if created else ""
 
 
-def _aware(time: datetime) -> datetime:
+def _with_zone(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _row(finding: Finding, now: datetime) -> Sequence[str]:
-    vm, verdict = finding.vm, finding.verdict
-    why = verdict.message + (" (approved)" if finding.approved else "")
-    return vm.provider_id, vm.machine_name, verdict.kind, verdict.reason, age(vm.created, now), vm.size, why
+def _list_findings(report: ScanResult) -> list[tuple[str, Finding]]:
+    clusters = report.assessments.items()
+    return [(name, each) for name, assessment in clusters for each in in_order(assessment.findings.values())]
 
 
-def _totals(seen: Assessment) -> dict[str, int]:
-    kinds = Counter(each.verdict.kind for each in seen.findings.values())
-    return {kind.value: kinds[kind] for kind in _KINDS}
+def _needs_attention(finding: Finding) -> bool:
+    return finding.suspect or finding.verdict.unclaimed
 
 
-def _breaker_state(seen: Assessment) -> str:
-    breaker = seen.breaker
+def _print_summary(report: ScanResult, everything: bool) -> None:
+    findings = report.findings
+    kinds = Counter(each.verdict.kind for each in findings)
+    summary = f"{count(len(findings), 'VM')}: {kinds[Kind.ORPHAN]} orphaned, "
+    summary += f"{kinds[Kind.HOLD]} held, {kinds[Kind.LEAVE]} kept"
+    summary += "" if everything or all(map(_needs_attention, findings)) else " (--all lists them)"
+    say(summary + (f"; incomplete after {count(len(report.errors), 'error')}" if report.errors else ""))
+    if unclaimed := sum(each.verdict.unclaimed for each in findings):
+        say(f"No Machine uses {unclaimed} of the kept VMs, and mcm never deletes those. The table says why.")
+
+
+def _explain_parts_breaker(parts: Breaker) -> str:
     return (
-        f"{'tripped' if breaker.tripped else 'clear'} ({breaker.suspects}/{breaker.total})" if breaker else ""
+        f"{parts.suspects} of {parts.total} are only NICs, disks or addresses that have no VM. "
+        "The breaker counts those separately, and has tripped for them. "
+        "Check why creations fail before you approve their deletion."
     )
 
 
-def _vm(cluster: str, finding: Finding) -> dict[str, str]:
-    vm = finding.vm
+def _vm_cells(finding: Finding, now: datetime) -> dict[str, str]:
+    vm, verdict, location = finding.vm, finding.verdict, finding.binding.location
+    cells = {"VM": vm.provider_id, "MACHINE": vm.machine_name, "VERDICT": verdict.kind}
+    cells |= {"REASON": verdict.reason, "AGE": age(vm.created, now), "SIZE": vm.size}
+    if is_wide():
+        cells |= {"STATE": vm.state, "ACCOUNT": location.account, "REGION": location.region, "ZONE": vm.zone}
+    return cells | {"WHY": verdict.message + (" (approved)" if finding.approved else "")}
+
+
+def _count_kinds(assessment: Assessment) -> dict[str, int]:
+    kinds = Counter(each.verdict.kind for each in assessment.findings.values())
+    return {kind.value: kinds[kind] for kind in _KINDS}
+
+
+def _breaker_cell(assessment: Assessment) -> str:
+    breaker, parts = assessment.breaker, assessment.parts_breaker
+    if not breaker:
+        return ""
+    cell = f"{'tripped' if breaker.tripped else 'clear'} ({breaker.suspects}/{breaker.total})"
+    return f"{cell}, parts tripped ({parts.suspects}/{parts.total})" if parts and parts.tripped else cell
+
+
+def _describe_vm(cluster: str, finding: Finding) -> dict[str, Any]:
+    vm, location = finding.vm, finding.binding.location
     return {
         "cluster": cluster,
         "providerID": vm.provider_id,
@@ -119,16 +147,33 @@ def _vm(cluster: str, finding: Finding) -> dict[str, str]:
         "verdict": finding.verdict.kind.value,
         "reason": finding.verdict.reason.value,
         "message": finding.verdict.message,
+        "unclaimed": finding.verdict.unclaimed,
         "size": vm.size,
-        "created": format_time(_aware(vm.created)) if vm.created else "",
+        "created": format_time(_with_zone(vm.created)) if vm.created else "",
+        "account": location.account,
+        "region": location.region,
+        "zone": vm.zone,
+        "state": str(vm.state),
+        "partsOnly": vm.parts_only,
+        "tags": dict(sorted(vm.tags.items())),
     }
 
 
-def _cluster(name: str, seen: Assessment) -> dict[str, Any]:
-    breaker = seen.breaker and {
-        "tripped": seen.breaker.tripped,
-        "suspects": seen.breaker.suspects,
-        "vms": seen.breaker.total,
-        "message": str(seen.breaker),
+def _describe_cluster(name: str, assessment: Assessment) -> dict[str, Any]:
+    def describe(breaker: Breaker, message: str) -> dict[str, Any]:
+        return {
+            "tripped": breaker.tripped,
+            "suspects": breaker.suspects,
+            "vms": breaker.total,
+            "message": message,
+        }
+
+    breaker, parts = assessment.breaker, assessment.parts_breaker
+    return {
+        "cluster": name,
+        **_count_kinds(assessment),
+        "unclaimed": sum(each.verdict.unclaimed for each in assessment.findings.values()),
+        "breaker": breaker and describe(breaker, str(breaker)),
+        "partsBreaker": parts and describe(parts, _explain_parts_breaker(parts) if parts.tripped else ""),
+        "blocked": assessment.blocked,
     }
-    return {"cluster": name, **_totals(seen), "breaker": breaker, "blocked": seen.blocked}

@@ -28,6 +28,10 @@ from mcm.runtime.logs import configure_logs
 from mcm.runtime.tasks import log_failure
 from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 
+# The sections of `--help`.
+_ORPHANS, _FREEZE = "Orphaned VMs", "API server outages"
+_OTHERS, _LEASE, _ENDPOINTS = "The other controllers", "Leader election", "Health and metrics"
+
 
 def run(
     namespace: flags.Namespace = "",
@@ -37,10 +41,16 @@ def run(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing, and take no lease.")] = False,
     deletion: Annotated[
-        Deletion | None, typer.Option(help="Default: auto for Gardener, approved for Cluster API.")
+        Deletion | None,
+        typer.Option(rich_help_panel=_ORPHANS, help="Default: auto for Gardener, approved for Cluster API."),
     ] = None,
     controllers: Annotated[
-        str, typer.Option(metavar="LIST", help=f"Of {', '.join(CONTROLLERS)}.")
+        str,
+        typer.Option(
+            metavar="LIST",
+            autocompletion=flags.complete_list(list(CONTROLLERS)),
+            help=f"Which to run, separated by commas: {', '.join(CONTROLLERS)}.",
+        ),
     ] = ORPHAN_VMS,
     machine_api: flags.Api = flags.MachineApi.AUTO,
     cluster_selector: flags.ClusterSelector = "",
@@ -52,15 +62,22 @@ def run(
     ambient: flags.Ambient = False,
     require_all: flags.RequireAll = False,
     period: Annotated[
-        float, duration_option("--machine-safety-orphan-vms-period", help="Time between passes.")
+        float,
+        duration_option("--machine-safety-orphan-vms-period", section=_ORPHANS, help="Time between passes."),
     ] = default("5m"),
     grace: Annotated[
-        float, duration_option("--orphan-grace-period", zero=True, help="How long a VM must stay an orphan.")
+        float,
+        duration_option(
+            "--orphan-grace-period", section=_ORPHANS, zero=True, help="How long a VM must stay an orphan."
+        ),
     ] = default("10m"),
     quarantine: Annotated[
         float,
         duration_option(
-            "--quarantine", zero=True, help="Stop a due orphan, and delete it only after this long."
+            "--quarantine",
+            section=_ORPHANS,
+            zero=True,
+            help="Stop a due orphan, and delete it only after this long.",
         ),
     ] = default("0s"),
     count: flags.BreakerCount = 3,
@@ -71,62 +88,111 @@ def run(
     delete_timeout: flags.DeleteTimeout = default("10m"),
     cloud_qps: flags.CloudQps = 20,
     probe_period: Annotated[
-        float, duration_option("--machine-safety-apiserver-statuscheck-period", help="Time between probes.")
+        float,
+        duration_option(
+            "--machine-safety-apiserver-statuscheck-period", section=_FREEZE, help="Time between probes."
+        ),
     ] = default("1m"),
     probe_timeout: Annotated[
         float,
         duration_option(
-            "--machine-safety-apiserver-statuscheck-timeout", zero=True, help="Freeze after this outage."
+            "--machine-safety-apiserver-statuscheck-timeout",
+            section=_FREEZE,
+            zero=True,
+            help="Stop deleting after an outage this long.",
         ),
     ] = default("30s"),
     guard_period: Annotated[
         float,
-        duration_option("--machine-safety-overshooting-period", help="Also the period of unmanaged-nodes."),
+        duration_option(
+            "--machine-safety-overshooting-period",
+            section=_OTHERS,
+            help="Time between passes of overshooting and unmanaged-nodes.",
+        ),
     ] = default("1m"),
     safety_up: Annotated[
-        int, typer.Option(min=0, help="Machines beyond the expected at which a set freezes.")
+        int,
+        typer.Option(
+            min=0, rich_help_panel=_OTHERS, help="Machines beyond the expected at which a set freezes."
+        ),
     ] = 2,
-    safety_down: Annotated[int, typer.Option(min=0, help="Machines below that limit at which it thaws.")] = 1,
+    safety_down: Annotated[
+        int, typer.Option(min=0, rich_help_panel=_OTHERS, help="Machines below that limit at which it thaws.")
+    ] = 1,
     creation_timeout: Annotated[
         float,
-        duration_option("--machine-creation-timeout", zero=True, help="Younger Nodes are never marked."),
+        duration_option(
+            "--machine-creation-timeout", section=_OTHERS, zero=True, help="Younger Nodes are never marked."
+        ),
     ] = default("20m"),
     node_workers: Annotated[
-        int, typer.Option("--node-concurrent-reconciles", min=1, help="For node-readiness.")
+        int,
+        typer.Option(
+            "--node-concurrent-reconciles",
+            min=1,
+            max=flags.MOST_WORKERS,
+            rich_help_panel=_OTHERS,
+            help="Nodes that node-readiness handles at once.",
+        ),
     ] = 4,
     leader_elect: Annotated[
-        bool, typer.Option("--leader-elect", help="Act only as the Lease's holder. Default: true.")
+        bool,
+        typer.Option(
+            "--leader-elect", rich_help_panel=_LEASE, help="Act only as the Lease's holder. Default: true."
+        ),
     ] = True,
     lease_name: Annotated[
         str,
         typer.Option(
             "--leader-elect-resource-name",
+            metavar="NAME",
+            callback=flags.check_object_name,
+            rich_help_panel=_LEASE,
             help="Default: mcm-safety, plus a hash of --cluster-selector.",
-            show_default=False,
         ),
     ] = "",
     lease_namespace: Annotated[
         str,
         typer.Option(
             "--leader-elect-resource-namespace",
+            metavar="NAME",
+            callback=flags.check_namespace,
+            rich_help_panel=_LEASE,
             help="Default: --namespace, or the context's.",
-            show_default=False,
         ),
     ] = "",
     lease_duration: Annotated[
         float,
         duration_option(
-            "--leader-elect-lease-duration", help="How long a standby waits for a silent leader."
+            "--leader-elect-lease-duration",
+            section=_LEASE,
+            help="How long a standby waits for a silent leader.",
         ),
     ] = default("15s"),
     renew_deadline: Annotated[
-        float, duration_option("--leader-elect-renew-deadline", help="How long a leader acts on one renewal.")
+        float,
+        duration_option(
+            "--leader-elect-renew-deadline", section=_LEASE, help="How long a leader acts on one renewal."
+        ),
     ] = default("10s"),
     retry_period: Annotated[
-        float, duration_option("--leader-elect-retry-period", help="Time between renewals.")
+        float, duration_option("--leader-elect-retry-period", section=_LEASE, help="Time between renewals.")
     ] = default("2s"),
-    address: Annotated[str, typer.Option(help="For /healthz, /readyz and /metrics.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 10259,
+    address: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST",
+            callback=flags.check_address,
+            rich_help_panel=_ENDPOINTS,
+            help="Where to serve /healthz, /readyz and /metrics.",
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="NUMBER", rich_help_panel=_ENDPOINTS, help="0 takes a free one."
+        ),
+    ] = 10259,
     qps: flags.KubeQps = 100,
     burst: flags.KubeBurst = 200,
     verbosity: flags.Verbosity = 0,
@@ -140,11 +206,7 @@ def run(
       mcm run -n shoot--dev--web --deletion=approved
       mcm run -A --target-kubeconfig-secret=mcm-target --orphan-grace-period=1h30m
     """
-    chosen = tuple(dict.fromkeys(name.strip() for name in controllers.split(",")))
-    if unknown := [name for name in chosen if name not in CONTROLLERS]:
-        raise typer.BadParameter(
-            f"{unknown[0]!r} is not one of {', '.join(CONTROLLERS)}", param_hint="--controllers"
-        )
+    chosen = flags.parse_list("--controllers", [controllers], list(CONTROLLERS))
     if not retry_period < renew_deadline < lease_duration:
         raise typer.BadParameter(
             "--leader-elect-retry-period, -renew-deadline and -lease-duration must rise in that order"
@@ -155,7 +217,7 @@ def run(
             f"with -A, every namespace would run its own {min(per_target)} on the one --target-kubeconfig; "
             "run it for one namespace, or use --target-kubeconfig-secret"
         )
-    where = ConnectionOptions(
+    options = ConnectionOptions(
         namespace=namespace,
         all_namespaces=all_namespaces,
         machine_api=machine_api,
@@ -171,11 +233,11 @@ def run(
         burst=burst,
         build_timeout=list_timeout,
     )
-    flags.check_connection(where)
+    flags.check_connection(options)
     configure_logs(logging.DEBUG if verbosity else logging.INFO)
     stop = _stop_on_signals()
     try:
-        connection = LiveConnection(where)
+        connection = LiveConnection(options)
         lease = LeaseSettings(
             name=lease_name
             or "mcm-safety" + (f"-{digest(cluster_selector)[:8]}" if cluster_selector else ""),
@@ -207,7 +269,7 @@ def run(
             node_workers=node_workers,
         )
         operator = Operator(config, connection)
-        if once:  # a short life makes little garbage, and searching for it costs a fifth of the time
+        if once:  # one pass makes little garbage, and searching for it would take a fifth of the time
             gc.freeze()
             gc.set_threshold(50_000)
         succeeded = operator.run_once(stop) if once else _serve(operator, address, port, stop)
@@ -216,7 +278,7 @@ def run(
         succeeded = False
     # Threads that are left behind in a call must not write while the interpreter shuts down.
     configure_logs(logging.CRITICAL)
-    gc.freeze()  # spares the collections at exit
+    gc.freeze()  # skips the garbage collections at exit
     raise typer.Exit(0 if succeeded else 1)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property, partial
 
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
@@ -11,13 +13,22 @@ from mcm.kube.api import Forbidden, NotInstalled
 from mcm.model import Key
 from mcm.orphans.assessment import Assessment, assess_cluster
 from mcm.orphans.breaker import Limits
+from mcm.orphans.findings import Finding
 from mcm.orphans.history import PassHistory
 from mcm.orphans.ledger import read_records
 from mcm.orphans.reading import read_cluster
+from mcm.orphans.saved_input import (
+    describe_staleness,
+    find_classless_namespaces,
+    find_creation_times,
+    find_newest_time,
+)
+from mcm.orphans.verdicts import Kind, Reason
 from mcm.records import Record
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
+from mcm.sources import gardener
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection, FileConnection, no_cluster_found
 
@@ -27,6 +38,16 @@ ClusterProblems = list[tuple[str, Problem]]
 Progress = Callable[[int], object]
 
 
+class Concern(StrEnum):
+    """What a script can ask a scan to fail on."""
+
+    ORPHANS = "orphans"
+    """Including those that the breaker holds, so that a mass leak fails as a small one does."""
+    HOLDS = "holds"
+    UNCLAIMED = "unclaimed"
+    SKIPPED = "skipped"
+
+
 @dataclass(frozen=True, slots=True)
 class ScanResult:
     assessments: dict[str, Assessment] = field(default_factory=dict)
@@ -34,9 +55,28 @@ class ScanResult:
     warnings: ClusterProblems = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)
 
+    @property
+    def findings(self) -> list[Finding]:
+        return [each for assessment in self.assessments.values() for each in assessment.findings.values()]
+
+    @property
+    def scanned_nothing(self) -> bool:
+        """Whether no scope was listed and judged. An empty report then does not mean that all is well."""
+        return not any(each.listing.scopes for each in self.assessments.values())
+
+    def concerns(self) -> set[Concern]:
+        verdicts = [each.verdict for each in self.findings]
+        found = {
+            Concern.ORPHANS: any(v.kind == Kind.ORPHAN or v.reason == Reason.MASS_DELETION for v in verdicts),
+            Concern.HOLDS: any(each.kind == Kind.HOLD for each in verdicts),
+            Concern.UNCLAIMED: any(each.unclaimed for each in verdicts),
+            Concern.SKIPPED: bool(self.skipped),
+        }
+        return {concern for concern in Concern if found[concern]}
+
 
 class Scan:
-    """Finds the clusters when it is made. Raises Failure if there is none, or the server does not answer."""
+    """One scan. The constructor finds the clusters, and raises Failure if there is none."""
 
     def __init__(
         self, connection: Connection | FileConnection, limits: Limits, timeouts: Timeouts, cloud_qps: float
@@ -55,15 +95,26 @@ class Scan:
         result = ScanResult(
             errors=[("", each) for each in self._fleet.problems],
             warnings=[("", each) for each in self._connection.plugins.problems],
-            skipped=list(self._fleet.skipped),
+            skipped=[*self._fleet.skipped, *self._classless_namespaces()],
         )
         scans = [partial(self._assess, each, result, cluster_done, vms_listed) for each in self.clusters]
         for found, assessment in zip(self.clusters, in_parallel(scans, _PARALLEL_CLUSTERS), strict=True):
             result.assessments[found.name] = assessment
             result.errors.extend((found.name, each) for each in assessment.problems)
-            caveats = self._caveats(found, assessment)
+            caveats = self._list_caveats(found, assessment)
             result.warnings.extend((found.name, Problem(f"cluster {found.name}", each)) for each in caveats)
         return result
+
+    def _classless_namespaces(self) -> list[Problem]:
+        access, apis = self._connection.finder.access, {each.api for each in self._fleet.sources}
+        if not access.from_files or access.selector or gardener.API not in apis:
+            return []
+        scanned = {each.namespace for each in self.clusters if each.api == gardener.API}
+        return find_classless_namespaces(self._connection.control, access.namespace, scanned)
+
+    @cached_property
+    def _newest_time_in_input(self) -> datetime | None:
+        return find_newest_time(self._connection.control)
 
     def _assess(
         self, found: DiscoveredCluster, result: ScanResult, done: Progress, listed: Progress
@@ -72,11 +123,11 @@ class Scan:
         listing = list_cloud(
             cluster.bindings, CloudCalls(clock, self._rates, MetricSet(), self._timeouts), listed
         )
-        reading = read_cluster(cluster, listing, partial(self._records, found, result), history, clock)
+        reading = read_cluster(cluster, listing, partial(self._read_records, found, result), history, clock)
         done(1)
         return assess_cluster(found.name, reading, history, self._limits)
 
-    def _records(self, found: DiscoveredCluster, result: ScanResult) -> Mapping[Key, Record]:
+    def _read_records(self, found: DiscoveredCluster, result: ScanResult) -> Mapping[Key, Record]:
         try:
             return read_records(self._connection.control, found.name, found.namespace)
         except NotInstalled:
@@ -86,7 +137,7 @@ class Scan:
             result.warnings.append((found.name, Problem(failure.problem.object, message)))
             return {}
 
-    def _caveats(self, found: DiscoveredCluster, assessment: Assessment) -> list[str]:
+    def _list_caveats(self, found: DiscoveredCluster, assessment: Assessment) -> list[str]:
         if assessment.breaker is None:
             return []
         files, caveats = isinstance(self._connection, FileConnection), []
@@ -96,6 +147,9 @@ class Scan:
             caveats.append(f"the input has no Machines, so all VMs look orphaned; {fix}")
         elif not assessment.machines and assessment.findings:
             caveats.append("it has no Machines, so all VMs look orphaned")
+        created = find_creation_times(assessment.findings.values()) if files else []
+        if created and (stale := describe_staleness(created, self._newest_time_in_input)):
+            caveats.append(stale)
         if self._connection.target(found) is None:
             effect = "so a VM with a live Node shows as an orphan instead of being held"
             if files:
