@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mcm.errors import Problem
-from mcm.kube.api import Client
+from mcm.kube.api import Client, Reader
 from mcm.kube.watches import Watches
 from mcm.runtime.clock import Clock
 from mcm.runtime.metrics import MetricSet
@@ -23,6 +23,8 @@ class Context:
     control_watches: Watches
     target_watches: Watches | None
     """Set whenever `target` is."""
+    node_reader: Reader | None = None
+    """Reads the target's Nodes consistently, and cheaply if there are many."""
     clock: Clock
     metrics: MetricSet
     dry_run: bool = False

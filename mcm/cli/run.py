@@ -71,6 +71,15 @@ def run(
             "--orphan-grace-period", section=_ORPHANS, zero=True, help="How long a VM must stay an orphan."
         ),
     ] = default("10m"),
+    cache_check_period: Annotated[
+        float,
+        duration_option(
+            "--cache-check-period",
+            section=_ORPHANS,
+            zero=True,
+            help="How long passes with nothing to do may trust the watches. 0s reads the server each time.",
+        ),
+    ] = default("30m"),
     quarantine: Annotated[
         float,
         duration_option(
@@ -255,6 +264,7 @@ def run(
                 period=period,
                 grace=grace,
                 quarantine=quarantine,
+                cache_check_period=cache_check_period,
                 limits=Limits(count=count, percent=percent, limit=limit),
                 timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),
                 workers=deletions,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 
@@ -175,6 +175,28 @@ class Client(Reader, Protocol):
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
         """Yield the changes after the resource version `since`, for about `seconds`. Raises Expired."""
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    count: int
+    version: str
+
+
+@runtime_checkable
+class CheapReads(Protocol):
+    """Optional for a client: reads that cost the server almost nothing."""
+
+    def size(self, resource: Resource, namespace: str = "") -> Size | None:
+        """A consistent read of the number of objects and the resource version; None if it does not say."""
+
+    def cached_columns(
+        self, resource: Resource, namespace: str = "", *, labels: str = ""
+    ) -> list[dict[str, Any]]:
+        """The columns that `kubectl get -o wide` shows, from the server's cache, which can lag.
+
+        The keys are the columns' names in lower case and without spaces.
+        """
 
 
 def decode(body: bytes | msgspec.Raw, into: type[T], resource: Resource) -> T:

@@ -1,5 +1,7 @@
 """Records Kubernetes Events. No decision depends on them, so a failure is only logged."""
 
+import math
+import threading
 import uuid
 
 import structlog
@@ -12,13 +14,19 @@ from mcm.text import format_time
 
 
 class Events:
-    def __init__(self, client: Client, clock: Clock) -> None:
-        self._client, self._clock = client, clock
+    def __init__(self, client: Client, clock: Clock, *, burst: float = math.inf) -> None:
+        """After `burst` Events in a row, it emits one a second and drops the rest."""
+        self._client, self._clock, self._burst = client, clock, burst
+        self._lock = threading.Lock()
+        self._tokens, self._counted = burst, clock.monotonic()
+        self._dropping = False
 
     def emit(
         self, resource: Resource, about: Identity, reason: str, message: str, *, warning: bool = False
     ) -> bool:
         """Return whether the Event was recorded."""
+        if not self._take_token():
+            return True
         now = format_time(self._clock.now())
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
@@ -43,3 +51,16 @@ class Events:
             structlog.get_logger().warning("event not recorded", reason=reason, error=str(failure))
             return False
         return True
+
+    def _take_token(self) -> bool:
+        with self._lock:
+            now = self._clock.monotonic()
+            self._tokens, self._counted = min(self._burst, self._tokens + now - self._counted), now
+            if self._tokens >= 1:
+                self._dropping &= self._tokens < self._burst
+                self._tokens -= 1
+                return True
+            report, self._dropping = not self._dropping, True
+        if report:
+            structlog.get_logger().warning("too many events; some are only logged")
+        return False

@@ -4,6 +4,7 @@ The kubernetes package's generated clients take over a second to import and deco
 than msgspec, so only its kubeconfig loader is used.
 """
 
+import builtins
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic
@@ -12,7 +13,7 @@ from urllib.parse import quote
 import msgspec
 
 from mcm.kube import api
-from mcm.kube.api import Change, Listing, Resource, T, Wire, decode
+from mcm.kube.api import Change, Listing, Resource, Size, T, Wire, decode
 from mcm.kube.calls import Call, Status, Unauthorized
 from mcm.kube.transport import TRANSPORT_ERRORS, Connection, Connector, Transport, describe_cause
 from mcm.runtime.clock import Clock
@@ -25,16 +26,31 @@ _PAGE = 250
 _LIST_DEADLINE = 120.0
 _MOST_ITEMS = 1_000_000
 _DISCOVERY_LIFE = 60.0
+_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
 class _ListMeta(Wire, frozen=True):
     resource_version: str = ""
     next: str = msgspec.field(name="continue", default="")
+    remaining_item_count: int | None = None
 
 
 class _Page(Wire, Generic[T], frozen=True):
     metadata: _ListMeta
     items: list[T]
+
+
+class _Column(Wire, frozen=True):
+    name: str
+
+
+class _Row(Wire, frozen=True):
+    cells: list[Any]
+
+
+class _Table(Wire, frozen=True):
+    column_definitions: list[_Column]
+    rows: list[_Row] | None = None
 
 
 class _Event(Wire, frozen=True):
@@ -108,6 +124,30 @@ class ApiServer:
             if not page.metadata.next:
                 return Listing(tuple(items), page.metadata.resource_version)
             query["continue"] = page.metadata.next
+
+    def size(self, resource: Resource, namespace: str = "") -> Size | None:
+        call = Call.on("list", resource, namespace)
+        page = _decode_page(self._transport.send(call, "GET", {"limit": 1}).body, msgspec.Raw, resource, call)
+        remaining = page.metadata.remaining_item_count if page.metadata.next else 0
+        return (
+            None if remaining is None else Size(len(page.items) + remaining, page.metadata.resource_version)
+        )
+
+    def cached_columns(
+        self, resource: Resource, namespace: str = "", *, labels: str = ""
+    ) -> builtins.list[dict[str, Any]]:
+        call = Call.on("list", resource, namespace)
+        query = {"resourceVersion": "0", "includeObject": "None"} | (
+            {"labelSelector": labels} if labels else {}
+        )
+        try:
+            table = msgspec.json.decode(
+                self._transport.send(call, "GET", query, accept=_TABLE).body, type=_Table
+            )
+        except msgspec.DecodeError:
+            raise call.garbled() from None
+        names = [each.name.lower().replace(" ", "") for each in table.column_definitions]
+        return [dict(zip(names, row.cells, strict=False)) for row in table.rows or ()]
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         return decode(

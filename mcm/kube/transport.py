@@ -59,6 +59,7 @@ class Transport:
         timeout: float | None = None,
         stream: bool = False,
         limited: bool = True,
+        accept: str = "application/json",
     ) -> Reply:
         """Return a successful reply, or raise ApiError.
 
@@ -72,7 +73,8 @@ class Transport:
         while True:
             if limited and self._limit:
                 self._limit.wait()
-            reply = self._exchange(self._connector.connect(renew=renew), method, path, body, timeout, stream)
+            connection = self._connector.connect(renew=renew)
+            reply = self._exchange(connection, method, path, body, timeout, stream, accept)
             code = reply.response.status
             if 200 <= code < 300:
                 return reply
@@ -89,9 +91,16 @@ class Transport:
                 raise call.refused(read_status(code, reply.body))
 
     def _exchange(
-        self, connection: Connection, method: str, path: str, body: object, timeout: float, stream: bool
+        self,
+        connection: Connection,
+        method: str,
+        path: str,
+        body: object,
+        timeout: float,
+        stream: bool,
+        accept: str,
     ) -> Reply:
-        headers = {"Accept": "application/json", "User-Agent": "mcm-safety"}
+        headers = {"Accept": accept, "User-Agent": "mcm-safety"}
         if body is not None:
             patching = method == "PATCH"
             headers["Content-Type"] = "application/merge-patch+json" if patching else "application/json"

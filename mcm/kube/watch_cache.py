@@ -60,6 +60,8 @@ class Cache(Generic[T]):
         self._problems: dict[Key, Problem] = {}
         self._views: dict[str, tuple[View[T], ...]] = {}
         self.filled = False
+        self.version = ""
+        """The resource version up to which all changes have been stored."""
 
     def get(self, key: Key) -> T | None:
         with self._lock:

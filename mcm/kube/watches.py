@@ -14,7 +14,19 @@ import msgspec
 import structlog
 
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Change, Client, Expired, Named, Resource, Throttled, Undecodable, Unreachable, decode
+from mcm.kube.api import (
+    Change,
+    Client,
+    Expired,
+    Forbidden,
+    Listing,
+    Named,
+    Resource,
+    Throttled,
+    Undecodable,
+    Unreachable,
+    decode,
+)
 from mcm.kube.watch_cache import Cache, Key, T, View, key_of
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
@@ -30,7 +42,7 @@ class Watches:
     """The watches on one API server. With `namespace`, a watch covers only what its subscribers ask for."""
 
     def __init__(self, client: Client, tasks: Tasks, namespace: str = "") -> None:
-        self._client, self._tasks, self._namespace = client, tasks, namespace
+        self._client, self._tasks, self.namespace = client, tasks, namespace
         self._lock = threading.Lock()
         self._kinds: dict[tuple[Resource, str], _WatchedKind] = {}
 
@@ -48,10 +60,10 @@ class Watches:
         new, possibly before this method returns. `on_change` must not block, as subscribers take turns.
         `namespace` is one namespace, ALL_NAMESPACES, or empty for the namespace of these watches, if any.
         """
-        namespace = namespace or self._namespace
+        namespace = namespace or self.namespace
         if namespace == ALL_NAMESPACES or not resource.namespaced:
             namespace = ""
-        watched = namespace if self._namespace else ""
+        watched = namespace if self.namespace else ""
         with self._lock:
             if (resource, watched) not in self._kinds:
                 self._kinds[resource, watched] = _WatchedKind(self._client, self._tasks, resource, watched)
@@ -59,6 +71,21 @@ class Watches:
         view = kind.add(into, namespace, on_change)
         tasks.on_stop(partial(kind.remove, into, view))
         return view
+
+    def cached(self, resource: Resource, into: type[Any], namespace: str = "") -> Listing[Any] | None:
+        """The cached objects of a namespace, or of all, with their version. They can lag.
+
+        None if nobody watches them as this type, they have not been listed yet, or one cannot be decoded.
+        """
+        with self._lock:
+            kinds = [self._kinds.get((resource, watched)) for watched in (namespace, "")]
+        for kind in filter(None, kinds):
+            if (cache := kind.caches.get(into)) and cache.filled:
+                with kind.announcing:
+                    return (
+                        None if cache.problems(namespace) else Listing(cache.items(namespace), cache.version)
+                    )
+        return None
 
     def unsynced(self) -> list[str]:
         """Name the kinds that some subscriber has not yet got a list of."""
@@ -132,7 +159,10 @@ class _Watch:
         except Failure as failure:
             self._failures += 1
             # After an outage the server may have been restored to an earlier version.
-            if not isinstance(failure, Unreachable) or self._failures > 1:
+            # But if RBAC only lacks `watch`, listing again and again would just load the server.
+            if type(failure) is not Forbidden and (
+                not isinstance(failure, Unreachable) or self._failures > 1
+            ):
                 self._version = ""
             if not isinstance(failure, Expired) and not self._stopping.is_set():
                 structlog.get_logger().warning("watch failed", error=str(failure))
@@ -150,6 +180,7 @@ class _Watch:
             for into, cache in caches.items():
                 if not self._stopping.is_set():
                     _report(cache.replace(listed.pop(into)))
+                    cache.version = version
         return version
 
     def _read(self, types: list[type[Any]]) -> tuple[str, dict[type[Any], dict[Key, Any]]]:
@@ -173,6 +204,8 @@ class _Watch:
                     break
                 if change.type != "BOOKMARK":
                     self._apply(change)
+                for cache in self._kind.caches.values():
+                    cache.version = change.resource_version
             self._version, self._failures, any_event = change.resource_version, 0, True
         return any_event
 

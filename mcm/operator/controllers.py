@@ -25,6 +25,7 @@ from mcm.orphans.controller import OrphanVMs
 from mcm.orphans.policy import ClusterSetup
 from mcm.readiness.controller import NodeReadiness
 from mcm.runtime.metrics import MetricSet
+from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.runner import Runner
 from mcm.runtime.tasks import Tasks
@@ -42,6 +43,9 @@ class Shared:
     connection: Connection
     runner: Runner
     cloud_rates: RateLimits
+    passes: Pool
+    probes: Pool
+    """Apart from the passes, so that slow clouds do not delay noticing an outage."""
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while a controller changes a cloud resource that several clusters may use."""
 
@@ -59,6 +63,8 @@ class Registration:
     needs_machine_api: bool = True
     watches_machines: bool = False
     """It wants the events of Machines and OrphanVMs."""
+    pooled: bool = False
+    """Its loops take turns with other clusters'. That suits periodic work, but not urgent work."""
 
 
 def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
@@ -77,7 +83,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         )
     return OrphanVMs(
         context,
-        found.open(context.target),
+        found.open(context.node_reader),
         shared.config.orphans,
         setup,
         shared.cloud_calls(context),
@@ -116,9 +122,11 @@ def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -
 
 CONTROLLERS: Mapping[str, Registration] = MappingProxyType(
     {
-        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True),
-        "overshooting": Registration(_overshooting, machine_api=gardener.API),
-        "unmanaged-nodes": Registration(_unmanaged_nodes, needs_target=True, machine_api=gardener.API),
+        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True, pooled=True),
+        "overshooting": Registration(_overshooting, machine_api=gardener.API, pooled=True),
+        "unmanaged-nodes": Registration(
+            _unmanaged_nodes, needs_target=True, machine_api=gardener.API, pooled=True
+        ),
         NODE_READINESS: Registration(_node_readiness, needs_target=True, needs_machine_api=False),
         HEALTH_CHECKS: Registration(_health_checks, needs_target=True, machine_api=gardener.API),
     }
@@ -138,8 +146,9 @@ class ClusterControllers:
         watches_on: Callable[[Client, Tasks], Watches],
     ) -> None:
         connection, config = shared.connection, shared.config
-        self.found, self.tasks = found, tasks
+        self.found, self.tasks, self._shared = found, tasks, shared
         control, target = connection.control, connection.target(found)
+        self.node_reader = connection.reader_for(target) if target else None
         self._probe = ApiServerProbe(
             {"control": control} | ({"target": target} if target and target is not control else {}),
             connection.clock,
@@ -155,6 +164,7 @@ class ClusterControllers:
             target=target and FencedClient(target, lease, dry_run=config.dry_run),
             control_watches=watches_on(control, tasks),
             target_watches=watches_on(target, tasks) if target else None,
+            node_reader=self.node_reader,
             clock=connection.clock,
             metrics=metrics,
             dry_run=config.dry_run,
@@ -175,9 +185,10 @@ class ClusterControllers:
         self._listeners = [each for each in self.controllers.values() if isinstance(each, Listener)]
 
     def start(self) -> None:
-        self._probe.start(self.tasks)
-        for controller in self.controllers.values():
-            controller.start(self.tasks)
+        self._probe.start(self.tasks.pooled(self._shared.probes))
+        pooled = self.tasks.pooled(self._shared.passes)
+        for name, controller in self.controllers.items():
+            controller.start(pooled if CONTROLLERS[name].pooled else self.tasks)
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:

@@ -13,10 +13,14 @@ from mcm.operator.leadership import Leadership, Refusal
 from mcm.operator.probe import ApiServerProbe
 from mcm.operator.supervisor import Supervisor
 from mcm.runtime.metrics import Metrics
+from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.tasks import STUCK_AFTER, Tasks
 from mcm.sources.connection import Connection
 
+_PASSES_AT_ONCE = (24, 6)
+_PROBES_AT_ONCE = (6, 4)
+"""The sizes of each pool's two lanes. A pass takes one more thread for each scope that it is listing."""
 DRAIN = 20.0
 """How long a shutdown waits for begun deletions. A pod has 30 s from SIGTERM to SIGKILL by default."""
 
@@ -35,6 +39,8 @@ class Operator:
             connection=connection,
             runner=runner,
             cloud_rates=RateLimits(clock, config.cloud_qps),
+            passes=Pool(*_PASSES_AT_ONCE, runner.now),
+            probes=Pool(*_PROBES_AT_ONCE, runner.now),
         )
         self.metrics = Metrics()
         self._own_metrics = self.metrics.add()

@@ -42,6 +42,7 @@ class Supervisor:
         self.clusters: Mapping[str, ClusterControllers] = {}
         """Replaced and never changed, so that the watches' threads can read it without a lock."""
         self._control_watches = Watches(self._connection.control, tasks, self._connection.namespace)
+        self._connection.use_watches(self._control_watches)
         self._target_watches: Watches | None = None
         self._subscriptions: dict[Resource, tuple[View[Any], Tasks]] = {}
         self._reported: set[Problem] = set()
@@ -92,6 +93,12 @@ class Supervisor:
         for name in sorted(wanted.keys() - self.clusters.keys()):
             self._start_cluster(wanted[name])
         problems += self._remove_leftovers(fleet)
+        for reader in (
+            self._connection.control_reader,
+            *(each.node_reader for each in self.clusters.values()),
+        ):
+            if reader:
+                reader.drop_copies()
         self._cluster_count.set(len(self.clusters))
         self._errors.set(len(problems))
         if fleet.sources or not fleet.problems:
@@ -233,10 +240,13 @@ class Supervisor:
         return problems
 
     def _dispatch(self, watch: Watch, old: object, new: object) -> None:
+        """Pass an event to its cluster; and to all if it may concern their VMs, except in a first list."""
+        view, _ = self._subscriptions.get(watch.resource, (None, None))
+        is_news = view is not None and view.synced.is_set()
         for event in watch.translate(old, new):
             if isinstance(event, events.FleetChanged):
                 self._loop.wake()
-            elif isinstance(event, events.MachineSeen | events.RequestChanged):
+            elif is_news and isinstance(event, events.MachineSeen | events.RequestChanged):
                 for each in self.clusters.values():
                     each.notify(event)
             elif cluster := self.clusters.get(event.cluster):

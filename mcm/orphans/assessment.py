@@ -30,6 +30,8 @@ class Reading:
     findings: Mapping[Key, Finding] = field(default_factory=dict)
     unlisted: Mapping[Key, Finding] = field(default_factory=dict)
     """The VMs that failed scopes last had, judged by this read. Only the guards use them."""
+    consistent: bool = True
+    """False if the Machines came from a cache, and no Nodes were read."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

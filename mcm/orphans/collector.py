@@ -23,13 +23,15 @@ from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
-from mcm.guarded import PauseReading
+from mcm.guarded import GuardedCluster, PauseReading, guarded_name
 from mcm.kube.api import Reader
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.model import ClusterListing, Key
 from mcm.orphans.actions import Actions, Order
 from mcm.orphans.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.orphans.breaker import Limits
 from mcm.orphans.cluster_status import StatusPublisher
+from mcm.orphans.findings import Finding
 from mcm.orphans.gate import Gate, Permit
 from mcm.orphans.grace import GraceClocks, GracePeriod
 from mcm.orphans.history import PassHistory
@@ -38,18 +40,17 @@ from mcm.orphans.metrics import CollectorMetrics
 from mcm.orphans.objections import Objections
 from mcm.orphans.outcome import Outcome, PassReporter
 from mcm.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
-from mcm.orphans.policy import ClusterSetup, Policy, decide_policy
-from mcm.orphans.quarantine import Step, next_step
+from mcm.orphans.policy import ClusterSetup, Policy, decide_policy, why_approval_only
+from mcm.orphans.quarantine import Step, next_step, owes_start
 from mcm.orphans.reading import read_cluster
+from mcm.orphans.schedule import Schedule, waits_for_vms
+from mcm.orphans.shortcut import CacheShortcut, watched_vms
 from mcm.orphans.verdicts import OWNED
 from mcm.orphans.workers import Spawn, Workers
-from mcm.records import STOPPED_BY_MCM, Notes, Record
-from mcm.runtime.ratelimit import backoff
+from mcm.records import Notes, Record
+from mcm.runtime.runner import ThreadRunner
 from mcm.sources.base import Cluster
 from mcm.text import count, parse_time
-
-_RECHECK_STOP = 15.0
-"""Seconds between passes while a quarantine is over but the VM has not been seen stopped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +61,8 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
     workers: int = 32
+    cache_check_period: float = 1800
+    """How long passes may end on a cache before one reads the server. With 0, every pass reads it."""
 
 
 class Collector:
@@ -90,7 +93,15 @@ class Collector:
             leading=context.leading,
             quarantine=settings.quarantine,
         )
-        self.gate = Gate(clock, context.refusal, partial(wake, 0))
+        self.shortcut = CacheShortcut(
+            cluster,
+            clock,
+            calls.runner or ThreadRunner(),
+            settings.limits,
+            check_period=settings.cache_check_period,
+            approval_only=bool(why_approval_only(setup)),
+        )
+        self.gate = Gate(clock, context.refusal, partial(self._wake_for_a_claim, wake))
         self.workers = Workers(
             self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
         )
@@ -99,12 +110,13 @@ class Collector:
         self._grace = GraceClocks(clock, settings.grace)
         self._history = PassHistory()
         self._one_at_a_time = threading.Lock()
-        self._bad_passes = 0
+        self._schedule = Schedule(settings.period)
 
     def restart_clocks(self) -> None:
         """Call off everything that has not destroyed anything yet, and restart every grace period."""
         self.gate.call_off_everything()
         self._grace.restart()
+        self.shortcut.distrust()
 
     def run_pass(self, spawn: Spawn, *, resume_grace: bool = False, once: bool = False) -> Outcome:
         """Make one pass. It hands its deletions to workers, which `spawn` starts, and does not wait for them.
@@ -133,10 +145,9 @@ class Collector:
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
-        steps, objections = self._without_objections(
-            self._due(assessment, policy, grace), assessment, read.began
-        )
-        permits = read.permit(assessment.findings, steps, _stopped(assessment))
+        due = self._due(assessment, policy, grace) if reading.consistent else {}
+        steps, objections = self._without_objections(due, assessment, read.began)
+        permits = read.permit(assessment.findings, steps, watched_vms(assessment))
 
         # Record
         records, written, ledger_problems = self._record(assessment, policy, grace, permits.keys(), busy)
@@ -146,24 +157,58 @@ class Collector:
 
         # Report
         problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *ledger_problems)
-        next_in = self._next_pass_in(
-            assessment, policy, pause, grace, backoffs, busy, read.began, failed=bool(problems)
+        read_age = self._clock.monotonic() - read.began
+        waits = [*backoffs.values(), *waits_for_vms(assessment, policy, grace, busy, read_age)]
+        if pause.pause and (ends := parse_time(pause.pause.until)):
+            waits.append((ends - self._clock.now()).total_seconds())
+        # A watch reports the end of a person's pause, so that need not be polled for.
+        bad_pass = bool(problems or (policy.blocked and not pause.pause))
+        next_in = self._schedule.next_pass_in(waits, bad_pass=bad_pass)
+        if reading.consistent:
+            self.shortcut.note_consistent_pass(clean=not assessment.problems and not assessment.paused)
+        outcome = Outcome(
+            assessment,
+            policy,
+            {**assessment.records, **written.records},
+            problems,
+            next_in,
+            reading.consistent,
         )
-        outcome = Outcome(assessment, policy, {**assessment.records, **written.records}, problems, next_in)
         outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
         return outcome
 
     def _list(self) -> ClusterListing:
         self.workers.start_tracking()
+        self.shortcut.begin_pass()
         return list_cloud(self._cluster.bindings, self._calls)
 
     def _read(self, listing: ClusterListing) -> tuple[Reading, PauseReading, Set[Key]]:
         """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
         busy = self.workers.drop_queue()
-        self._history = replace(self._history, deleted=self._actions.unapproved_lately())
-        reading = read_cluster(self._cluster, listing, self._ledger.read, self._history, self._clock)
+        history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
+        if reading := self.shortcut.read(listing, self._records_unless_none_is_watched, history):
+            return reading, self._watched_pause() or self._objections.read_pause(), busy
+        reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
         return reading, self._objections.read_pause(), busy
+
+    def _records_unless_none_is_watched(self) -> Mapping[Key, Record]:
+        watched = self._context.control_watches.cached(ORPHAN_VMS, Record, self._cluster.namespace)
+        return {} if watched and not watched.items else self._ledger.read()
+
+    def _watched_pause(self) -> PauseReading | None:
+        """A pass that can do nothing needs the pause only to report it, so a cache will do."""
+        watched = self._context.control_watches.cached(
+            GUARDED_CLUSTERS, GuardedCluster, self._cluster.namespace
+        )
+        for each in watched.items if watched else ():
+            if each.metadata.name == guarded_name(self._cluster.name):
+                return PauseReading(stored=each, pause=each.pause_in_force(self._clock.now()))
+        return None
+
+    def _wake_for_a_claim(self, wake: Callable[[float], object]) -> None:
+        self.shortcut.distrust()  # the Machine may be another namespace's, which the shortcut does not see
+        wake(0)
 
     def _count_grace(
         self, assessment: Assessment, policy: Policy, read_began: float, resume: bool
@@ -253,7 +298,9 @@ class Collector:
         spawn: Spawn,
     ) -> Mapping[Key, float]:
         """Hand the orders to the workers. Returns the seconds until each one that failed is tried again."""
-        starts = sorted(key for key, record in records.items() if _owes_start(record, assessment))
+        starts = sorted(
+            key for key, record in records.items() if _owes_start(record, assessment.findings.get(key))
+        )
         backoffs = self.workers.backoffs({*starts, *permits})
         ready = [key for key in (*starts, *sorted(permits)) if key not in backoffs and key not in skipped]
         if self._context.dry_run:
@@ -277,53 +324,8 @@ class Collector:
         self.workers.submit(orders, spawn, more_to_come=0 < len(orders) < len(ready))
         return backoffs
 
-    def _next_pass_in(
-        self,
-        assessment: Assessment,
-        policy: Policy,
-        pause: PauseReading,
-        grace: Mapping[Key, GracePeriod],
-        backoffs: Mapping[Key, float],
-        busy: Set[Key],
-        read_began: float,
-        *,
-        failed: bool,
-    ) -> float:
-        waits = [self._settings.period, *backoffs.values()]
-        if pause.pause and (ends := parse_time(pause.pause.until)):
-            waits.append((ends - self._clock.now()).total_seconds())
-        # A watch reports the end of a pause, so it need not be polled for.
-        self._bad_passes = self._bad_passes + 1 if failed or (policy.blocked and not pause.pause) else 0
-        if self._bad_passes:
-            waits.append(backoff(self._bad_passes, 5, self._settings.period))
-        if not policy.approval_only:
-            since_read = self._clock.monotonic() - read_began
-            waits += [each.left - since_read for each in grace.values() if each.left > 0]
-        for key, record in assessment.records.items():
-            until = parse_time(record.notes.quarantined_until)
-            if until and key in grace and (left := (until - assessment.now).total_seconds()) > -600:
-                waits.append(left if left > 0 else _RECHECK_STOP)
-        if any(
-            key in assessment.findings and assessment.findings[key].verdict.reason in OWNED for key in busy
-        ):
-            waits.append(1)  # a worker may have stopped it just as it was claimed
-        return max(0, min(waits))
 
-
-def _stopped(assessment: Assessment) -> list[Key]:
-    """The listed VMs that mcm has stopped and that nothing claims."""
-    return [
-        key
-        for key, record in assessment.records.items()
-        if record.notes.stop in STOPPED_BY_MCM
-        and key in assessment.findings
-        and assessment.findings[key].verdict.reason not in OWNED
-    ]
-
-
-def _owes_start(record: Record, assessment: Assessment) -> bool:
-    """Whether mcm stopped this VM, and a Machine has claimed it or a person has restored it since."""
-    finding = assessment.findings.get(record.key)
-    if finding is None or finding.suspect or finding.vm.deleting or record.notes.stop not in STOPPED_BY_MCM:
+def _owes_start(record: Record, finding: Finding | None) -> bool:
+    if finding is None or finding.suspect:
         return False
-    return finding.verdict.reason in OWNED or record.notes.restore is not None
+    return owes_start(record.notes, finding.vm, claimed=finding.verdict.reason in OWNED)

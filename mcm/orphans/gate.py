@@ -123,17 +123,17 @@ class Read(Generic[T]):
     result: T
 
     def permit(
-        self, findings: Mapping[Key, Finding], steps: Mapping[Key, Step], stopped: Iterable[Key] = ()
+        self, findings: Mapping[Key, Finding], steps: Mapping[Key, Step], watched: Iterable[Key] = ()
     ) -> dict[Key, "Permit"]:
         """Permit these steps and no others, except those called off since the read began.
 
-        A Machine that claims one of the `stopped` VMs brings the next pass forward too.
+        A Machine that claims one of the `watched` VMs brings the next pass forward too.
         """
         gate, this_round = self._gate, self._round
         with gate._lock:
             if not this_round.called_off:
                 this_round.steps = dict(steps)
-                this_round.watched = {key: findings[key] for key in (*steps, *stopped)}
+                this_round.watched = {key: findings[key] for key in (*steps, *watched)}
                 gate._void(this_round, gate._news or _News())
             gate._decided, gate._news = this_round, None
             return {key: Permit(gate, this_round, key, step) for key, step in this_round.steps.items()}

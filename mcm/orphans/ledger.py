@@ -29,6 +29,8 @@ from mcm.records import (
 from mcm.runtime.clock import Clock
 from mcm.sources.vm_records import read_records_of
 
+EVENT_BURST = 100
+"""Beyond this, a mass leak's changes of state are in the records and the log, but not all are Events."""
 _MAX_PROBLEMS = 10
 _MAX_FAILED_CREATES = 10
 _MAX_OUTAGES = 3
@@ -60,7 +62,7 @@ class Ledger:
         """Unless the ledger is `required`, a cluster without our CRD has an empty one."""
         self._required = required
         self._client, self._cluster, self._namespace = client, cluster, namespace
-        self._events = Events(client, clock)
+        self._events = Events(client, clock, burst=EVENT_BURST)
 
     def read(self) -> dict[Key, Record]:
         try:

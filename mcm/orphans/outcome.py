@@ -27,6 +27,8 @@ class Outcome:
     problems: tuple[Problem, ...]
     next_in: float
     """Seconds until the next pass is wanted."""
+    consistent: bool = True
+    """False if the pass ended on a cache."""
 
 
 class PassReporter:
@@ -69,4 +71,5 @@ def _log(outcome: Outcome, seconds: float) -> None:
             )
     kinds = Counter(finding.verdict.kind for finding in assessment.findings.values())
     totals = {kind.value: kinds[kind] for kind in Kind}
-    log.info("pass", **totals, errors=len(outcome.problems), seconds=round(seconds, 3))
+    read = "server" if outcome.consistent else "cache"
+    log.info("pass", **totals, read=read, errors=len(outcome.problems), seconds=round(seconds, 3))

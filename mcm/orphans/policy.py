@@ -43,12 +43,14 @@ def decide_policy(setup: ClusterSetup, assessment: Assessment, refusal: str, pau
     if setup.gone and assessment.listing.scopes:
         blocked = blocked or "the cluster has come back, and its collector has not been set up again yet"
 
+    return Policy(blocked, why_approval_only(setup))
+
+
+def why_approval_only(setup: ClusterSetup) -> str:
     if setup.deletion == Deletion.APPROVED:
-        approval_only = "--deletion=approved is set"
-    elif setup.deletion is None and setup.approval_by_default:
-        approval_only = "that is the default for this machine API"
-    elif not setup.has_target and not setup.target_waived:
-        approval_only = "there is no target cluster, so live Nodes cannot be seen"
-    else:
-        approval_only = ""
-    return Policy(blocked, approval_only)
+        return "--deletion=approved is set"
+    if setup.deletion is None and setup.approval_by_default:
+        return "that is the default for this machine API"
+    if not setup.has_target and not setup.target_waived:
+        return "there is no target cluster, so live Nodes cannot be seen"
+    return ""

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from mcm.driver import VM, PowerState
-from mcm.records import Notes, Stop
+from mcm.records import STOPPED_BY_MCM, Notes, Stop
 from mcm.text import parse_time
 
 _TIME_TO_STOP = timedelta(minutes=10)
@@ -43,6 +43,11 @@ def next_step(notes: Notes, vm: VM, now: datetime, quarantine: float) -> Step | 
     if now >= until and (vm.state == PowerState.STOPPED or stop == Stop.IMPOSSIBLE):
         return Step.DELETE
     return None
+
+
+def owes_start(notes: Notes, vm: VM, *, claimed: bool) -> bool:
+    """Whether mcm stopped this VM, and a Machine has claimed it or a person has restored it since."""
+    return notes.stop in STOPPED_BY_MCM and not vm.deleting and (claimed or notes.restore is not None)
 
 
 def describe_quarantine(notes: Notes) -> str:

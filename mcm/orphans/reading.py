@@ -36,13 +36,13 @@ def read_cluster(
         # Other clusters' Machines are read only for a suspect, as they may claim it.
         suspects_known = bool(history.suspects) or any(each.suspect for each in records.values())
         snapshot = cluster.snapshot(wide=suspects_known)
-        judged, findings = _judge(listing, snapshot, records, history, clock.now())
+        judged, findings = judge_listing(listing, snapshot, records, history, clock.now())
         if not snapshot.complete and _has_suspect(findings.values()):
             first, wide = findings, cluster.snapshot(wide=True)
             snapshot = replace(
                 wide, problem=wide.problem or snapshot.problem, paused=wide.paused or snapshot.paused
             )
-            judged, findings = _judge(listing, snapshot, records, history, clock.now())
+            judged, findings = judge_listing(listing, snapshot, records, history, clock.now())
             findings |= {key: each for key, each in first.items() if not each.suspect}
     except Failure as failure:
         unjudged = ClusterListing(
@@ -53,7 +53,7 @@ def read_cluster(
         return Reading(listing=unjudged, now=clock.now(), records=records, failure=failure.problem)
     now = clock.now()
     last_known = ClusterListing(scopes=judged.not_renewed(history.listings), complete=False)
-    _, unlisted = _judge(last_known, snapshot, records, history, now)
+    _, unlisted = judge_listing(last_known, snapshot, records, history, now)
     return Reading(
         listing=judged, now=now, records=records, snapshot=snapshot, findings=findings, unlisted=unlisted
     )
@@ -63,7 +63,7 @@ def _has_suspect(findings: Iterable[Finding]) -> bool:
     return any(each.suspect for each in findings)
 
 
-def _judge(
+def judge_listing(
     listing: ClusterListing,
     snapshot: Snapshot,
     records: Mapping[Key, Record],

@@ -26,6 +26,8 @@ def in_parallel(calls: Sequence[Callable[[], T]], most: int, runner: Runner | No
 
     If no thread can be started for a call, that is logged and the call runs in the caller's thread.
     """
+    if len(calls) == 1:
+        return [contextvars.copy_context().run(calls[0])]
     runner = runner or ThreadRunner(idle_seconds=0.1)
     slots = threading.Semaphore(most)
     futures: list[Future[T]] = []

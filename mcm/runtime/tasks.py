@@ -12,6 +12,7 @@ import structlog
 from mcm.errors import Failure
 from mcm.runtime.clock import Clock
 from mcm.runtime.logs import log_failure
+from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.runner import Call, Cancel, Runner, ThreadRunner
 
@@ -26,6 +27,7 @@ class Tasks:
 
     def __init__(self, clock: Clock, runner: Runner | None = None, **log_fields: str) -> None:
         self._clock, self._log_fields = clock, log_fields
+        self._pool: Pool | None = None
         self.runner = runner or ThreadRunner()
         self.stopping = threading.Event()
         self._changed = threading.Condition()
@@ -44,6 +46,12 @@ class Tasks:
             self._children = [*(each for each in self._children if not each._has_ended()), child]
         if self.stopping.is_set():
             child.stop()
+        return child
+
+    def pooled(self, pool: Pool) -> "Tasks":
+        """Return a child group whose loops take turns in `pool`. What it spawns does not."""
+        child = self.child()
+        child._pool = pool
         return child
 
     def on_stop(self, action: Call) -> None:
@@ -79,7 +87,8 @@ class Tasks:
                 token = self._enter(join)
             self._run(name, run, token)
 
-        return self._schedule(name, begin, delay)
+        pooled = self._pool and partial(self._pool.run, self._full_name(name), begin)
+        return self._schedule(name, pooled or begin, delay)
 
     def start(self, loop: "Loop", *, join: bool = True) -> None:
         self.on_stop(loop.stop)

@@ -9,6 +9,7 @@ from mcm.errors import Problem
 from mcm.kube.api import Reader, Resource
 from mcm.model import Binding, Machine, Snapshot
 from mcm.runtime.runner import Runner
+from mcm.sources.caches import Caches
 from mcm.sources.events import Event
 
 
@@ -27,6 +28,7 @@ class Access:
     from_files: bool = False
     build_timeout: float = 120
     runner: Runner | None = None
+    caches: Caches = field(default_factory=Caches)
 
 
 class Cluster(Protocol):
@@ -42,6 +44,12 @@ class Cluster(Protocol):
 
     def snapshot(self, *, wide: bool) -> Snapshot:
         """Read Machines and Nodes now; with `wide`, other clusters' Machines too. Raises Failure."""
+
+    def watched_snapshot(self) -> Snapshot | None:
+        """The cluster's own Machines as the watches last saw them, and no Nodes; None without a watch."""
+
+    def cheap_snapshot(self) -> Snapshot | None:
+        """Its Machines' provider IDs from the API server's cache; None if they cannot be had cheaply."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from mcm.sources.cluster_api_machines import (
     machine_watches,
     read_machines,
     require,
+    watched_machines,
 )
 from mcm.sources.cluster_api_references import ClusterReferences
 from mcm.sources.nodes import read_nodes
@@ -158,6 +160,9 @@ class ClusterApiCluster:
         self._access, self._source, self._name, self._gone, self._target = access, source, name, gone, target
         self._binder = Binder(access.build_timeout, access.runner)
         self._bound_uid: str | None = None
+        self._machine_kinds: tuple[Resource, Resource] | None = None
+        self._paused = ""
+        """As `bindings` last saw it."""
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
@@ -165,7 +170,12 @@ class ClusterApiCluster:
         access, cluster = self._access, self._read()
         self._bound_uid, reference = cluster.metadata.uid, self._source.place_of(cluster)
         resource = require(access.control, reference.group, reference.kind)
-        spec = read_only(read_infra(access.control, cluster, reference).spec)
+        stored = read_infra(access.control, cluster, reference)
+        spec = read_only(stored.spec)
+        self._paused = self._describe_pause(cluster.paused or PAUSED in stored.metadata.annotations)
+        core = access.control.find(CORE, "Machine")
+        infra_kind = access.control.find(_infrastructure_group(reference), f"{reference.provider}Machine")
+        self._machine_kinds = (core, infra_kind) if core and infra_kind else None
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,
@@ -206,7 +216,7 @@ class ClusterApiCluster:
             found = read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
         after, paused = self._read(), ""
         if before.paused or after.paused or PAUSED in infra.metadata.annotations:
-            paused = f"Cluster {self.name} is paused"
+            paused = self._describe_pause(True)
         elif len({before.metadata.uid, after.metadata.uid, self._bound_uid} - {None}) > 1:
             paused = f"Cluster {self.name} was replaced since its VMs were listed"
         elif twin:
@@ -222,6 +232,22 @@ class ClusterApiCluster:
             paused=paused,
             problem=problem,
         )
+
+    def watched_snapshot(self) -> Snapshot | None:
+        kinds = self._machine_kinds
+        found = watched_machines(self._access.caches, *kinds, self.namespace) if kinds else None
+        if found is None:
+            return None
+        own = tuple(machine for cluster, machine in found if cluster == self.name)
+        return Snapshot(machines=own, nodes=None, complete=False, paused=self._paused)
+
+    def cheap_snapshot(self) -> Snapshot | None:
+        kind, labels = require(self._access.control, CORE, "Machine"), f"{CLUSTER_LABEL}={self._name}"
+        found = self._access.caches.claims_by_id(kind, self.namespace, labels)
+        return found and replace(found, paused=self._describe_pause(self._read().paused))
+
+    def _describe_pause(self, paused: bool) -> str:
+        return f"Cluster {self.name} is paused" if paused else ""
 
     def _read(self) -> ClusterObject:
         control = self._access.control

@@ -8,6 +8,7 @@ import msgspec
 from mcm.kube.api import Identity, NotInstalled, Reader, Resource, Wire
 from mcm.model import FAILED, Machine
 from mcm.sources.base import Watch
+from mcm.sources.caches import Caches
 from mcm.sources.events import Event, MachineDeleted, MachineSeen
 
 CORE = "cluster.x-k8s.io"
@@ -78,6 +79,20 @@ def read_machines(
         for each in control.list(kind, _InfraMachine, namespace, labels=labels).items
     ]
     core = control.list(require(control, CORE, "Machine"), _Machine, namespace, labels=labels).items
+    return _with_clusters(core, infra)
+
+
+def watched_machines(
+    caches: Caches, core_kind: Resource, infra_kind: Resource, namespace: str
+) -> ClusterMachines | None:
+    core, infra = (
+        caches.watched(core_kind, _Machine, namespace),
+        caches.watched(infra_kind, _InfraMachine, namespace),
+    )
+    return None if core is None or infra is None else _with_clusters(core, infra)
+
+
+def _with_clusters(core: Sequence[_Machine], infra: Sequence[_InfraMachine]) -> ClusterMachines:
     found: list[tuple[str, Machine]] = []
     clusters: dict[tuple[str, str], str] = {}
     for each in core:

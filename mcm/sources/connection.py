@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from mcm.cloud.plugins import Plugins
 from mcm.errors import Problem
 from mcm.kube.api import Client, Reader
+from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.manifests import Manifests, load_manifests
 from mcm.kube.secrets import SecretKubeconfig
 from mcm.kube.server import ApiServer, Connector
+from mcm.kube.watches import Watches
 from mcm.runtime.clock import Clock, SystemClock
 from mcm.runtime.ratelimit import RateLimit
 from mcm.runtime.runner import Runner, ThreadRunner
 from mcm.sources.base import Access, Cluster, DiscoveredCluster
+from mcm.sources.caches import Caches
 from mcm.sources.finder import AUTO, Finder
 
 NONE = "none"
@@ -36,6 +39,8 @@ class ConnectionOptions:
     qps: float = 100
     burst: int = 200
     build_timeout: float = 120
+    large_list: int = 2000
+    """From this many Machines or Nodes, a consistent read catches an earlier copy up instead of listing."""
 
     @property
     def target_waived(self) -> bool:
@@ -43,7 +48,12 @@ class ConnectionOptions:
         return self.target == NONE and not self.all_namespaces
 
     def finder(
-        self, control: Reader, namespace: str, plugins: Plugins, runner: Runner | None = None
+        self,
+        control: Reader,
+        namespace: str,
+        plugins: Plugins,
+        runner: Runner | None = None,
+        caches: Caches | None = None,
     ) -> Finder:
         access = Access(
             control=control,
@@ -55,6 +65,7 @@ class ConnectionOptions:
             from_files=isinstance(control, Manifests),
             build_timeout=self.build_timeout,
             runner=runner,
+            caches=caches or Caches(),
         )
         return Finder(access, self.machine_api)
 
@@ -80,7 +91,15 @@ class Connection:
         self.default_namespace = default_namespace
         self.namespace = "" if options.all_namespaces else options.namespace or default_namespace
         """Empty for all namespaces."""
-        self.finder = options.finder(control, self.namespace, plugins, self.runner)
+        self.caches, self.control_reader = Caches(control), self.reader_for(control)
+        self.finder = options.finder(self.control_reader, self.namespace, plugins, self.runner, self.caches)
+
+    def reader_for(self, client: Client) -> CatchingUpReader:
+        return CatchingUpReader(client, self.clock, self.options.large_list)
+
+    def use_watches(self, watches: Watches) -> None:
+        """Let reads of the control cluster draw on the caches of these watches."""
+        self.caches.watches = self.control_reader.watches = watches
 
     def target(self, found: DiscoveredCluster) -> Client | None:
         return None if found.gone or self.options.target == NONE else self._target_of(found)

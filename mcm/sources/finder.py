@@ -48,6 +48,12 @@ class _WithForeignMachines:
     def bindings(self) -> list[Binding | Problem]:
         return self._cluster.bindings()
 
+    def watched_snapshot(self) -> Snapshot | None:
+        return self._cluster.watched_snapshot()
+
+    def cheap_snapshot(self) -> Snapshot | None:
+        return self._cluster.cheap_snapshot()
+
     def snapshot(self, *, wide: bool) -> Snapshot:
         own = self._cluster.snapshot(wide=wide)
         if not wide:

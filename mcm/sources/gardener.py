@@ -230,3 +230,14 @@ class GardenerCluster:
             complete=wide,
             problem=problem,
         )
+
+    def watched_snapshot(self) -> Snapshot | None:
+        found = self._access.caches.watched(MACHINES, WireMachine, self.namespace)
+        return (
+            None
+            if found is None
+            else Snapshot(machines=tuple(map(to_machine, found)), nodes=None, complete=False)
+        )
+
+    def cheap_snapshot(self) -> Snapshot | None:
+        return self._access.caches.claims_by_id(MACHINES, self.namespace)

@@ -11,6 +11,7 @@ from mcm.text import parse_time
 
 class _Meta(Wire, frozen=True):
     name: str
+    namespace: str = ""
     creation_timestamp: str | None = None
 
 

@@ -1,5 +1,6 @@
 """An API server in memory. One test suite runs on it and on a real server, so that the two agree."""
 
+import builtins
 import json
 import threading
 import time
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+
+import msgspec
 
 from mcm.immutable import to_json
 from mcm.kube import api, resources
@@ -149,6 +152,8 @@ class _Store:
             for kind, where, change in changes:
                 if kind == (resource.group, resource.kind) and (not namespace or where in (namespace, "")):
                     yield change
+            if missed:
+                yield Change("BOOKMARK", str(seen), b"{}")
             if time.monotonic() >= deadline:
                 return
 
@@ -307,6 +312,22 @@ class FakeCluster(Scenery):
     def delete(self, resource: Resource, name: str, namespace: str = "", *, version: str = "") -> None:
         with self._call("delete", resource.kind):
             self._store.delete(resource, name, namespace, version=version)
+
+    def size(self, resource: Resource, namespace: str = "") -> api.Size:
+        with self._call("size", resource.kind):
+            listing = self._store.list(resource, msgspec.Raw, namespace)
+        return api.Size(len(listing.items), listing.resource_version)
+
+    def cached_columns(
+        self, resource: Resource, namespace: str = "", *, labels: str = ""
+    ) -> builtins.list[dict[str, Any]]:
+        """Only the columns that mcm uses."""
+        with self._call("columns", resource.kind):
+            found = self._store.list(resource, dict[str, Any], namespace, labels=labels).items
+        return [
+            {"name": each["metadata"]["name"], "providerid": each.get("spec", {}).get("providerID")}
+            for each in found
+        ]
 
     def watch(self, resource: Resource, namespace: str, since: str, seconds: int) -> Iterator[Change]:
         """With `seconds=0` it yields the changes that are pending and never blocks."""

@@ -94,7 +94,9 @@ class ManualCollector:
         grace: float = 600,
     ) -> None:
         plugins = Plugins.discover() if drivers is None else Plugins({"fixed": FixedDrivers(drivers)})
-        config = Config(deletion=Deletion.AUTO, orphans=Settings(grace=grace), cloud_qps=1_000_000)
+        config = Config(
+            deletion=Deletion.AUTO, orphans=Settings(cache_check_period=0, grace=grace), cloud_qps=1_000_000
+        )
         options = ConnectionOptions(namespace=namespace, machine_api="gardener")
         self._operator, self._name = ManualOperator(cluster, clock, plugins, config, options), namespace
 

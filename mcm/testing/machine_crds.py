@@ -8,7 +8,11 @@ from mcm.testing.cluster_api_scene import CORE, INFRA
 
 
 def machine_crds() -> list[dict[str, Any]]:
-    paths = {"Status": ".status.currentStatus.phase", "Node": ".metadata.labels.node", "ProviderID": ".spec.providerID"}
+    paths = {
+        "Status": ".status.currentStatus.phase",
+        "Node": ".metadata.labels.node",
+        "ProviderID": ".spec.providerID",
+    }
     columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in paths.items()]
     identities = ("AWSClusterControllerIdentity", "AWSClusterStaticIdentity", "AWSClusterRoleIdentity")
     return [

@@ -1,13 +1,18 @@
+from unittest.mock import Mock
+
 import pytest
 import urllib3
 
 from mcm.kube import api, server
 from mcm.kube.api import Named
+from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.resources import MACHINES
 from mcm.runtime.clock import SystemClock
+from mcm.sources.caches import Caches
 from mcm.testing import FakeClock
 from tests.clouds.server import Reply, Server
 from tests.cluster_contract import ClusterContract
+from tests.waiting import eventually
 
 
 class TestReal(ClusterContract):
@@ -85,3 +90,26 @@ def test_a_list_that_does_not_end_is_given_up(reply):
 
         with pytest.raises(api.Unreachable, match="does not end"):
             server.ApiServer(box, Hurried()).list(MACHINES, Named)
+
+
+def test_catching_up_gives_what_a_list_gives_without_listing(plane, scene):
+    for name in "abc":
+        scene.add_machine(name)
+    client = Mock(wraps=plane.client, spec=plane.client)
+    reader = CatchingUpReader(client, SystemClock(), large=3)
+    reader.list(MACHINES, Named, scene.namespace)
+    scene.add_machine("new"), scene.add_machine("a", phase="Failed"), scene.remove_machine("b")
+    scene.add_secret("another-kind", {})  # so that only a bookmark can confirm the version
+
+    caught_up = reader.list(MACHINES, Named, scene.namespace).items
+
+    assert set(caught_up) == set(plane.client.list(MACHINES, Named, scene.namespace).items)
+    assert client.list.call_count == 1
+
+
+def test_provider_ids_can_be_read_from_the_servers_cache(plane, scene):
+    scene.add_machine("running", provider_id="fake:///1"), scene.add_machine("pending", phase="Pending")
+
+    snapshot = eventually(lambda: Caches(plane.client).claims_by_id(MACHINES, scene.namespace))
+
+    assert [(each.name, each.provider_id) for each in snapshot.machines] == [("running", "fake:///1")]

@@ -82,8 +82,10 @@ class Bench:
     def finder(self, api="auto", **access):
         return Finder(Access(control=self.rbac, plugins=Plugins({"bench": self}), **access), api)
 
-    def collector(self, name="team/prod", *, grace=0, api="auto", namespace="", **options):
-        config = Config(deletion=Deletion.AUTO, orphans=Settings(grace=grace), cloud_qps=1e6)
+    def collector(self, name="team/prod", *, grace=0, cache=0, api="auto", namespace="", **options):
+        config = Config(
+            deletion=Deletion.AUTO, orphans=Settings(grace=grace, cache_check_period=cache), cloud_qps=1e6
+        )
         where = ConnectionOptions(
             namespace=namespace, all_namespaces=not namespace, machine_api=api, **options
         )

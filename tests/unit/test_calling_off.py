@@ -76,6 +76,7 @@ def test_either_of_cluster_apis_machines_calls_it_off(kind):
     prod.add_machine("worker", "fake:///worker")
     bench.vms("worker", "wanted", "leak")
     manual = bench.collector().manual
+    deliver_events(manual)
     manual.orphan_vms("team/prod").run_pass()
 
     prod.put(*kind, "adopter", {"spec": {"providerID": "fake:///wanted"}})

@@ -52,7 +52,11 @@ def test_a_watch_of_no_seconds_gives_only_the_pending_changes():
     cluster.create(MACHINES, {"metadata": {"name": "a"}}, "default")
     cluster.add_node("a")
     cluster.remove_machine("a")
-    assert [change.type for change in cluster.watch(MACHINES, "", since, 0)] == ["ADDED", "DELETED"]
+    assert [change.type for change in cluster.watch(MACHINES, "", since, 0)] == [
+        "ADDED",
+        "DELETED",
+        "BOOKMARK",
+    ]
 
     cluster.compact()
     with pytest.raises(Expired):

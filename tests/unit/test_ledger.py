@@ -192,3 +192,18 @@ def test_a_vm_that_only_seems_to_be_going_keeps_its_record_open():
     world.driver.remove_machine("fake:///vm")
     world.run(), world.run()
     assert world.state("vm") == "Gone"
+
+
+def test_a_mass_leak_costs_two_writes_for_each_deletion_and_few_events():
+    world = World(approval_only=True)
+    for number in range(300):
+        world.vm(f"leak-{number}")
+    world.run()
+    for record in world.records:
+        world.approve(record)
+    writes = world.cluster.writes
+
+    world.run(after=10)
+
+    assert len(world.deleted) == 300
+    assert 600 <= world.cluster.writes - writes <= 600 + 300 + 20

@@ -75,7 +75,7 @@ class World:
         """Start a new process. With `trust_ledger`, its first pass counts grace as `--once` does."""
         config = Config(
             deletion=Deletion.APPROVED if approval_only else None,
-            orphans=Settings(**{"grace": GRACE} | settings),
+            orphans=Settings(**{"grace": GRACE, "cache_check_period": 0} | settings),
             cloud_qps=1e6,
         )
         control = Control(self.cluster)
