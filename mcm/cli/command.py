@@ -40,6 +40,7 @@ Verbosity = Annotated[
         _VERBOSITY,
         "-v",
         min=0,
+        max=99,
         metavar="[LEVEL]",
         callback=_note_verbosity,
         show_default=False,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import textwrap
 
 from mcm.cli.command import Verbosity
 from mcm.cli.output import say, table
@@ -14,9 +15,11 @@ from mcm.runtime.logs import configure_logs
 from mcm.sources.connection import ConnectionOptions
 from mcm.text import count, format_duration
 
+_TEXT_WIDTH = 90
+
 
 def demo(verbosity: Verbosity = 0) -> None:
-    """Watch the real loop and AWS driver at work, offline, on an emulator with a fake cluster and clock.
+    """Watch the real controller and AWS driver work offline, on an emulator with a fake cluster and clock.
 
     \b
     Example:
@@ -57,7 +60,9 @@ def demo(verbosity: Verbosity = 0) -> None:
                 for f in findings
             ]
             table(("VM", "MACHINE", "VERDICT", "REASON", "IN THE CLOUD"), rows, indent="  ")
-            say(f"  Deleted {count(len(before - after), 'VM')}. {outcome.assessment.breaker}")
+            result = f"Deleted {count(len(before - after), 'VM')}. {outcome.assessment.breaker}"
+            for line in textwrap.wrap(result, _TEXT_WIDTH):
+                say(f"  {line}")
             say()
 
         run_pass("Five VMs: a healthy one, its duplicate, a crash-looping one, a leak, and a live Node.")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.clouds.arm import CAPZ_CLUSTER
 from tests.cluster_api_scene import KINDS, Workload, everything, management_cluster
 from tests.integration.accounts import PROVIDERS, add_cluster, three_accounts
 from tests.integration.process import COMMAND, run_mcm
@@ -40,7 +41,7 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
         account.add_vm(cluster, f"{name}-master", "control-plane")
         account.add_vm(cluster, f"{name}-member", pool=True)
         account.add_vm(cluster, f"{name}-new")
-        cluster.add_infra_machine(f"{name}-new")
+        cluster.add_machine(f"{name}-new", phase="Provisioning")
         control.add_node(f"{name}-node", provider_id=account.add_vm(cluster, f"{name}-live"))
         reasons = {
             "worker": "Claimed",
@@ -58,9 +59,60 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
 
     report = json.loads(result.stdout)
     assert (result.returncode, report["errors"], report["warnings"]) == (0, [], [])
-    assert {(vm["cluster"], vm["machine"]): vm["reason"] for vm in report["vms"]} == expected
+    # On AWS a VM carries the name of its Machine, and elsewhere that of its infrastructure machine.
+    names = [(vm["cluster"], vm["machine"].removeprefix("machine-of-")) for vm in report["vms"]]
+    assert dict(zip(names, (vm["reason"] for vm in report["vms"]), strict=True)) == expected
     assert [each["object"] for each in report["skipped"]] == ["Cluster team/gke"]
     assert len(accounts.names()) == len(expected)
+
+
+def test_scan_shows_the_unclaimed_vms_that_it_will_never_delete(accounts, save):
+    control = management_cluster()
+    aws = add_cluster(control, accounts.aws, "team", "aws")
+    aws.add_machine("aws-master", accounts.aws.add_vm(aws, "aws-master", "control-plane"))
+    accounts.aws.add_vm(aws, "aws-old-master", "control-plane")
+    azure = add_cluster(control, accounts.azure, "team", "azure")
+    for name, phase in (("failed", "Failed"), ("starting", "Provisioning")):
+        azure.add_machine(name, phase=phase)
+        accounts.azure.cloud.add_nic(f"{name}-nic", {CAPZ_CLUSTER + "azure": "owned", "Name": f"{name}-nic"})
+
+    result = run_mcm("scan", save(control), "--fail-on=unclaimed", env=accounts.env)
+    report = json.loads(run_mcm("scan", save(control), "-o=json", env=accounts.env).stdout)
+
+    kept = {
+        cells[2]: cells[4] for cells in map(str.split, result.stdout.splitlines()) if "keep" in cells[3:4]
+    }
+    assert kept == {"machine-of-aws-old-master": "Protected", "failed": "InFlight"}
+    assert "No Machine uses 2 of the kept VMs" in result.stdout
+    assert result.returncode == 3
+    assert {vm["machine"] for vm in report["vms"] if vm["unclaimed"]} == set(kept)
+    assert [each["unclaimed"] for each in report["clusters"]] == [1, 1]
+
+
+def test_scan_shows_the_breaker_of_parts_without_a_vm_when_it_trips(accounts, save):
+    control = management_cluster()
+    add_cluster(control, accounts.azure, "team", "prod")
+    for name in (f"failed-{number}-nic" for number in range(5)):
+        accounts.azure.cloud.add_nic(name, {CAPZ_CLUSTER + "prod": "owned", "Name": name})
+
+    result = run_mcm("scan", save(control), env=accounts.env)
+    (cluster,) = json.loads(run_mcm("scan", save(control), "-o=json", env=accounts.env).stdout)["clusters"]
+
+    assert "1 orphaned, 5 held" in result.stdout
+    assert "5 of 7 are only NICs, disks or addresses that have no VM" in result.stdout
+    assert (cluster["breaker"]["tripped"], cluster["partsBreaker"]["tripped"]) == (False, True)
+
+
+def test_a_check_that_skipped_every_cluster_fails(accounts, save):
+    control = management_cluster()
+    Workload(control, "team", "gke", "GCPManaged").create()
+
+    check = run_mcm("scan", save(control), "--fail-on-orphans")
+
+    assert (check.returncode, "no cluster was scanned" in check.stderr) == (1, True)
+    assert run_mcm("scan", save(control)).returncode == 0
+    add_cluster(control, accounts.aws, "team", "prod")
+    assert run_mcm("scan", save(control), "--fail-on=skipped", env=accounts.env).returncode == 3
 
 
 def test_scan_shows_its_progress_on_a_terminal(accounts, save):

@@ -7,10 +7,12 @@ import typer
 from mcm.cli import commands
 from mcm.cli.command import load_command
 from mcm.cli.flags import duration
+from mcm.cli.root import RootCommand
 from mcm.errors import Failure
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import ConnectionOptions, LiveConnection
+from mcm.sources.registry import MACHINE_APIS
 from mcm.text import printable
 
 COMMANDS = {each.name: load_command(each) for each in commands.COMMANDS}
@@ -68,11 +70,95 @@ def test_each_flag_reads_the_environment_and_the_flag_wins(monkeypatch):
         "--cluster-selector=a b",
         "--namespace=../x",
         "--kube-api-qps=0",
+        "--cloud-qps=1e-300",
+        "--leader-elect-resource-name=My_Lease",
+        "--leader-elect-resource-name=" + "a" * 254,
+        "--leader-elect-resource-namespace=a.b",
+        "--leader-elect-lease-duration=36000d",
+        "--leader-elect-retry-period=0.001ms",
+        "--cloud-list-timeout=30d",
+        "--target-kubeconfig-secret=a/b",
+        "--concurrent-deletions=1000000",
+        "--address=0.0.0.0:8080",
+        "--address=300.1.1.1",
+        "--context=\udcff",
     ],
 )
 def test_bad_values_are_bad_usage(argument):
     with pytest.raises(typer.BadParameter):
         parse("run", argument)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_number_or_duration_of_any_command_takes_an_absurd_value(name):
+    command = COMMANDS[name]
+    numeric = [each for each in command.options.values() if each.bare_type() in ("int", "float")]
+    required = ["bash" for each in command.params if each.required and each not in command.options.values()]
+    required += [f"{each.opts[0]}=x" for each in command.options.values() if each.required]
+
+    assert numeric
+    for option in numeric:
+        for value in ("-1", "nan", "inf", "1e300", "9" * 30, "9" * 10 + "d", "many"):
+            with pytest.raises(typer.BadParameter) as refusal:
+                parse(name, *required, f"{option.opts[0]}={value}")
+            assert refusal.value.param is option
+            assert "Input should" not in refusal.value.message
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("MCM_DRY_RUN", "maybe")
+
+    with pytest.raises(typer.BadParameter) as refusal:
+        parse("run")
+
+    assert "the variable MCM_DRY_RUN: it must be one of true, false" in refusal.value.format_message()
+
+
+def test_a_flag_whose_value_is_missing_does_not_swallow_the_next_flag():
+    with pytest.raises(typer.BadParameter, match="needs a value"):
+        parse("run", "--context", "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("words", "level"),
+    [("", 0), ("-v", 1), ("-v --once", 1), ("-v 3", 3), ("-v3", 3), ("-vv", 2), ("--v 0", 0)],
+)
+def test_the_log_level_is_optional(words, level):
+    assert parse("run", *words.split())["verbosity"] == level
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-n run --context c -v 2 -A scan",
+        "--namespace=run -A -vv scan --context c",
+        "-nrun -n other scan -n run --context=c -A --v=2",
+    ],
+)
+def test_flags_may_stand_before_the_command(words):
+    root = RootCommand()
+    context = root.make_context("mcm", words.split())
+
+    parsed = parse("scan", *context.args)
+
+    wanted = {"namespace": "run", "context": "c", "all_namespaces": True, "verbosity": 2}
+    assert {name: parsed[name] for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("entry", commands.COMMANDS, ids=lambda each: each.name)
+def test_every_command_takes_v_and_wide_and_its_help_shows_no_python(entry):
+    command = COMMANDS[entry.name]
+
+    text = command.get_help(command.make_context(entry.name, [], resilient_parsing=True))
+
+    assert "-v, --v" in text
+    assert ("|wide" in text) == entry.tables
+    assert not re.search(r"<(int|float|str|list)|x>=|\[default|\bNone\b|\bTrue\b", text)
+
+
+def test_the_machine_apis_are_those_of_the_registry():
+    for api in ("auto", *MACHINE_APIS):
+        assert parse("run", f"--machine-api={api}")["machine_api"] == api
 
 
 @pytest.mark.parametrize(
