@@ -17,6 +17,7 @@ from mcm.cloud.calls import Timeouts
 from mcm.errors import Failure
 from mcm.immutable import digest
 from mcm.kube.lease import LeaseSettings
+from mcm.locks.rules import LockMode
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
 from mcm.operator.controllers import CONTROLLERS
 from mcm.operator.operator import Operator
@@ -111,6 +112,13 @@ def run(
             help="Stop deleting after an outage this long.",
         ),
     ] = default("30s"),
+    vm_locks: Annotated[
+        LockMode,
+        typer.Option(
+            rich_help_panel=_OTHERS,
+            help="What the controller vm-locks locks. kept: only the kept and quarantined VMs.",
+        ),
+    ] = LockMode.ALL,
     guard_period: Annotated[
         float,
         duration_option(
@@ -269,6 +277,7 @@ def run(
                 timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),
                 workers=deletions,
             ),
+            vm_locks=vm_locks,
             cloud_qps=cloud_qps,
             probe_period=probe_period,
             probe_timeout=probe_timeout,

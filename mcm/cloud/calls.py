@@ -2,12 +2,24 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from mcm.driver import VM, DriverError, StoppingDriver, ThrottledError, UnavailableError, UnstoppableError
+from mcm.cloud.turns import Change, Turns
+from mcm.driver import (
+    VM,
+    DriverError,
+    Lock,
+    LockingDriver,
+    RefusedError,
+    StoppingDriver,
+    ThrottledError,
+    UnavailableError,
+    UnstoppableError,
+)
 from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure
 from mcm.model import Binding, CloudAccess, Key
@@ -26,6 +38,7 @@ Refusal = Callable[[], str]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timeouts:
     listing: float = 120
+    """Also the deadline of locking and unlocking, as a scale-down waits for those."""
     deletion: float = 600
     """Also the deadline of every other call that changes something."""
 
@@ -48,10 +61,11 @@ class _ScopeLimits:
     rate: RateLimit
     reads: Deadline
     changes: Deadline
+    locks: Deadline
 
 
 class CloudCalls:
-    """Makes one cluster's driver calls. All clusters share `rates`. Every method raises CallFailed."""
+    """Makes one cluster's driver calls. All clusters share `rates` and `turns`. Calls raise CallFailed."""
 
     def __init__(
         self,
@@ -60,18 +74,19 @@ class CloudCalls:
         metrics: MetricSet,
         timeouts: Timeouts,
         runner: Runner | None = None,
+        turns: Turns | None = None,
     ) -> None:
         self._clock, self._rates, self._metrics, self._timeouts = clock, rates, metrics, timeouts
-        self.runner = runner
+        self.runner, self._turns = runner, turns or Turns()
         self._scopes: dict[str, _ScopeLimits] = {}
         self._lock = threading.Lock()
         labels = ("scope", "call")
         self._calls = metrics.counter("driver_calls_total", "Driver calls.", (*labels, "result"))
         self._seconds = metrics.histogram("driver_call_duration_seconds", "Time of a driver call.", labels)
 
-    def admit(self, access: CloudAccess) -> None:
-        """Wait for the account's rate limit."""
-        self._limits(access).rate.wait()
+    def admit(self, access: CloudAccess, *, urgent: bool = False) -> None:
+        """Wait for the account's rate limit. An urgent call goes ahead of all that are not."""
+        self._limits(access).rate.wait(urgent=urgent)
 
     def call(self, access: CloudAccess, name: str, function: Callable[[], T]) -> T:
         """Wait for the rate limit, and run a driver call that only reads. `name` labels its metrics."""
@@ -99,7 +114,8 @@ class CloudCalls:
 
     def delete(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
         """Delete a VM. Call `admit` first."""
-        self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
+        with self._turn(binding, vm, Change.REMOVE):
+            self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
 
     def stop(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
         """Stop a VM. Call `admit` first. A driver that cannot stop VMs fails as UnstoppableError."""
@@ -109,12 +125,38 @@ class CloudCalls:
         """Start a VM. Call `admit` first."""
         self.change(binding, "start", lambda: _stopping(binding).start_vm(vm), lambda: "")
 
+    def lock(self, binding: Binding, vm: VM) -> Lock:
+        """Lock a VM, and return its lock. Call `admit` first."""
+
+        def lock_vm() -> Lock:
+            return Lock(_locking(binding).lock_vm(vm))
+
+        with self._turn(binding, vm, Change.LOCK):
+            return self._run(binding, "lock", lock_vm, self._limits(binding).locks, lambda: "")
+
+    def unlock(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
+        """Lift mcm's lock from a VM. Call `admit` first."""
+        with self._turn(binding, vm, Change.REMOVE):
+            deadline = self._limits(binding).locks
+            self._run(binding, "unlock", lambda: _locking(binding).unlock_vm(vm), deadline, refusal)
+
     def retain(self, scopes: Set[str]) -> None:
         """Forget all other scopes, and remove their metric series."""
         with self._lock:
             for scope in self._scopes.keys() - scopes:
                 del self._scopes[scope]
                 self._metrics.forget("scope", scope)
+
+    @contextmanager
+    def _turn(self, binding: Binding, vm: VM, change: Change) -> Iterator[None]:
+        name = (binding.provider, vm.provider_id)
+        if not self._turns.begin(name, change):
+            other = "locking" if change is Change.REMOVE else "unlocking or deleting"
+            raise CallFailed(binding, RefusedError(f"mcm is {other} it right now, and will try again"))
+        try:
+            yield
+        finally:
+            self._turns.end(name, change)
 
     def _limits(self, access: CloudAccess) -> _ScopeLimits:
         with self._lock:
@@ -123,6 +165,7 @@ class CloudCalls:
                     self._rates.of(f"{access.provider} {access.location.account}"),
                     Deadline(self._timeouts.listing, 8, self.runner),
                     Deadline(self._timeouts.deletion, 64, self.runner),
+                    Deadline(self._timeouts.listing, 64, self.runner),
                 )
             return self._scopes[access.scope]
 
@@ -156,6 +199,12 @@ class CloudCalls:
 def _stopping(binding: Binding) -> StoppingDriver:
     if not isinstance(binding.driver, StoppingDriver):
         raise UnstoppableError("its driver cannot stop or start VMs")
+    return binding.driver
+
+
+def _locking(binding: Binding) -> LockingDriver:
+    if not isinstance(binding.driver, LockingDriver):
+        raise DriverError("its driver cannot lock or unlock VMs")
     return binding.driver
 
 

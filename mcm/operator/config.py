@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from mcm.kube.lease import LeaseSettings
+from mcm.locks.rules import LockMode
 from mcm.orphans.collector import Settings
 from mcm.orphans.policy import Deletion
 
 ORPHAN_VMS, NODE_READINESS, HEALTH_CHECKS = "orphan-vms", "node-readiness", "l4-health-checks"
+VM_LOCKS = "vm-locks"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +22,7 @@ class Config:
     deletion: Deletion | None = None
     """None for each machine API's default."""
     orphans: Settings = field(default_factory=Settings)
+    vm_locks: LockMode = LockMode.ALL
     cloud_qps: float = 20
     probe_period: float = 60
     probe_timeout: float = 30

@@ -10,6 +10,7 @@ import structlog
 
 from mcm.cloud.calls import CloudCalls
 from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
+from mcm.cloud.turns import Turns
 from mcm.controller import Context, Controller
 from mcm.guards.overshooting import Overshooting
 from mcm.guards.unmanaged_nodes import UnmanagedNodes
@@ -17,7 +18,8 @@ from mcm.healthchecks.controller import L4HealthChecks
 from mcm.kube.api import Client
 from mcm.kube.fenced import FencedClient
 from mcm.kube.watches import Watches
-from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
+from mcm.locks.controller import LockSettings, VMLocks
+from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, VM_LOCKS, Config
 from mcm.operator.leadership import Refusal
 from mcm.operator.probe import ApiServerProbe
 from mcm.orphans.cluster_status import lease_name
@@ -46,12 +48,15 @@ class Shared:
     passes: Pool
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
+    cloud_turns: Turns = field(default_factory=Turns)
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while a controller changes a cloud resource that several clusters may use."""
 
     def cloud_calls(self, context: Context) -> CloudCalls:
         timeouts = self.config.orphans.timeouts
-        return CloudCalls(context.clock, self.cloud_rates, context.metrics, timeouts, self.runner)
+        return CloudCalls(
+            context.clock, self.cloud_rates, context.metrics, timeouts, self.runner, self.cloud_turns
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +97,19 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
     )
 
 
+def _vm_locks(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
+    config, everywhere = shared.config, shared.connection.finder.everywhere
+    settings = LockSettings(
+        mode=config.vm_locks,
+        period=config.orphans.period,
+        release_workers=config.orphans.workers,
+        lease=config.lease,
+    )
+    return VMLocks(
+        context, found.open(None), settings, shared.cloud_calls(context), everywhere, shared.passes
+    )
+
+
 def _overshooting(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
     config = shared.config
     return Overshooting(context, period=config.guard_period, up=config.safety_up, down=config.safety_down)
@@ -123,6 +141,7 @@ def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -
 CONTROLLERS: Mapping[str, Registration] = MappingProxyType(
     {
         ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True, pooled=True),
+        VM_LOCKS: Registration(_vm_locks, machine_api=gardener.API, watches_machines=True),
         "overshooting": Registration(_overshooting, machine_api=gardener.API, pooled=True),
         "unmanaged-nodes": Registration(
             _unmanaged_nodes, needs_target=True, machine_api=gardener.API, pooled=True

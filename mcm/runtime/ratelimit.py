@@ -7,21 +7,42 @@ from weakref import WeakValueDictionary
 from mcm.runtime.clock import Clock
 
 
+class _Bucket:
+    def __init__(self, per_second: float, burst: int, now: float) -> None:
+        self._rate, self._burst = per_second, burst
+        self._tokens, self._counted = float(burst), now
+
+    def take(self, now: float) -> float:
+        """Take a token, and return in how many seconds it may be used."""
+        self._tokens = min(self._burst, self._tokens + (now - self._counted) * self._rate) - 1
+        self._counted = now
+        return max(0, -self._tokens / self._rate)
+
+
 class RateLimit:
+    """Urgent callers wait only for each other, and each one delays all other callers by one turn.
+
+    The rate holds for both together, except that urgent callers have a burst of their own.
+    """
+
     def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
-        self._clock, self._rate, self._burst = clock, per_second, burst
-        self._tokens = float(burst)
-        self._counted = clock.monotonic()
+        self._clock, self._rate = clock, per_second
+        self._all, self._urgent = (_Bucket(per_second, burst, clock.monotonic()) for _ in range(2))
+        self._urgent_turns = 0
         self._lock = threading.Lock()
 
-    def wait(self) -> None:
+    def wait(self, *, urgent: bool = False) -> None:
         with self._lock:
             now = self._clock.monotonic()
-            self._tokens = min(self._burst, self._tokens + (now - self._counted) * self._rate) - 1
-            self._counted = now
-            debt = -self._tokens
-        if debt > 0:
-            self._clock.sleep(debt / self._rate)
+            delay = self._all.take(now)
+            if urgent:
+                delay = self._urgent.take(now)
+                self._urgent_turns += 1
+            counted = self._urgent_turns
+        while delay > 0:
+            self._clock.sleep(delay)
+            overtaken = 0 if urgent else self._urgent_turns - counted
+            delay, counted = overtaken / self._rate, counted + overtaken
 
 
 class RateLimits:
