@@ -15,7 +15,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, exit_at_once)
     gc.disable()  # imports make no garbage worth the search; the command enables it again
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from mcm.errors import OUT_OF_FILES, explain
     from mcm.runtime.descriptors import is_out_of_files
     from mcm.text import printable

@@ -34,7 +34,7 @@ class RootCommand(TyperGroup):
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
         super().__init__(name="mcm", no_args_is_help=True, rich_markup_mode=None, context_settings=settings)
         # Typer takes its suggestions for a misspelt command from these keys.
-        self.commands = dict.fromkeys(each.name for each in COMMANDS)  # type: ignore[arg-type]
+        self.commands = dict.fromkeys(each.name for each in COMMANDS)  # type: ignore[assignment]
 
     def get_command(self, ctx: Any, cmd_name: str) -> KubeStyleCommand | None:
         return next((load_command(each) for each in COMMANDS if each.name == cmd_name), None)
