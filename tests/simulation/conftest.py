@@ -1,9 +1,9 @@
 import pytest
 
-from tests.simulation.simulation import single_threaded
+from tests.simulation.simulation import only_crashes_logged
 
 
 @pytest.fixture(autouse=True)
-def _single_threaded():
-    with single_threaded():
+def _only_crashes_logged():
+    with only_crashes_logged():
         yield

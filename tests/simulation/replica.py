@@ -1,36 +1,55 @@
-"""One process of `mcm run`: a real elector and, for each term, a real collector.
-
-Each call that it makes passes `simulation.reach` before and after it takes effect. That is where the world
-changes, other threads run, and the call fails or the process dies.
-"""
+"""One process of `mcm run`: a real Operator, whose tasks run only when the simulation says so."""
 
 import contextlib
-import math
+import threading
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
-from mcm.cloud.plugins import Plugins
-from mcm.driver import RefusedError, UnavailableError
 from mcm.errors import Failure
-from mcm.kube.api import Conflict, NotFound, Unreachable
-from mcm.kube.fenced import FencedClient
-from mcm.kube.lease import Elector, LeaseSettings
-from mcm.orphans.deleter import Workers
-from mcm.testing.loop import FixedDrivers, build_collector
-from tests.simulation.oracle import View
-from tests.simulation.world import NAMESPACE, SCOPES
+from mcm.kube.lease import LeaseSettings
+from mcm.operator.config import ORPHAN_VMS, Config
+from mcm.operator.operator import Operator
+from mcm.orphans.breaker import Limits
+from mcm.orphans.collector import Settings
+from mcm.orphans.policy import Deletion
+from mcm.orphans.workers import Workers
+from mcm.sources.base import DiscoveredCluster
+from mcm.sources.connection import Connection, ConnectionOptions
+from mcm.testing.manual_runner import ManualRunner
+from tests.simulation.evidence import View
+from tests.simulation.facts import MAIN
+from tests.simulation.oracle import LONGEST_STALL
+from tests.simulation.servers import ControlServer, TargetServer
 
-LEASE = LeaseSettings(namespace=NAMESPACE)
+LEASE = LeaseSettings(namespace=MAIN.namespace)
 
 
 class Death(BaseException):
-    pass
+    """Unwinds a thread of a process that has died."""
+
+
+@dataclass(eq=False)
+class Thread:
+    """A task that is under way."""
+
+    replica: "Replica"
+    role: str
+    view: View | None = None
+    began: float = 0
+    fails: bool = False
+    """The call that it is making now is to fail."""
+    failed: bool = False
+    exclusive: bool = False
+    """It is in a shared read, for which a second thread of its role would have to wait."""
+    stalled_for: float = 0
 
 
 class _Clock:
     """Its monotonic time has an origin of its own, and its wall clock can be wrong."""
 
-    def __init__(self, true, origin):
-        self._true, self._origin = true, origin
+    def __init__(self, true, origin, sleep):
+        self._true, self._origin, self.sleep = true, origin, sleep
         self.error = timedelta()
 
     def now(self):
@@ -39,224 +58,196 @@ class _Clock:
     def monotonic(self):
         return self._true.monotonic() + self._origin
 
-    def sleep(self, seconds):
-        self._true.sleep(seconds)
+
+class _Runner(ManualRunner):
+    """Notes which cluster a task is for, where the name of its job does not say so."""
+
+    def __init__(self, replica):
+        super().__init__(replica.clock)
+        self._replica = replica
+
+    def schedule(self, name, call, delay=0):
+        if name.endswith(" deletions"):
+            call = partial(self._replica.run_worker, self._replica.simulation.thread.view, call)
+        return super().schedule(name, call, delay)
+
+    def submit(self, call):
+        if self._replica.once:
+            found = isinstance(call, partial) and call.args and call.args[0]
+            if isinstance(found, DiscoveredCluster):
+                call = partial(self._replica.run_cluster_once, found.name, call)
+            elif isinstance(getattr(call, "__self__", None), Workers):
+                call = partial(self._replica.run_worker, self._replica.simulation.thread.view, call)
+        return super().submit(call)
 
 
 class Replica:
-    def __init__(self, simulation, number, settings):
-        self.simulation, self.settings = simulation, settings
-        self.identity = f"replica-{number}"
-        self.clock = _Clock(simulation.world.clock, number * 7919 % 5 * 100_000)
-        self.elector = Elector(_Api(self, None), self.clock, self.identity, LEASE)
-        self.dead = self.stopping = self._electing = False
-        self.leader = None
-        self.thread = "pass"
+    def __init__(self, simulation, number, *, once):
+        self.simulation, self.once, self.identity = simulation, once, f"replica-{number}"
+        setup, world = simulation.setup, simulation.world
+        self._world, self._oracle = world, simulation.oracle
+        self._clusters = {each.name: each for each in world.clusters}
+        self.clock = _Clock(world.clock, number * 7919 % 5 * 100_000, self._sleep)
+        self.runner, self.control = _Runner(self), ControlServer(self)
+        self.dead = False
+        self._views, self._stop = {}, threading.Event()
+        count, percent, limit = setup.limits
+        config = Config(
+            lease=LEASE,
+            deletion=Deletion(setup.deletion) if setup.deletion else None,
+            orphans=Settings(
+                period=setup.period,
+                grace=setup.grace,
+                quarantine=setup.quarantine,
+                limits=Limits(count=count, percent=percent, limit=limit),
+                workers=2,
+            ),
+            cloud_qps=1e6,
+        )
+        connection = Connection(
+            ConnectionOptions(all_namespaces=setup.fleet != "one", require_all=setup.require_all),
+            control=self.control,
+            target_of=lambda found: TargetServer(self, self._clusters[found.name]) if setup.target else None,
+            clock=self.clock,
+            plugins=simulation.plugins,
+            runner=self.runner,
+        )
+        self.operator = Operator(config, connection, identity=self.identity)
+        if not once:
+            self.operator.start()
 
-    def elect(self):
-        if self.dead or self._electing:
-            return
-        self._electing = True
-        with contextlib.suppress(Failure, Death):
-            self.elector.step()
-        self._electing = False
-        term = self.elector.term
-        if not term:
-            self.leader = None
-        elif not self.leader or self.leader.term is not term:
-            self.leader = Leader(self, term)
+    @property
+    def views(self):
+        return [view for _, view in self._views.values()]
 
-    def stop(self):
-        self.stopping = True
-        if not self.dead and not self._electing:
-            self._electing = True
-            with contextlib.suppress(Failure, Death):
-                self.elector.release()
+    @property
+    def leading(self):
+        """Whether it holds the lease, and has renewed it in time."""
+        renewed = self._world.now - self.control.renewed_at < LEASE.renew_deadline
+        return renewed and self._world.lease_holder == self.identity and not self.dead
+
+    def jobs(self, ending):
+        return [] if self.dead else [job for job in self.runner.jobs if job.name.endswith(ending)]
+
+    # Tasks
+
+    def run_once(self):
+        """The whole life of `mcm run --once`."""
+        with self._thread("main"), contextlib.suppress(Failure):
+            self.operator.run_once(self._stop)
         self.dead = True
 
+    def elect(self):
+        supervisor = self.operator.supervisor
+        for job in () if self._stop.is_set() else self.jobs("leader election"):
+            stalled_for = self._stalled_for()
+            with self._thread("election") as thread:
+                thread.stalled_for = stalled_for
+                self.runner.run(job)
+        if self.operator.supervisor is not supervisor and not self.once:
+            self.control.caught_up.clear()
+            self.discover()
+            self.deliver_events()
 
-class Leader:
-    """The collector of one term, scheduled as the controller does it."""
+    def discover(self, *, only_if_due=False):
+        for job in self.jobs("discovery"):
+            if not only_if_due or job.due <= self.runner.now():
+                with self._thread("discovery"):
+                    self.runner.run(job)
 
-    def __init__(self, replica, term):
-        self.replica, self.term = replica, term
-        simulation = self._simulation = replica.simulation
-        self.view = View(replica.identity, once=replica.settings.trust_ledger)
-        self.workers, self._working = [], 0
-        self.pass_at = simulation.world.now
-        self.shown = {}
-        self.ledger_at_attempt = {}
-        drivers = FixedDrivers({scope: _Cloud(self, scope) for scope in SCOPES})
-        self.collector = build_collector(
-            FencedClient(_Api(replica, self), self._refusal, dry_run=False),
-            replica.clock,
-            Plugins({"fixed": drivers}),
-            replica.settings,
-            workers=Workers(most=2, spawn=self.workers.append, wake=self._wake),
-            refusal=self._refusal,
-        )
+    def deliver_events(self):
+        for job in () if self.dead else self.runner.jobs:
+            if job.name.startswith("watch ") and self.control.is_behind(job.name.removeprefix("watch ")):
+                with self._thread("watch"):
+                    self.runner.run(job)
 
-    def run_pass(self):
-        if self.view.current or self.replica.dead:
-            return
-        if self._refusal():
-            self.collector.restart_clocks()
-            return
-        oracle = self._simulation.oracle
-        self.pass_at = self._simulation.world.now + self.replica.settings.period
-        oracle.pass_begins(self.view)
-        self.view.current.disturbed = self._working > 0
-        with self._as("pass"):
-            outcome = self.collector.run_pass()
-            self._wake(outcome.next_in)
-            oracle.seen["breaker tripped"] += bool(outcome.survey.breaker and outcome.survey.breaker.tripped)
-        self.view.current.disturbed |= self.replica.dead
-        oracle.pass_ends(self.view)
+    def probe(self, *, only_if_due=False):
+        for job in self.jobs(" API server probe"):
+            if not only_if_due or job.due <= self.runner.now():
+                view = self._view(job.name.split()[0])
+                with self._thread("probe", view) as thread:
+                    self.runner.run(job)
+                    if view:
+                        self._oracle.of[view.cluster].probed(view, thread.began, answered=not thread.failed)
+
+    def run_pass(self, cluster=None, *, only_if_due=False):
+        """Make a pass for one cluster or for each. Its deletions wait for `work`."""
+        for job in self.jobs(f"{cluster} pass" if cluster else " pass"):
+            if (only_if_due and job.due > self.runner.now()) or self._must_wait("pass"):
+                continue
+            if job in self.jobs(" pass"):  # a nested step may have run it
+                with self._thread("pass", view := self._view(job.name.split()[0])):
+                    self.runner.run(job)
+                self._end_pass(view)
 
     def work(self):
-        while self.workers and not self.replica.dead:
-            # What a worker has in hand, the pass leaves unwritten.
-            self.disturb()
-            self._working += 1
-            with self._as("worker"):
-                self.workers.pop()()
-            self._working -= 1
-        for problem in self.collector.deleter.problems():
-            assert "unexpected" not in problem.message, problem
+        while (jobs := self.jobs(" deletions")) and not self._must_wait("worker"):
+            self.runner.run(jobs[0])
 
-    def disturb(self):
-        if self.view.current:
-            self.view.current.disturbed = True
+    def run_worker(self, view, call):
+        if self.once:
+            self._end_pass(view)
+        view.disturb()  # what a worker has in hand, the pass leaves unwritten
+        view.working += 1
+        with self._thread("worker", view):
+            call()
+        view.working -= 1
+
+    def run_cluster_once(self, name, call):
+        view = View(self.identity, True, self._clusters[name])
+        self._views[name], problems = (None, view), []
+        with self._thread("pass", view):
+            problems = call()
+        self._end_pass(view)
+        return problems
+
+    def stop(self):
+        """SIGTERM. What is under way when the Operator has stopped dies with the process."""
+        electing = any(each.replica is self and each.role == "election" for each in self.simulation.threads)
+        if not self.dead and not electing:
+            with self._thread("election"):
+                self.operator.stop(0)
+        self.dead = True
+
+    def _end_pass(self, view):
+        if view.current:
+            self._oracle.of[view.cluster].pass_ends(view, leading=self.leading)
+
+    def _view(self, name):
+        """The view of the cluster's collector. Of the collector itself it uses only the identity."""
+        collector = self.operator.controller(name, ORPHAN_VMS)
+        if name not in self._views or self._views[name][0] is not collector:
+            self._views[name] = (collector, View(self.identity, False, self._clusters[name]))
+        return self._views[name][1]
+
+    def _stalled_for(self):
+        """For how long a pass has hung, if this is the first renewal since that became too long."""
+        stalled_for = 0
+        for each in self.simulation.threads:
+            hung = self._world.now - each.began
+            if each.replica is self and each.role == "pass" and hung > LONGEST_STALL and not each.stalled_for:
+                each.stalled_for = hung
+                name = each.view.cluster.name
+                if not self.once and self.jobs("discovery") and self._view(name) is each.view:
+                    stalled_for = hung
+        return stalled_for
+
+    def _must_wait(self, role):
+        return any(
+            each.replica is self and each.role == role and each.exclusive for each in self.simulation.threads
+        )
+
+    def _sleep(self, seconds):
+        self._world.clock.advance(seconds)
+        self.simulation.renew()
 
     @contextlib.contextmanager
-    def _as(self, thread):
-        outer, self.replica.thread = self.replica.thread, thread
+    def _thread(self, role, view=None):
+        self.simulation.threads.append(thread := Thread(self, role, view, self._world.now))
         try:
-            yield
+            yield thread
         except Death:
             pass
         finally:
-            self.replica.thread = outer
-
-    def _wake(self, delay):
-        self.pass_at = min(self.pass_at, self._simulation.world.now + math.ceil(delay))
-
-    def _refusal(self):
-        refusal = "mcm is stopping" if self.replica.stopping else self.term.refusal()
-        if refusal:
-            self.disturb()
-        return refusal
-
-
-class _Api:
-    """The replica's way to the API server."""
-
-    def __init__(self, replica, leader):
-        self._replica, self._leader = replica, leader
-        self._simulation = replica.simulation
-        self._world, self._oracle = replica.simulation.world, replica.simulation.oracle
-
-    def list(self, resource, into, namespace="", *, labels=""):
-        # The records of all namespaces are read only for their keeps, and are not the ledger.
-        kind = "keeps" if resource.kind == "OrphanVM" and not namespace else resource.kind
-        self._oracle.read_begins(self._leader.view, kind)
-        self._reach(f"list {kind}")
-        listing = self._world.cluster.list(resource, into, namespace, labels=labels)
-        answered = self._oracle.read(self._leader.view, kind)
-        self._reach(f"list {kind} done")
-        answered()
-        return listing
-
-    def get(self, resource, into, name, namespace=""):
-        self._reach(f"get {resource.kind}")
-        found = self._world.cluster.get(resource, into, name, namespace)
-        self._reach(f"get {resource.kind} done")
-        return found
-
-    def create(self, resource, body, namespace=""):
-        return self._write(resource, "", body, lambda cluster: cluster.create(resource, body, namespace))
-
-    def patch(self, resource, name, patch, namespace="", **options):
-        return self._write(
-            resource, name, patch, lambda cluster: cluster.patch(resource, name, patch, namespace, **options)
-        )
-
-    def delete(self, resource, name, namespace="", **options):
-        self._write(resource, name, {}, lambda cluster: cluster.delete(resource, name, namespace, **options))
-
-    def _write(self, resource, name, body, write):
-        kind, leader, world = resource.kind, self._leader, self._world
-        point = f"{self._replica.thread} writes {kind}" if leader else f"write {kind}"
-        if leader and self._replica.thread == "pass":
-            self._oracle.conclude(leader.view)
-        self._reach(point)
-        try:
-            stored = None if kind == "Event" else write(world.cluster)  # nothing reads Events
-        except (Conflict, NotFound):
-            if leader and leader.view.current:
-                name = name or body["metadata"]["name"]
-                clashed = {k for k, v in world.records().items() if v.metadata.name == name}
-                leader.view.current.unwritten |= clashed
-            raise
-        if kind == "Lease":
-            with self._simulation.own_code():
-                self._oracle.lease_written(self._replica.identity, stored["spec"].get("holderIdentity"))
-        elif stored and self._replica.thread == "worker" and stored["status"]["state"] == "Deleting":
-            serial = int(stored["spec"]["uid"] or 0)
-            self._oracle.attempts[serial] = world.now
-            leader.ledger_at_attempt[serial] = world.ledger_losses
-        self._reach(f"{point} done")
-        return stored
-
-    def _reach(self, point):
-        if self._simulation.reach(point, self._replica):
-            if "OrphanVM" in point:
-                self._leader.disturb()
-            raise Unreachable("API server", "no answer")
-
-
-class _Cloud:
-    """The replica's way to one scope."""
-
-    def __init__(self, leader, scope):
-        self._leader, self.scope = leader, scope
-        self._simulation = leader.replica.simulation
-        self._world, self._oracle = self._simulation.world, self._simulation.oracle
-
-    def vm_id(self, provider_id):
-        return self._world.drivers[self.scope].vm_id(provider_id)
-
-    def list_vms(self):
-        self._reach(f"list {self.scope}")
-        listing = self._world.listing(self.scope)
-        self._leader.shown |= {shown: vm for vm, shown in listing}
-        yield from (shown for _, shown in listing[: len(listing) // 2])
-        self._reach(f"list {self.scope} done")  # a failure here is that of the second page
-        yield from (shown for _, shown in listing[len(listing) // 2 :])
-        self._oracle.listed(self._leader.view, self.scope, [vm for vm, _ in listing])
-
-    def delete_vm(self, shown):
-        world, leader = self._world, self._leader
-        if leader.replica.dead:
-            raise Death
-        vm = leader.shown[shown]
-        with self._simulation.own_code():
-            ledger = leader.ledger_at_attempt.get(vm.serial, world.ledger_losses)
-            went = self._oracle.deletion_begins(leader.view, vm, ledger)
-        self._reach("delete VM")  # the driver's last look
-        existed = world.exists(vm)
-        try:
-            world.drivers[self.scope].delete_vm(shown)
-        except RefusedError:
-            self._simulation.failures += 1
-            raise
-        with self._simulation.own_code():
-            self._oracle.check_deletion(leader.view, vm)
-        if existed:
-            world.vanish(vm)
-            went()
-        self._reach("delete VM done")
-
-    def _reach(self, point):
-        if self._simulation.reach(point, self._leader.replica):
-            raise UnavailableError("the cloud does not answer")
+            self.simulation.threads.pop()
+        self.simulation.raise_if_broken()

@@ -1,149 +1,165 @@
-"""A world, two replicas and the oracle, in one thread.
+"""A world, the processes of `mcm run` and the oracle, in one thread.
 
-Threads are played by nesting: while a replica is inside a call, anything else may run, its own other
+Threads are played by nesting: while a process is inside a call, anything else may run, its own other
 threads included.
 """
 
 import contextlib
 import logging
 from collections import defaultdict
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from datetime import timedelta
-from unittest import mock
 
 import structlog
 
-from mcm.orphans.breaker import Limits
-from mcm.orphans.collector import Settings
-from mcm.runtime import deadlines
-from tests.simulation.oracle import Oracle, Violation
+from mcm.cloud.plugins import Plugins
+from tests.simulation.cloud import Plugin
+from tests.simulation.facts import Violation
+from tests.simulation.oracle import Oracle
+from tests.simulation.people import People
+from tests.simulation.progress import Progress
 from tests.simulation.replica import LEASE, Death, Replica
-from tests.simulation.world import SCOPES, World
+from tests.simulation.world import World
 
 TAKEOVER = int(LEASE.duration) + 1
+_MOST_TICKS = 300
 
 
-@dataclass(frozen=True)
-class Setup:
-    mode: str = "run"
-    """`run`, `once`, or `mixed` for processes of either kind."""
-    grace: int = 600
-    period: int = 300
-    limits: tuple = (3, 20, 50)
-    approval_only: bool = False
-    machines: int = 4
+class Crash(BaseException):
+    """The product met an error that it did not expect. It is no Exception, so that no handler hides it."""
 
 
 @contextlib.contextmanager
-def single_threaded():
-    """Driver calls run in the caller's thread, so that a seed decides everything; and nothing is logged."""
-
-    def at_once(call):
-        future = Future()
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-        return future
+def only_crashes_logged():
+    def raise_if_unexpected(logger, level, event):
+        if "unexpected" in str(event.get("error")):
+            raise Crash(event)
+        raise structlog.DropEvent
 
     before = structlog.get_config()
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR), processors=[raise_if_unexpected]
+    )
     try:
-        with mock.patch.object(deadlines, "in_background", at_once):
-            yield
+        yield
     finally:
         structlog.configure(**before)
 
 
 class _Broken(BaseException):
-    """Carries a failed check past the collector's own handlers."""
+    """Carries a failed check past the product's own handlers."""
 
 
 class Simulation:
     def __init__(self, setup):
-        count, percent, limit = setup.limits
         self.setup, self._mode = setup, setup.mode
-        self.settings = Settings(
-            period=setup.period,
-            grace=setup.grace,
-            limits=Limits(count=count, percent=percent, limit=limit),
-            approval_only=setup.approval_only,
-        )
-        self.world = World()
-        self.oracle = Oracle(self.world, self.settings)
+        self.world = World(setup)
+        self.people = People(self.world)
+        self.oracle = Oracle(self.world, self.people, setup)
+        self.plugins = Plugins({"simulation": Plugin(self)})
+        self.replicas, self.threads = [], []
         self._armed = defaultdict(list)
-        self._calls = []
         self._started = self.failures = 0
-        self.replicas = [self._start(), self._start()]
-        for number in range(setup.machines):
-            name = self.world.new_name()
-            self.world.claim(name, self.world.launch(name, SCOPES[number % 2]))
+        self._broken, self._paused, self._cron_clock_error = None, (), timedelta()
 
     # Between the calls
 
+    @property
+    def thread(self):
+        return self.threads[-1]
+
     def at(self, point, action):
-        """Runs `action` once, when a replica next reaches this point."""
+        """Run `action` once, when a process next reaches this point."""
         self._armed[point].append(action)
 
-    def reach(self, point, replica):
-        """Whether the call fails here."""
-        failing = False
-        if point in self._armed and not replica.dead:
-            self._calls.append(call := {"replica": replica, "fails": False})
+    def reach(self, point):
+        """Whether the running thread's call fails here."""
+        thread = self.thread
+        thread.fails = False
+        if point in self._armed and not thread.replica.dead:
             with self.own_code():
                 for action in self._armed.pop(point):
                     action()
-            self._calls.pop()
-            failing = call["fails"]
+                    self.after_step()
             self.oracle.seen[f"at {point}"] += 1
-        if replica.dead:
+        if thread.replica.dead:
             raise Death
-        self.failures += failing
-        return failing
+        self.failures += thread.fails
+        return thread.fails
+
+    def pass_under_way(self):
+        """The running thread's view if it is a pass, which begins with its first read or listing."""
+        thread = self.thread
+        if thread.role != "pass":
+            return None
+        if not thread.view.current:
+            self.oracle.of[thread.view.cluster].pass_begins(thread.view)
+        return thread.view
+
+    def after_step(self):
+        if self.setup.watches == "prompt":
+            self.deliver_events()
 
     @contextlib.contextmanager
     def own_code(self):
         try:
             yield
         except Exception as error:
-            raise _Broken from error
+            self._broken = self._broken or error
+            raise _Broken from None
+
+    def raise_if_broken(self):
+        if self._broken:
+            raise _Broken
 
     @contextlib.contextmanager
     def checked(self):
-        """Around everything that is done to a simulation."""
+        """Put this around everything that is done to a simulation."""
         try:
             yield self
-        except _Broken as broken:
-            raise broken.__cause__ from None
+        except _Broken:
+            raise self._broken from None
+        except Crash as crash:
+            raise RuntimeError(f"the product crashed: {crash}") from crash
 
     def fail(self):
-        if self._calls:
-            self._calls[-1]["fails"] = True
+        if self.threads:
+            self.thread.fails = True
 
     # Processes
 
     @property
     def leader(self):
-        """The replica that was last to take the lease, if it lives and knows."""
-        for replica in self.replicas:
-            if replica.identity == self.world.lease_holder and not replica.dead:
-                return replica.leader
-        return None
+        """The process that was last to take the lease, if it lives and knows."""
+        holder = next((each for each in self.replicas if each.identity == self.world.lease_holder), None)
+        return holder if holder and not holder.dead and (holder.once or holder in self.believers()) else None
+
+    def believers(self):
+        """The long-running processes that have not noticed the end of their term."""
+        busy = [each.replica for each in self.threads if each.role == "discovery"]
+        return [each for each in self.replicas if each.jobs("discovery") or each in busy]
 
     def _caller(self):
-        return self._calls[-1]["replica"] if self._calls else self.leader and self.leader.replica
+        return self.thread.replica if self.threads else self.leader
 
     def _start(self):
         self._started += 1
         once = self._mode == "once" or (self._mode == "mixed" and self._started % 3 != 1)
-        return Replica(self, self._started, replace(self.settings, trust_ledger=once))
+        self.replicas.append(replica := Replica(self, self._started, once=once))
+        if once:
+            replica.clock.error = self._cron_clock_error
+        return replica
 
-    def elect(self, paused=None):
-        self.replicas = [self._start() if each.dead else each for each in self.replicas]
+    def renew(self):
+        """Each process makes one step of its leader election, the leader first."""
         for replica in sorted(self.replicas, key=lambda each: each.identity != self.world.lease_holder):
-            if replica is not paused:
+            if replica not in self._paused:
                 replica.elect()
+
+    def elect(self):
+        self.replicas = [each for each in self.replicas if not each.dead]
+        while self._mode == "run" and len(self.replicas) < 2:
+            self._start()
+        self.renew()
 
     def kill(self):
         if replica := self._caller():
@@ -156,104 +172,149 @@ class Simulation:
     def take_over(self):
         """The caller is paused until its lease has run out, and has not noticed when it goes on."""
         paused, holder = self._caller(), self.world.lease_holder
-        self.elect(paused)
-        self.world.clock.advance(TAKEOVER)
-        self.elect(paused)
-        self.oracle.seen["takeover"] += holder != self.world.lease_holder
+        outer, self._paused = self._paused, (*self._paused, paused)
+        if self._mode != "run" and len(self._paused) < 3 and (successor := self._start()).once:
+            successor.run_once()
+            self.oracle.seen["takeover"] += bool(holder)
+        else:
+            self.elect()
+            self.world.clock.advance(TAKEOVER)
+            self.elect()
+            self.oracle.seen["takeover"] += holder != self.world.lease_holder
+        self._paused = outer
 
     def set_clock_off(self, seconds):
+        self.oracle.clock_is_off(seconds)
+        self.world.unusual.add("restart")  # a stop can seem overdue
+        self._cron_clock_error = timedelta(seconds=seconds)
         if replica := self._caller():
             replica.clock.error = timedelta(seconds=seconds)
-            self.oracle.clock_is_off(seconds)
 
     def lose_ledger(self):
-        self.world.lose_ledger()
+        self.people.lose_ledger()
         self.oracle.ledger_lost()
-        for replica in self.replicas:
-            if replica.leader:
-                replica.leader.disturb()
+        for thread in self.threads:
+            if thread.view:
+                thread.view.disturb()
+
+    def remove_cluster(self, cluster):
+        self.world.remove_cluster(cluster)
+        for thread in self.threads:
+            if thread.view and thread.view.cluster is cluster:
+                self.oracle.of[cluster].forget_if_gone(thread.view)
 
     def elapse(self, seconds):
         """The lease is renewed meanwhile, but no pass runs."""
         self.world.clock.advance(seconds)
         self.elect()
 
-    def run_pass(self):
-        """Of each replica that believes it leads. Its deletions wait for `work`."""
-        for leader in self.believers():
-            leader.run_pass()
+    def run_pass(self, cluster=None):
+        """Each process that believes it leads makes a pass. Its deletions wait for `work`."""
+        for replica in self.believers():
+            replica.run_pass(cluster)
 
     def work(self):
-        for leader in self.believers():
-            leader.work()
+        for replica in list(self.replicas):
+            replica.work()
 
-    def believers(self):
-        return [each.leader for each in self.replicas if each.leader and not each.dead]
+    def deliver_events(self):
+        for replica in self.believers():
+            replica.deliver_events()
+
+    def probe(self):
+        for replica in self.believers():
+            replica.probe()
+
+    def discover(self):
+        for replica in self.believers():
+            replica.discover()
 
     def find_leader(self):
-        if not self.leader or self.leader.term.refusal():
+        """A long-running leader, if there can be one. Otherwise it is the turn of `--once`, which runs now."""
+        if not (self.leader and self.leader.leading):
+            self.elect()
+        if not self.replicas and (replica := self._start()).once:
+            replica.run_once()
+            return None
+        if not self.leader and self._mode == "mixed":
             self.elect()
         if not self.leader:
             self.elapse(TAKEOVER)
-        return self.leader
+        return self.leader if self.leader and not self.leader.once else None
 
     def tick(self):
         """The next pass and its deletions, at the time that the collector asked for or cron chose."""
         leader = self.leader
-        once = self._mode == "once" or (leader and leader.view.once)
-        wait = self.setup.period if once or not leader else leader.pass_at - self.world.now
+        passes = leader.jobs(" pass") if leader else ()
+        wait = passes[0].due - leader.runner.now() if passes else self.setup.period
         if wait > 0:
             self.elapse(wait)
-        self.cycle()
+        self.cycle(only_if_due=True)
 
-    def cycle(self):
-        """A pass and its deletions, now. For `--once` that is the life of the process."""
-        if not (leader := self.find_leader()):
-            return
-        for _ in range(3 if leader.view.once else 1):
-            leader.run_pass()
+    def cycle(self, cluster=None, *, only_if_due=False):
+        """A pass of each cluster and its deletions, now. For `--once` that is the life of a process."""
+        if leader := self.find_leader():
+            leader.discover(only_if_due=True)
+            leader.probe(only_if_due=True)
+            self.after_step()
+            leader.run_pass(cluster, only_if_due=only_if_due)
+            self.after_step()
             leader.work()
-            if not leader.collector.deleter.unfinished:
-                break
-        if leader.view.once:
-            leader.replica.stop()
 
     # The end of a run
 
     def settle(self):
         """Faults stop and the world stands still. Then every orphan must go in time."""
-        world, setup = self.world, self.setup
-        self._armed.clear()
-        world.catch_up()
-        self.work()
-        if self._mode == "mixed":
-            self._mode = "run"  # or each change from `--once` to it would start the clocks again
-        for replica in self.replicas:
-            replica.clock.error = timedelta()
-            if self._mode == "run" and replica.settings.trust_ledger:
-                replica.stop()
-        self.elapse(self.oracle.clock_error + 1)  # until the times that a fast clock wrote have passed
-        orphans, may_be_held = self.oracle.orphans()
+        world, setup, progress = (
+            self.world,
+            self.setup,
+            Progress(self.world, self.people, self.oracle, self.setup),
+        )
+        self._end_faults()
+        orphans, owed = progress.orphans(), progress.owed_a_start()
+        may_wait = [vm for vm in orphans if progress.may_need_approval(vm)]
         backoff = min(setup.period, 2 ** min(self.failures, 16))
-        left = self._outlast(orphans, 2 * setup.period + setup.grace + backoff + TAKEOVER)
-        if left and may_be_held:
+        to_act = setup.period + backoff + TAKEOVER
+        to_remove = to_act + (setup.quarantine and setup.quarantine + 2 * setup.period + TAKEOVER)
+        if left := self._outlast(owed, lambda vm: not world.runs(vm), to_act + setup.period):
+            raise Violation("start again", f"at {world.now:g} s {left} are still stopped")
+        left = self._outlast(orphans, world.exists, to_remove + setup.period + setup.grace)
+        if left and set(left) <= set(may_wait):
             self.elapse(1)
             for vm in left:
-                world.approve(vm)
-            left = self._outlast(left, setup.period + backoff + TAKEOVER)
+                for cluster in world.listing_it(vm):
+                    self.people.approve(vm, cluster)
+            left = self._outlast(left, world.exists, to_remove)
         elif orphans:
             self.oracle.seen["gone in time"] += 1
         if left:
             raise Violation("progress", f"at {world.now:g} s {left} still exist")
         self.oracle.check_audit_trail()
 
-    def _outlast(self, orphans, seconds):
+    def _end_faults(self):
+        world = self.world
+        self._armed.clear()
+        world.end_faults()
+        if "node" in world.unusual:  # a doubt about a target lifts only when it shows a Machine's Node
+            for cluster in world.clusters:
+                world.add_healthy(cluster, cluster.scopes[0], node=True)
+        self.work()
+        if self._mode == "mixed":
+            self._mode = "run"  # or each change from `--once` to it would start the clocks again
+        self._cron_clock_error = timedelta()
+        for replica in self.replicas:
+            replica.clock.error = timedelta()
+        self.elapse(self.oracle.clock_error + 1)  # until the times that a fast clock wrote have passed
+        self.discover()
+        self.probe()
+
+    def _outlast(self, vms, waits, seconds):
         deadline = self.world.now + seconds
-        for _ in range(200):
-            left = [vm for vm in orphans if self.world.exists(vm)]
+        for _ in range(_MOST_TICKS):
+            left = [vm for vm in vms if waits(vm)]
             if not left:
                 return left
             self.tick()
             if self.world.now > deadline:
                 return left
-        raise Violation("progress", f"200 passes ran within {seconds} s")
+        raise Violation("progress", f"{_MOST_TICKS} passes ran within {seconds} s")

@@ -1,18 +1,33 @@
 """Runs the simulation for a million steps.
 
-python -m tests.simulation.soak [--steps N] [--seed FIRST]
+python -m tests.simulation.soak [--steps N] [--seed FIRST] [--jobs N]
 """
 
 import argparse
+import multiprocessing
+import os
 import sys
+import traceback
 from collections import Counter
 
 from tests.simulation import walks
-from tests.simulation.oracle import Violation
-from tests.simulation.simulation import single_threaded
+from tests.simulation.facts import Violation
+from tests.simulation.simulation import only_crashes_logged
 
-_REPORT_EVERY = 20_000
+_REPORT_EVERY = 50_000
 _MOST_FAILURES = 5
+
+
+def _run(seed):
+    """How often each situation arose, how many VMs were deleted, and the failure if there was one."""
+    with only_crashes_logged():
+        try:
+            oracle = walks.run(seed).oracle
+        except Violation as violation:
+            return Counter(), 0, "\n".join((str(violation), *violation.__notes__))
+        except Exception:
+            return Counter(), 0, traceback.format_exc()
+    return oracle.seen, len(oracle.deletions), ""
 
 
 def main():
@@ -21,22 +36,22 @@ def main():
     parser.add_argument(
         "--seed", type=int, default=0, help=f"of the first run; each has {walks.LENGTH} steps"
     )
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()
-    if arguments.steps < 1:
-        parser.error("--steps must be at least 1")
+    if arguments.steps < 1 or arguments.jobs < 1:
+        parser.error("--steps and --jobs must be at least 1")
+    seeds = range(arguments.seed, arguments.seed - (-arguments.steps // walks.LENGTH))
     seen, steps, deleted, failures = Counter(), 0, 0, 0
-    with single_threaded():
-        while steps < arguments.steps and failures < _MOST_FAILURES:
-            try:
-                oracle = walks.run(arguments.seed + steps // walks.LENGTH).oracle
-                seen += oracle.seen
-                deleted += len(oracle.deletions)
-            except Violation as violation:
-                failures += 1
-                print(violation, *violation.__notes__, sep="\n", flush=True)
-            steps += walks.LENGTH
+    with multiprocessing.Pool(arguments.jobs) as pool:
+        for situations, deletions, failure in pool.imap(_run, seeds, chunksize=5):
+            seen += situations
+            steps, deleted, failures = steps + walks.LENGTH, deleted + deletions, failures + bool(failure)
+            if failure:
+                print(failure, flush=True)
             if steps % _REPORT_EVERY == 0:
                 print(f"{steps:>9,} steps, {deleted:,} VMs deleted, {failures} violations", flush=True)
+            if failures == _MOST_FAILURES:
+                break
     between = sum(times for situation, times in seen.items() if situation.startswith("at "))
     for situation, times in sorted(seen.items()):
         if not situation.startswith("at "):

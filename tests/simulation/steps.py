@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from mcm.kube.api import Forbidden
+from mcm.kube.calls import Unauthorized
+from tests.simulation.facts import CLUSTER_API, DAY, GARDENER, HOUR, SCOPES, STRANGER
 from tests.simulation.simulation import Simulation
-from tests.simulation.world import DAY, HOUR, SCOPES, owner
 
 _CALLS = (
     "list MachineClass",
@@ -12,7 +14,13 @@ _CALLS = (
     "list OrphanVM",
     "list Node",
     "list Machine",
-    "list keeps",
+    "get Cluster",
+    "list FakeMachine",
+    "pass lists keeps",
+    "worker lists keeps",
+    "stop VM",
+    "start VM",
+    "find clusters",
     "pass writes OrphanVM",
     "pass writes Event",
     "worker writes OrphanVM",
@@ -21,7 +29,7 @@ _CALLS = (
     "get Lease",
     "write Lease",
 )
-POINTS = (*_CALLS, *(f"{call} done" for call in _CALLS))
+POINTS = (*_CALLS, *(f"{call} done" for call in _CALLS), "ping", "watch")
 _MOST_VMS = 14
 
 
@@ -39,6 +47,7 @@ def take(simulation, step):
 
     with simulation.checked():
         simulation.at(step.at, act) if step.at else act()
+        simulation.after_step()
 
 
 def replay(setup, steps):
@@ -69,7 +78,7 @@ def _vms(world):
 
 
 def _unowned(world):
-    return [vm for vm in world.vms.values() if not owner(vm, world.machines)]
+    return world.unowned()
 
 
 def _machines(world):
@@ -90,10 +99,10 @@ def _newest_claims(world):
     return _machines(world)[-1:]
 
 
-def _launch(world, name, choice):
+def _launch(world, name, choice, **fields):
     # A crowd of suspects would only keep the breaker tripped for the rest of the run.
     if len(world.vms) < _MOST_VMS and len(_unowned(world)) < 4 + choice % 3:
-        return world.launch(name, _of(SCOPES, choice))
+        return world.launch(name, _of(world.scopes, choice), **fields)
     return None
 
 
@@ -103,17 +112,70 @@ def _create(simulation, choice, *, launch=False):
         # Half of the time under the name of a VM that is there, or that a lagging listing still shows.
         used = [vm.name for vm in (*_unowned(world), *(each.vm for each in simulation.oracle.deletions[-1:]))]
         name = (used and choice & 4 and not launch and _of(used, choice // 8)) or world.new_name()
-        world.create_machine(name, _of(("", "Pending"), choice))
+        world.create_machine(name, _of(("", "Pending"), choice), _of(world.clusters, choice // 2))
         if launch:
             _launch(world, name, choice // 2)
 
 
-def _restore(world, vm, choice):
+def _restore(world, vm, choice, home=None):
     name = vm.name if vm.name and vm.name not in world.machines else world.new_name()
     if choice % 5 == 4:
-        world.claim_by_node(name, vm)
+        world.claim_by_node(name, vm, home)
     else:
-        world.claim(name, vm, phase=_of(("Running", "", "Terminating", "Failed"), choice), spelling=choice)
+        phase = _of(("Running", "", "Terminating", "Failed"), choice)
+        world.claim(name, vm, phase=phase, spelling=choice, home=home, node=choice % 7 == 6)
+
+
+def _adopt(world, vm, choice):
+    """A Machine of another namespace, or of the other machine API, claims the VM."""
+    _restore(world, vm, choice, _of((STRANGER, *world.clusters[1:]), choice // 2))
+
+
+def _ask(request, candidates=_unowned, variants=((),)):
+    """A person's request about one VM, made in one of the clusters that list it."""
+
+    def action(simulation, choice):
+        if found := candidates(simulation.world):
+            vm, choice = _of(found, choice), choice // len(found)
+            cluster = _of(simulation.world.listing_it(vm), choice // 2)
+            getattr(simulation.people, request)(vm, *_of(variants, choice), cluster=cluster)
+
+    return action
+
+
+def _stopped(world):
+    return [vm for vm in _vms(world) if not vm.running]
+
+
+def _switch(candidates, *, on):
+    return lambda s, c: (found := candidates(s.world)) and s.people.switch(_of(found, c), on=on)
+
+
+def _cluster(simulation, choice):
+    return _of(simulation.world.clusters, choice)
+
+
+def _spoil_target(simulation, choice):
+    simulation.world.targets[_cluster(simulation, choice)] = _of(("wrong", "wrong", "missing"), choice // 2)
+
+
+def _refuse(simulation, choice):
+    kind = _of(("OrphanVM", "Machine", "MachineClass"), choice)
+    simulation.world.refused[kind] = _of((Forbidden, Forbidden, Unauthorized), choice // 3)
+
+
+def _outage(simulation, choice):
+    """An API server is down for long enough that two probes fail."""
+    simulation.world.down.add(server := _of(("control", "target"), choice))
+    simulation.probe()
+    simulation.elapse(_of((5, 31, 31), choice // 2))
+    simulation.probe()
+    simulation.world.down.discard(server)
+
+
+def _for_a_while(fault):
+    """A lasting fault begins. In two cases of three all such faults end instead, or little would happen."""
+    return lambda s, c: fault(s, c // 3) if c % 3 == 0 else s.world.end_faults()
 
 
 def _lose_machines(simulation, choice):
@@ -146,6 +208,18 @@ ACTIONS = {
     "pass": lambda s, c: s.find_leader() and s.run_pass(),
     "stale pass": lambda s, c: s.run_pass(),
     "work": lambda s, c: s.work(),
+    "probe": lambda s, c: s.probe(),
+    "find clusters": lambda s, c: s.discover(),
+    "events arrive": lambda s, c: s.setup.watches == "never" or s.deliver_events(),
+    "watches expire": lambda s, c: s.world.cluster.compact(),
+    # Clusters
+    "cluster goes": _for_a_while(lambda s, c: s.remove_cluster(_cluster(s, c))),
+    "Cluster is paused": _for_a_while(lambda s, c: s.world.pause(s.world.clusters[-1])),
+    "target is spoilt": _for_a_while(_spoil_target),
+    "permission is lost": _for_a_while(_refuse),
+    "API is not served": _for_a_while(lambda s, c: s.world.unserved.add(_of((CLUSTER_API, GARDENER), c))),
+    "API server is down": _for_a_while(lambda s, c: s.world.down.add(_of(("control", "target"), c))),
+    "outage": _outage,
     # Machines and Nodes
     "create machine": _create,
     "create machine and VM": lambda s, c: _create(s, c, launch=True),
@@ -157,12 +231,21 @@ ACTIONS = {
     "delete newest machine": _on(_newest_claims, lambda w, name, c: w.delete_machine(name)),
     "lose machines": _lose_machines,
     "restore machine": _on(_unowned, _restore),
+    "neighbour claims": _on(_unowned, _adopt),
+    "phases change": lambda s, c: s.world.change_phases(_cluster(s, c), _of(("Unknown", "Failed"), c // 2)),
     "claim for one pass": _blink,
     "node reports": _on(_vms, _join),
     "suspect's node reports": _on(_unowned, _join),
     "node leaves": _on(_vms, lambda w, vm, c: w.leave(vm)),
     # The cloud
     "leak VM": lambda s, c: _launch(s.world, s.world.new_name(), c),
+    "leak parts": lambda s, c: _launch(s.world, s.world.new_name(), c, parts=True),
+    "leak unstoppable VM": lambda s, c: _launch(s.world, s.world.new_name(), c, unstoppable=True),
+    "namesake's VM": lambda s, c: _launch(
+        s.world, "theirs", c, **{_of(("network", "team"), c // 2): "theirs"}
+    ),
+    "only parts are left": _on(_unowned, lambda w, vm, c: w.recreate(vm, parts=True)),
+    "listing omits VM": _on(_unowned, lambda w, vm, c: w.omitted.symmetric_difference_update({vm.serial})),
     "launch late or twice": _on(_machines, _launch),
     "rename VM": _on(_vms, lambda w, vm, c: w.change(vm, name=_of([*w.machines, "", "renamed"], c))),
     "recreate VM": _on(_unowned, lambda w, vm, c: w.recreate(vm)),
@@ -170,20 +253,24 @@ ACTIONS = {
     "VM vanishes": _on(_vms, lambda w, vm, c: w.vanish(vm)),
     "mark VM": _on(_unowned, _mark),
     "unmark VM": _on(_unowned, lambda w, vm, c: w.change(vm, protected=False, foreign=False)),
-    "listing lags": lambda s, c: s.world.lag(_of(SCOPES, c), backwards=c % 8 > 5),
+    "listing lags": lambda s, c: s.world.lag(_of(s.world.scopes, c), backwards=c % 8 > 5),
     "listing catches up": lambda s, c: s.world.catch_up(),
     # People
-    "approve": _on(_unowned, lambda w, vm, c: w.approve(vm)),
-    "keep": _on(_unowned, lambda w, vm, c: w.keep(vm, _of((None, 900), c))),
-    "withdraw": _on(_unowned, lambda w, vm, c: w.withdraw(vm)),
+    "approve": _ask("approve"),
+    "keep": _ask("keep", variants=((), (900,))),
+    "withdraw": _ask("withdraw"),
+    "restore": _ask("restore", _stopped),
+    "somebody starts VM": _switch(_stopped, on=True),
+    "somebody stops VM": _switch(_unowned, on=False),
+    "old records pile up": lambda s, c: c == 0 and s.people.leave_old_records(s.world.clusters[0]),
     "lose ledger": lambda s, c: s.lose_ledger(),
     # Faults and time
     "fail": lambda s, c: s.fail(),
     "kill": lambda s, c: s.kill(),
     "stop": lambda s, c: s.stop(),
     "take over": lambda s, c: s.take_over(),
-    "pause": lambda s, c: s.world.clock.advance(_of((1, 9, 12, 31), c)),
+    "process stalls": lambda s, c: s.world.clock.advance(_of((1, 9, 12, 31), c)),
     "elapse": lambda s, c: s.elapse(_of((1, 20, 31, 61, 300, 601), c)),
-    "elapse long": lambda s, c: s.elapse(_of((HOUR // 2, HOUR + 1, HOUR + 1, DAY + 1, 3 * DAY), c)),
+    "elapse long": lambda s, c: s.elapse(_of((HOUR // 2, HOUR + 1, HOUR + 1, DAY + 1, 8 * DAY), c)),
     "clock jumps": lambda s, c: s.set_clock_off(_of((0, 90, -90, 2 * HOUR, -2 * HOUR, 2 * DAY, -2 * DAY), c)),
 }

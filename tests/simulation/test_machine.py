@@ -4,7 +4,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.simulation.simulation import Setup, Simulation
+from tests.simulation.facts import Setup
+from tests.simulation.simulation import Simulation
 from tests.simulation.steps import ACTIONS, POINTS, Step, take
 from tests.simulation.walks import SETUPS
 

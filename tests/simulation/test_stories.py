@@ -1,31 +1,11 @@
 """Sequences that random runs meet too rarely for CI. The same oracle judges them."""
 
-import contextlib
-
 import pytest
 
 from mcm.kube.api import Forbidden
-from tests.simulation.simulation import Setup, Simulation
-from tests.simulation.world import DAY, HOUR
-
-NO_BREAKER = (50, 100, 50)
-TWO_AN_HOUR = (50, 100, 2)
-
-
-@contextlib.contextmanager
-def story(**setup):
-    """Ends by checking that all orphans go."""
-    with Simulation(Setup(**setup)).checked() as simulation:
-        yield simulation, simulation.world
-        simulation.settle()
-    assert simulation.oracle.deletions
-
-
-def blink(simulation, vm):
-    """One pass sees the VM owned."""
-    simulation.world.claim("restored", vm)
-    simulation.cycle()
-    simulation.world.delete_machine("restored")
+from tests.simulation.facts import DAY, HOUR
+from tests.simulation.simulation import Simulation
+from tests.simulation.story import NO_BREAKER, TWO_AN_HOUR, blink, story
 
 
 def test_a_machine_that_only_names_its_node_owns_the_vm():
@@ -54,26 +34,26 @@ def test_a_claimed_suspect_restarts_every_clock(mode):
 def test_a_keep_after_the_read_still_spares_the_vm():
     with story(grace=0) as (simulation, world):
         kept, _ = world.launch("kept"), world.launch("leaked")
-        simulation.at("worker writes OrphanVM", lambda: world.keep(kept))
+        simulation.at("worker writes OrphanVM", lambda: simulation.people.keep(kept))
         simulation.cycle()
         assert world.exists(kept)
 
 
 def test_an_approval_expires():
-    with story(approval_only=True) as (simulation, world):
+    with story(deletion="approved") as (simulation, world):
         vm = world.launch("leaked")
         simulation.cycle()
-        world.approve(vm)
+        simulation.people.approve(vm)
         simulation.elapse(DAY + 1)
         simulation.cycle()
         assert world.exists(vm)
 
 
 def test_a_claim_ends_an_approval_that_could_not_be_removed():
-    with story(approval_only=True) as (simulation, world):
+    with story(deletion="approved") as (simulation, world):
         vm = world.launch("leaked")
         simulation.cycle()
-        world.approve(vm)
+        simulation.people.approve(vm)
         simulation.at("pass writes OrphanVM", simulation.fail)
         blink(simulation, vm)
         simulation.cycle()
@@ -87,8 +67,8 @@ def test_a_clash_on_one_record_does_not_hide_the_claim_on_another(approved):
         simulation.cycle()
         simulation.elapse(590)
         if approved:
-            world.approve(claimed)
-        simulation.at("list Machine", lambda: world.keep(edited))
+            simulation.people.approve(claimed)
+        simulation.at("list Machine", lambda: simulation.people.keep(edited))
         blink(simulation, claimed)
         simulation.elapse(20)
         simulation.cycle()
@@ -114,11 +94,11 @@ def test_a_restore_restarts_the_stored_clock_of_an_approved_vm_too():
         approved, restored = world.launch("approved"), world.launch("restored")
         simulation.cycle()
         simulation.elapse(590)
-        world.approve(approved)
+        simulation.people.approve(approved)
         world.claim("restored", restored)
         simulation.at("delete VM", simulation.fail)
         simulation.cycle()
-        world.withdraw(approved)
+        simulation.people.withdraw(approved)
         simulation.elapse(20)
         simulation.cycle()
         assert world.exists(approved)
@@ -174,7 +154,7 @@ def test_a_call_that_stalls_is_called_off(meanwhile):
         vm = world.launch("leaked")
         simulation.at("delete VM", lambda: meanwhile(simulation, vm))
         simulation.cycle()
-        assert world.records()[vm.serial].status.state == "DeleteFailed"
+        assert simulation.people.records()[vm.serial].status.state == "DeleteFailed"
         assert world.exists(vm)
 
 
@@ -211,7 +191,7 @@ def test_approving_a_vm_that_is_already_gone_does_not_take_it_out_of_the_breaker
         world.lag("east")
         simulation.at("delete VM done", simulation.fail)
         simulation.cycle()
-        world.approve(first)
+        simulation.people.approve(first)
         simulation.cycle()
         world.catch_up()
         third = world.launch("third")
@@ -232,12 +212,12 @@ def test_a_leader_that_was_paused_after_its_record_does_not_delete(point):
 def test_a_renewal_that_was_overtaken_gives_no_right_to_delete(point):
     with story(grace=0) as (simulation, world):
         simulation.cycle()
-        vm, first = world.launch("leaked"), simulation.leader.replica
+        vm, first = world.launch("leaked"), simulation.leader
         simulation.at(point, simulation.take_over)
         first.elect()
         assert len(simulation.believers()) == 2
-        first.leader.run_pass()
-        first.leader.work()
+        first.run_pass()
+        first.work()
         assert world.exists(vm)
 
 
@@ -249,4 +229,4 @@ def test_a_successor_finishes_and_records_what_a_dead_process_began(mode, point)
         simulation.at(point, simulation.kill)
         simulation.cycle()
     simulation.tick()
-    assert world.records()[vm.serial].status.state == "Deleted"
+    assert simulation.people.records()[vm.serial].status.state == "Deleted"

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.simulation.simulation import Setup
+from tests.simulation.facts import Setup
 from tests.simulation.steps import ACTIONS, POINTS, Step, replay
 
 LENGTH = 100
@@ -11,12 +11,20 @@ SETUPS = {
     "grace": (600, 600, 60, 0),
     "period": (300, 300, 60),
     "limits": ((3, 20, 50), (2, 50, 50), (2, 100, 4), (50, 100, 50), (50, 100, 50)),
-    "approval_only": (False,) * 7 + (True,),
+    "fleet": ("one", "one", "all", "all", "twins", "capi", "both"),
+    "quarantine": (0, 0, 300),
+    "deletion": ("auto",) * 6 + ("", "approved"),
+    "watches": ("prompt", "late", "late", "never"),
+    "target": (True,) * 15 + (False,),
+    "require_all": (False, False, True),
+    "nodes": (False, False, True),
     "machines": (4, 2, 3, 6),
 }
 _ALWAYS = {"tick": 2, "leak VM": 0.7}
 _OFTEN = ("fail", "fail", "kill", "take over", "elapse", "pass", "approve", "claim for one pass")
-_LATE_POINTS = [point for point in POINTS if point.startswith(("worker", "delete", "pass writes OrphanVM"))]
+_LATE_POINTS = [
+    point for point in POINTS if point.startswith(("worker", "delete", "stop", "pass writes OrphanVM"))
+]
 
 
 def walk(seed):
