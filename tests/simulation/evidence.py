@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from tests.simulation.facts import DAY, HOUR, in_doubt, owner
+from tests.simulation.facts import DAY, HOUR, Pause, in_doubt, owner
 
 WINDOW = 30
 OUTAGE = 30
@@ -34,6 +34,9 @@ class Look:
     approvals: dict = field(default_factory=dict)
     recorded_suspects: dict = field(default_factory=dict)
     paused: bool = False
+    """Cluster API has paused the Cluster."""
+    pause: Pause | None = None
+    pause_read: bool = False
     failed: bool = False
     news: list = field(default_factory=list)
     """What watches and probes have reported since the read began."""
@@ -160,6 +163,8 @@ class Evidence:
             self._had_node |= world.nodes.keys()
         elif kind == "Cluster":
             truth = {"paused": look.paused or cluster in world.paused}
+        elif kind == "GuardedCluster":
+            truth = {"pause_read": True, "pause": self._people.pauses.get(cluster)}
         elif kind.endswith("Machine"):
             truth = self._machines(look, kind, api, namespace)
 
@@ -247,7 +252,8 @@ class Evidence:
             self._seen["suspect claimed"] += 1
             since = {}
         self._judge_target(view, look)
-        blocked = look.paused or view.doubts_target or (look.nodes is None and self._setup.target)
+        blocked = look.paused or self.in_force(look.pause, look.ended) or view.doubts_target
+        blocked = blocked or (look.nodes is None and self._setup.target)
         view.orphan_since = {}
         view.suspects = {serial: vm for serial, vm in view.suspects.items() if vm.scope not in look.scopes}
         for serial, vm in look.listed.items():
@@ -368,8 +374,11 @@ class Evidence:
 
     # Questions about one look
 
+    def in_force(self, request, at):
+        return request is not None and request.until - self.clock_error > at
+
     def kept(self, keeps, vm, at):
-        return any(each.covers(vm) and each.until - self.clock_error > at for each in keeps)
+        return any(each.covers(vm) and self.in_force(each, at) for each in keeps)
 
     def approved(self, view, look, vm, *, surely=False):
         """Whether an approval may be in force, given the clocks' error; or whether it `surely` is."""

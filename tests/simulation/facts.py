@@ -125,6 +125,13 @@ class Approval:
     given: float
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Pause:
+    """A person's `mcm pause`."""
+
+    until: float
+
+
 class Violation(AssertionError):
     def __init__(self, guarantee, detail):
         super().__init__(f"guarantee '{guarantee}' is broken: {detail}")

@@ -1,113 +1,198 @@
-"""Each guard of the collector, and the edit that removes it."""
+"""Each guard of the product, and the edit that removes it."""
 
 from typing import NamedTuple
 
 
 class Mutant(NamedTuple):
     name: str
+    guarantee: str
+    """The one that its story must report as broken."""
+    story: str
+    """Part of the name of the test that catches it; empty if the random runs must do so unaided."""
     file: str
     """Under mcm/."""
     old: str
     """Occurs exactly once in the file."""
     new: str
-    unaided: bool = False
-    """The random runs must find it without the help of a story."""
 
 
-_LISTING = "inventory = list_cloud("
-_SNAPSHOT = "    def snapshot(self, *, wide: bool) -> Snapshot:\n"
-
-MUTANTS = (
-    Mutant(
-        "crash-loop",
-        "orphans/verdicts.py",
-        "if any(machine.phase == CRASH_LOOP_BACK_OFF for",
-        "if any(False for",
-        unaided=True,
-    ),
-    Mutant(
-        "cloud-before-cluster",
-        "orphans/collector.py",
-        _LISTING,
-        f"""import contextlib, mcm.errors
+_LISTING = "        listed = self.gate.list_cloud(self._list)"
+_READ_FIRST = """        import contextlib
         vars(self._cluster).pop("snapshot", None)
-        with contextlib.suppress(mcm.errors.Failure):
+        with contextlib.suppress(Failure):
             early = self._cluster.snapshot(wide=True)
             self._cluster.snapshot = lambda wide: early
-        {_LISTING}""",
-        unaided=True,
-    ),
-    Mutant(
-        "consistent-read",
-        "sources/gardener.py",
-        _SNAPSHOT,
-        f"""{_SNAPSHOT}        fresh = self._read_now(wide=wide)
+"""
+_SNAPSHOT = "    def snapshot(self, *, wide: bool) -> Snapshot:\n"
+_CACHED = """        fresh = self._read_now(wide=wide)
         cached, self._cached = getattr(self, "_cached", fresh), fresh
         return cached
 
     def _read_now(self, *, wide):
-""",
-        unaided=True,
-    ),
-    Mutant(
-        "uid",
-        "orphans/grace.py",
-        "self._started.get(key, fresh)",
-        "next((at for old, at in self._started.items() if old.vm_id == key.vm_id), fresh)",
-        unaided=True,
-    ),
-    Mutant("grace", "orphans/collector.py", "wait.left <= 0", "True", unaided=True),
-    Mutant("breaker", "orphans/assessment.py", "if not breaker.tripped:", "if True:", unaided=True),
-    Mutant("lease", "orphans/deleter.py", "self._refusal() or ", "", unaided=True),
+"""
+_SAME_ID = "next((at for old, at in self._started.items() if old.vm_id == key.vm_id), fresh)"
+
+_ACTIONS, _ASSESSMENT, _COLLECTOR = "orphans/actions.py", "orphans/assessment.py", "orphans/collector.py"
+_GATE, _PLAN, _POLICY = "orphans/gate.py", "orphans/plan.py", "orphans/policy.py"
+_QUARANTINE, _VERDICTS = "orphans/quarantine.py", "orphans/verdicts.py"
+_CONTROLLER, _LOOKALIKES = "orphans/controller.py", "orphans/lookalikes.py"
+
+# fmt: off
+_TABLE = (
+    # The main seven
+    ("crash-loop", "", "", _VERDICTS, "if any(machine.phase == CRASH_LOOP_BACK_OFF for", "if any(False for"),
+    ("cloud-before-cluster", "", "", _COLLECTOR, _LISTING, _READ_FIRST + _LISTING),
+    ("consistent-read", "", "", "sources/gardener.py", _SNAPSHOT, _SNAPSHOT + _CACHED),
+    ("uid", "", "", "orphans/grace.py", "self._started.get(key, fresh)", _SAME_ID),
+    ("grace", "", "", _COLLECTOR, "period.left <= 0", "True"),
+    ("breaker", "", "", _ASSESSMENT, "if breaker and breaker.tripped:", "if False:"),
+    ("lease", "", "", "operator/controllers.py", "lease() or self._probe", "self._probe"),
+
     # Verdicts
-    Mutant("claim-by-id", "orphans/verdicts.py", "claims.by_id.get(vm_id)", "None"),
-    Mutant("claim-by-node", "orphans/verdicts.py", "claims.by_node.get(name)", "None"),
-    Mutant("in-flight", "orphans/verdicts.py", "if any(_in_flight(machine) for", "if any(False for"),
-    Mutant("keep", "orphans/verdicts.py", "if spared:", "if False:"),
-    Mutant("protected", "orphans/verdicts.py", "if vm.protected:", "if False:"),
-    Mutant("other-owner", "orphans/verdicts.py", "if vm.owner:", "if False:"),
-    Mutant("unknown-provider-id", "orphans/verdicts.py", "if machine in claims.unreadable:", "if False:"),
-    Mutant("live-node", "orphans/verdicts.py", "(life := _life(node, now))", '(life := "")'),
-    Mutant("lately-live-node", "orphans/verdicts.py", "now - node.unready_since < NODE_MEMORY", "False"),
-    Mutant("cordon", "orphans/verdicts.py", "approved and node.cordoned", "approved"),
-    Mutant("unread-nodes", "orphans/survey.py", "problem = snapshot.problem", "problem = None"),
+    ("claim-by-id", "unowned", "a_vm_that_is_accounted_for", _VERDICTS, "claims.by_id.get(vm_id)", "None"),
+    ("claim-by-node", "unowned", "a_machine_that_only_names", _VERDICTS,
+     "claims.by_node.get(name.lower())", "None"),
+    ("in-flight", "unowned", "a_vm_that_is_accounted_for", _VERDICTS,
+     "if any(is_in_flight(machine) for", "if any(False for"),
+    ("keep", "kept", "a_vm_that_is_accounted_for", "records.py",
+     "each in records if each.is_kept(now)}", "each in records if False}"),
+    ("protected", "protected", "a_vm_that_is_accounted_for", _VERDICTS, "if vm.protected:", "if False:"),
+    ("other-owner", "protected", "a_vm_that_is_accounted_for", _VERDICTS, "if vm.owner:", "if False:"),
+    ("unknown-provider-id", "held", "a_vm_that_is_accounted_for", _VERDICTS,
+     "if machine in claims.unreadable:", "if False:"),
+    ("live-node", "held", "a_live_node", _VERDICTS, "_sign_of_life(node, now))", '"")'),
+    ("lately-live-node", "held", "a_live_node", _VERDICTS, "now - node.unready_since < NODE_MEMORY", "False"),
+    ("cordon", "held", "a_live_node", _VERDICTS, "approved and node.cordoned", "approved"),
+    ("unread-nodes", "fresh read", "nodes_cannot_be_read", _ASSESSMENT,
+     "doubted=doubted), snapshot.problem", "doubted=doubted), None"),
+
     # The last checks
-    Mutant("window", "orphans/deleter.py", "now - warrant.read_began > BEGIN_WITHIN", "False"),
-    Mutant("later-pass", "orphans/deleter.py", "warrant.epoch != self._epoch", "False"),
-    Mutant(
-        "last-check",
-        "orphans/deleter.py",
-        "if self._refusal() or",
-        "if begin: pass\n            elif self._refusal() or",
-    ),
-    Mutant("record-version", "orphans/ledger.py", '"" if force else record.metadata.resource_version', '""'),
-    Mutant(
-        "record-first", "orphans/deleter.py", "self._ledger.update(warrant.record, status)", "warrant.record"
-    ),
-    Mutant("uid-in-record", "cloud/calls.py", "vm_id, vm.uid)", 'vm_id, "")'),
-    Mutant("confirm-verdict", "orphans/deleter.py", "if key not in due:", "if False:"),
-    Mutant("confirm-window", "orphans/deleter.py", "read_began > FRESH_FOR", "read_began > 1e18"),
-    Mutant("confirm-lease", "orphans/deleter.py", "else self._refusal()", 'else ""'),
+    ("window", "fresh read", "a_deletion_that_waits", _GATE, "self.read_age <= BEGIN_WITHIN", "True"),
+    ("later-pass", "unowned", "a_deletion_that_waits", _GATE, "self._round is self._gate._reading", "True"),
+    ("last-check", "leader", "paused_after_its_record", _ACTIONS,
+     "if objection or not permit.may_begin():", "if objection:"),
+    ("record-version", "approval", "withdrawn_after_the_read", "orphans/ledger.py",
+     '"" if force else record.metadata.resource_version', '""'),
+    ("record-first", "record", "a_machine_that_only_names", _ACTIONS,
+     "self._ledger.update(order.record, status, notes)", "order.record"),
+    ("uid-in-record", "record", "a_machine_that_only_names", "cloud/calls.py", "printable(vm.uid))", '"")'),
+    ("confirm-verdict", "unowned", "a_call_that_stalls", _GATE,
+     "if latest.steps.get(self.key) != self.step:", "if False:"),
+    ("confirm-window", "fresh read", "a_call_that_stalls", _GATE, "read_began > FRESH_FOR", "read_began > 1e18"),
+    ("confirm-lease", "leader", "paused_after_its_record", _GATE, "return gate._refusal()", 'return ""'),
+
     # Grace and approval
-    Mutant("restore-failed-scope", "orphans/collector.py", " or seen.unlisted.get(key)", ""),
-    Mutant("restore-rule", "orphans/collector.py", "verdict.reason in OWNED", "verdict.reason in ()"),
-    Mutant("own-clock", "orphans/collector.py", "= settings.trust_ledger", "= True"),
-    Mutant("approval-only", "orphans/collector.py", "and not settings.approval_only", ""),
-    Mutant("approval-expiry", "orphans/records.py", "given < APPROVAL_LIFE", "given"),
-    Mutant("void-approval", "orphans/assessment.py", "not in memory.void_approvals", "not in ()"),
+    ("restore-failed-scope", "grace", "claimed_suspect_of_a_failed_scope", _COLLECTOR,
+     " or assessment.unlisted.get(key)", ""),
+    ("restore-rule", "grace", "a_claimed_suspect_restarts", _COLLECTOR,
+     "each and each.verdict.reason in OWNED", "False"),
+    ("own-clock", "grace", "a_new_leader", _COLLECTOR, "        if resume:", "        if True:"),
+    ("approval-only", "approval", "an_approval_expires", _COLLECTOR, "and not policy.approval_only", ""),
+    ("approval-expiry", "approval", "an_approval_expires", "records.py",
+     "- given < APPROVAL_LIFE", "is not None"),
+    ("void-approval", "approval", "a_claim_ends_an_approval", "orphans/findings.py",
+     "not in ended_approvals", "not in ()"),
+
     # The breaker
-    Mutant("breaker-limit", "orphans/breaker.py", "self.suspects > limits.limit", "False"),
-    Mutant("breaker-no-machine", "orphans/breaker.py", "not self.has_machines", "False"),
-    Mutant("breaker-failed-scope", "orphans/assessment.py", "if not all_listed:", "if False:"),
-    Mutant("breaker-last-listing", "orphans/survey.py", "judged.missing(memory.listings)", "()"),
-    Mutant("breaker-ledger", "orphans/assessment.py", "record.unapproved_lately(now)", "False"),
-    Mutant(
-        "breaker-memory", "orphans/deleter.py", "return frozenset(self._unapproved)", "return frozenset()"
-    ),
+    ("breaker-limit", "breaker", "breaker_outlasts", "orphans/breaker.py", "self.suspects > limits.limit", "False"),
+    ("breaker-no-machine", "breaker", "without_machines", "orphans/breaker.py", "not self.has_machines", "False"),
+    ("breaker-failed-scope", "breaker", "does_not_clear_the_breaker", _ASSESSMENT,
+     "if not reading.listing.complete:", "if False:"),
+    ("breaker-last-listing", "breaker", "become_suspects", "orphans/reading.py",
+     "judged.not_renewed(history.listings)", "()"),
+    ("breaker-ledger", "breaker", "breaker_outlasts", _ASSESSMENT, "record.unapproved_lately(now)", "False"),
+    ("breaker-memory", "breaker", "breaker_outlasts", _ACTIONS, "frozenset(self._unapproved)", "frozenset()"),
+    ("breaker-parts", "breaker", "a_breaker_of_their_own", _ASSESSMENT, "and parts_breaker.tripped:", "and False:"),
+    ("one-by-one", "one by one", "releases_no_other", _ASSESSMENT, "elif key in need_approval:", "elif False:"),
+    ("one-by-one-keep", "one by one", "releases_no_other", _ASSESSMENT,
+     "finding.verdict.reason == Reason.PROTECTED", "False"),
+    ("one-by-one-stored", "one by one", "releases_no_other", _ASSESSMENT,
+     "if each.notes.needs_approval", "if False"),
+    ("one-by-one-memory", "one by one", "records_are_lost", _ASSESSMENT, "*history.need_approval,", ""),
+
     # The lease
-    Mutant("lease-wait", "kube/lease.py", "self._clock.monotonic() < self._free_at", "False"),
-    Mutant("lease-deadline", "kube/lease.py", "extend(began +", "extend(self._clock.monotonic() +"),
-    Mutant("lease-version", "kube/lease.py", "version=lease.metadata.resource_version", 'version=""'),
-    # Progress
-    Mutant("retry", "orphans/deleter.py", "self._clock.monotonic() + delay, problem", "1e18, problem"),
+    ("lease-wait", "leader", "a_machine_that_only_names", "kube/lease.py",
+     "self._clock.monotonic() < self._free_at", "False"),
+    ("lease-deadline", "leader", "was_overtaken", "kube/lease.py",
+     "extend(began +", "extend(self._clock.monotonic() +"),
+    ("lease-version", "leader", "was_overtaken", "kube/lease.py",
+     "version=lease.metadata.resource_version", 'version=""'),
+    ("stalled-leader", "stall", "gives_up_its_lease", "operator/leadership.py",
+     "self._work.stuck(self._stall_limit)", "[]"),
+
+    # Targets and outages
+    ("returned-cluster", "fresh read", "a_cluster_that_returns", _POLICY, "if setup.gone and", "if False and"),
+    ("no-target", "approval", "without_a_target", _POLICY, "elif not setup.has_target", "elif False"),
+    ("default-approval", "approval", "an_approval_by_default", _POLICY, "and setup.approval_by_default", "and False"),
+    ("wrong-target", "target", "the_wrong_target", _ASSESSMENT, "if wrong_target and not fault:", "if False:"),
+    ("wrong-target-unknown", "target", "phase_unknown", _ASSESSMENT, "(RUNNING, UNKNOWN)", "(RUNNING,)"),
+    ("wrong-target-memory", "target", "outlasts_the_records", _ASSESSMENT, "history.wrong_target or ", ""),
+    ("wrong-target-stored", "target", "the_wrong_target", _PLAN, "_flag(assessment.wrong_target)", "None"),
+    ("outage", "outage", "until_a_probe", "operator/probe.py", "self._refusal = cause", "pass"),
+    ("outage-end", "grace", "an_outage_restarts", "operator/probe.py", "self._on_outage_end()", "pass"),
+
+    # Watch events
+    ("machine-event", "called off", "event_of_a_machine", _CONTROLLER, "notice_machines(machines,", "notice_machines((),"),
+    ("event-during-read", "called off", "event_of_a_machine", _GATE, "gate._news or _News()", "_News()"),
+    ("neighbour-event", "called off", "event_of_a_machine", _GATE, "_News(neighbours=set(machines))", "_News()"),
+    ("keep-event", "called off", "event_of_a_keep", _CONTROLLER, "gate.call_off_vm(record.key)", "pass"),
+    ("called-off-pass", "called off", "voids_its_read", _GATE, "if not this_round.called_off:", "if True:"),
+
+    # Other clusters
+    ("twin-keep", "kept", "holds_in_its_twin", "orphans/objections.py",
+     "        if record:\n", "        if False:\n"),
+    ("lost-access", "kept", "no_longer_be_read", "sources/widest.py", " or lost_access", ""),
+    ("bad-credentials", "kept", "rejected_credentials", "sources/widest.py", "if bad_credentials or", "if"),
+    ("neighbour-node", "unowned", "a_neighbour_that_only", "claims.py",
+     "by_node[machine.node_name.lower()] = machine", 'by_node[machine.node_name.lower() * own] = machine'),
+    ("other-api", "unowned", "a_neighbour_that_only", "sources/finder.py", " + self._foreign.read.get()", ""),
+    ("vanished-api", "unowned", "not_served", "sources/widest.py", "elif (group, kind) in self._seen:", "elif False:"),
+    ("lookalike-network", "lookalike", "of_a_namesake", _LOOKALIKES, "vm.network not in networks", "False"),
+    ("lookalike-tag", "lookalike", "of_a_namesake", _LOOKALIKES, "value) != value:", "value) is None:"),
+
+    # Keeps and pauses
+    ("keep-retention", "kept", "outlasts_a_week", _PLAN, "now) and not record.is_kept(now)", "now)"),
+    ("keep-parts", "kept", "covers_the_parts", "records.py", "if vm.parts_only else", "if False else"),
+    ("cluster-paused", "paused", "paused_in_the_middle", "sources/cluster_api.py", " or after.paused", ""),
+    ("cluster-pause-event", "called off", "paused_in_the_middle", "sources/cluster_api_clusters.py",
+     "if old.paused != new.paused:", "if False:"),
+    ("pause", "grace", "a_pause_restarts", _POLICY, "blocked = pause or ", "blocked = "),
+    ("pause-last-check", "paused", "approved_and_queued", "orphans/objections.py",
+     "return reading.refusal", 'return ""'),
+    ("pause-event", "called off", "event_of_a_pause", "sources/events.py",
+     "yield PauseChanged(changed.spec.cluster)", "pass"),
+    ("pause-unread", "paused", "pause_that_cannot_be_read", "guarded.py", "if self.problem:", "if False:"),
+
+    # The quarantine
+    ("quarantine", "quarantine", "its_time_is_over", _QUARANTINE, "Step.STOP if quarantine else ", ""),
+    ("quarantine-wait", "quarantine", "its_time_is_over", _QUARANTINE, "now >= until", "True"),
+    ("quarantine-running", "quarantine", "not_seen_stopped", _QUARANTINE,
+     "(vm.state == PowerState.STOPPED or", "(True or"),
+    ("quarantine-anew", "quarantine", "lasts_as_long", _PLAN,
+     "replace(notes, stop=stop, restore", "replace(record.notes, stop=stop, restore"),
+    ("stop-confirm", "called off", "a_stop_is_called_off", _ACTIONS,
+     "stop(finding.binding, finding.vm, permit.refusal)", "stop(finding.binding, finding.vm)"),
+    ("stop-counts", "breaker", "a_stop_counts", _ACTIONS,
+     "if finding.approved else stamp", "if finding.approved or order.step == Step.STOP else stamp"),
+    ("stop-retry", "progress", "a_stop_that_failed", _QUARANTINE, "stop == Stop.REQUESTED or until", "until"),
+    ("unstoppable", "progress", "cannot_be_stopped", _QUARANTINE, " or stop == Stop.IMPOSSIBLE", ""),
+    ("restarted", "restarted", "waits_for_a_person", "orphans/findings.py", "if restarted:", "if False:"),
+    ("restarted-approval", "restarted", "a_later_start", "orphans/findings.py", "approved = False  #", "pass  #"),
+    ("start-on-claim", "start again", "a_claim_starts", _COLLECTOR,
+     "return finding.verdict.reason in OWNED or ", "return "),
+    ("start-on-restore", "start again", "a_restore_starts", _COLLECTOR, " or record.notes.restore is not None", ""),
+    ("start-unasked", "start", "leaves_a_quarantined_vm_stopped", _COLLECTOR,
+     "record.notes.restore is not None", "True"),
+    ("start-only-ours", "start", "a_person_stopped", _ACTIONS, "else Stop.NOT_NEEDED", "else Stop.CONFIRMED"),
+
+    # Progress, and what the records say
+    ("retry", "progress", "a_stop_that_failed", "orphans/workers.py", "self._clock.monotonic() + delay,", "1e18,"),
+    ("parts-apart", "progress", "do_not_stop_the_collection", _ASSESSMENT,
+     "count(everything - parts, everything - parts)", "count(everything, everything)"),
+    ("pool-tags", "progress", "a_removed_pool", _LOOKALIKES, " if not _SET_BY_TOOLS.search(key)", ""),
+    ("unreachable-records", "progress", "old_records", _PLAN, "{State.KEPT, State.UNREACHABLE}", "{State.KEPT}"),
+    ("gone-at-once", "gone", "one_listing_omits", _PLAN, "if successor or notes.missing_since", "if True"),
+    ("suspect-age", "age", "one_listing_omits", _PLAN, "old.suspect_since or first_seen or ", ""),
 )
+# fmt: on
+MUTANTS = tuple(Mutant(*row) for row in _TABLE)

@@ -6,13 +6,22 @@ constant with the product.
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from tests.simulation.evidence import WINDOW, Evidence, Removal, Stored
-from tests.simulation.facts import DAY, Keep, Machine, Violation, owner
+from tests.simulation.facts import DAY, Keep, Machine, Pause, Violation, owner
 
 LEASE_DURATION = 15
 LONGEST_STALL = 600
 _OPEN = ("Pending", "AwaitingApproval", "Held", "Quarantined", "Deleting", "DeleteFailed")
+
+
+class Attempt(NamedTuple):
+    """What was true when a deletion or a stop was recorded."""
+
+    at: float
+    ledger_losses: int
+    pause: Pause | None
 
 
 class Oracle:
@@ -25,10 +34,10 @@ class Oracle:
             each: Evidence(each, world, people, setup, self._skews, self.seen) for each in world.clusters
         }
         self.attempts = {}
-        """When each cluster last recorded an attempt on each serial, and how often the ledger was lost by then."""
+        """The latest, by cluster and serial."""
         self.may_have_stopped = set()
         self._renewed_at = -math.inf
-        self._suspect_since = {}
+        self._suspect_since, self._without_approval = {}, set()
 
     @property
     def deletions(self):
@@ -71,7 +80,12 @@ class Oracle:
         evidence, now = self.of[view.cluster], self._world.now
         serial, state = int(record["spec"]["uid"] or 0), record["status"].get("state")
         if attempt:
-            self.attempts[view.cluster, serial] = (now, self._people.ledger_losses)
+            self.attempts[view.cluster, serial] = Attempt(
+                now, self._people.ledger_losses, self._people.pauses.get(view.cluster)
+            )
+            self._without_approval.discard((view.cluster, serial))
+            if (view.cluster, serial) not in self._people.approvals:
+                self._without_approval.add((view.cluster, serial))
         if attempt == "stop":
             evidence.stored.quarantined_at[serial] = now
             view.seen_owned.discard(serial)
@@ -111,13 +125,25 @@ class Oracle:
         ]
         if evidence.kept(keeps, vm, now):
             raise self._violation(view, vm, verb, "kept", "a keep that reported success is in force")
-        _, ledger = self.attempts.get((view.cluster, vm.serial), (None, people.ledger_losses))
+        _, ledger, pause = self.attempts.get((view.cluster, vm.serial), (now, people.ledger_losses, None))
+        if pause is people.pauses.get(view.cluster) and evidence.in_force(pause, now):
+            raise self._violation(
+                view, vm, verb, "paused", "a person paused it before the attempt was recorded"
+            )
         record = people.records(view.cluster).get(vm.serial)
         recorded = record and (
             record.status.attempted_at if verb == "deletes" else record.notes.quarantined_at
         )
         if not recorded and ledger == people.ledger_losses:
             raise self._violation(view, vm, verb, "record", f"its record is {record}")
+        if (
+            approved
+            and (view.cluster, vm.serial) in self._without_approval
+            and self._setup.needs_approval(view.cluster)
+        ):
+            raise self._violation(
+                view, vm, verb, "approval", "the approval ended before the attempt was recorded"
+            )
         removal = Removal(vm, now, view, approved, ledger)
         if verb == "stops":
             self.seen["stop"] += 1
@@ -152,6 +178,8 @@ class Oracle:
         require(not vm.untouchable, "protected", "the cloud listed it as not ours to delete")
         require(not evidence.kept(look.keeps, vm, now), "kept", "it was kept at the read")
         require(not look.paused, "paused", "the cluster was paused at the read")
+        require(look.pause_read, "paused", "its last pass did not learn whether a person has paused it")
+        require(not evidence.in_force(look.pause, now), "paused", "a person had paused it at the read")
         require(not view.doubts_target, "target", "the target has shown none of the Machines' Nodes")
         require(view.down_since is None, "outage", "the last probe of an API server failed")
         for news in look.news:

@@ -3,11 +3,13 @@
 import math
 from datetime import timedelta
 
-from mcm.kube.resources import ORPHAN_VMS
+from mcm.guarded import guarded_name
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.orphans.ledger import Ledger
 from mcm.records import PREFIX, Key, Record, Status
+from mcm.testing.scenery import Scenery
 from mcm.text import format_time
-from tests.simulation.facts import Approval, Keep
+from tests.simulation.facts import Approval, Keep, Pause
 from tests.simulation.world import spell
 
 WAITING = ("Pending", "AwaitingApproval", "Held", "Quarantined", "Deleting", "DeleteFailed")
@@ -20,6 +22,7 @@ class People:
         self._world = world
         self.keeps, self.approvals = {}, {}
         """By cluster and serial."""
+        self.pauses = {}
         self.restored = set()
         """The cluster and serial of each VM that anybody has asked to have restored."""
         self.awaiting_start = set()
@@ -85,6 +88,23 @@ class People:
             self.keeps.pop((cluster, vm.serial), None)
             self.awaiting_start.discard((cluster, vm.serial))
             self.approvals.pop((cluster, vm.serial), None)
+
+    def pause(self, cluster, seconds=None):
+        world = self._world
+        until = format_time(world.clock.now() + timedelta(seconds=seconds)) if seconds else None
+        self._write_pause(cluster, {"reason": world.new_name(), "until": until})
+        self.pauses[cluster] = Pause(world.now + (seconds or math.inf))
+        world.announce(cluster)
+
+    def resume(self, cluster):
+        if self.pauses.pop(cluster, None):
+            self._write_pause(cluster, None)
+
+    def _write_pause(self, cluster, pause):
+        scenery = Scenery(self._world.cluster, self._world.clock, cluster.namespace)
+        scenery.put(
+            GUARDED_CLUSTERS, guarded_name(cluster.name), {"spec": {"cluster": cluster.name, "pause": pause}}
+        )
 
     def switch(self, vm, *, on):
         """Stop or start a VM in the cloud's console."""

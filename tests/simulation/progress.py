@@ -59,8 +59,8 @@ class Progress:
         suspects = {vm.serial for vm in ours if not (owner(vm, machines) or vm.untouchable)}
         lately = {
             serial
-            for (home, serial), (at, _) in oracle.attempts.items()
-            if home is cluster and world.now - at <= HOUR + oracle.clock_error + 60
+            for (home, serial), attempt in oracle.attempts.items()
+            if home is cluster and world.now - attempt.at <= HOUR + oracle.clock_error + 60
         }
         if len(suspects) >= 2 and not any(each.home is cluster for each in machines):
             return True

@@ -34,7 +34,7 @@ class _Server:
         except Failure as failure:
             if look and kind == "Node":
                 look.nodes = None
-            elif look and not getattr(failure, "excused", False):
+            elif look and kind != "GuardedCluster" and not getattr(failure, "excused", False):
                 look.failed = True
             raise
         if look:
@@ -132,12 +132,31 @@ class ControlServer(_Server):
         kind, view = resource.kind, self._simulation.pass_under_way()
         if kind == "Lease":
             self._renewal_began = self._world.now
+        if kind == "GuardedCluster":
+            return self._get_pause(resource, into, name, namespace)
         reading = view and view.last is view.current  # otherwise it is still building its drivers
         return self._read(
             f"get {kind}",
             lambda: self._world.cluster.get(resource, into, name, namespace),
             kind if reading else "",
         )
+
+    def _get_pause(self, resource, into, name, namespace):
+        def read():
+            try:
+                return self._world.cluster.get(resource, into, name, namespace)
+            except NotFound:  # an answer too: there is no pause
+                return None
+
+        thread = self._simulation.thread
+        thread.exclusive = thread.role == "worker"
+        try:
+            stored = self._read(f"{thread.role} gets pause", read, resource.kind)
+        finally:
+            thread.exclusive = False
+        if stored is None:
+            raise NotFound(resource.describe(name, namespace), "does not exist")
+        return stored
 
     def watch(self, resource, namespace, since, seconds):
         world = self._world

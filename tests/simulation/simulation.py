@@ -203,6 +203,12 @@ class Simulation:
             if thread.view and thread.view.cluster is cluster:
                 self.oracle.of[cluster].forget_if_gone(thread.view)
 
+    def end_faults(self):
+        """End all lasting faults and pauses."""
+        self.world.end_faults()
+        for cluster in self.world.clusters:
+            self.people.resume(cluster)
+
     def elapse(self, seconds):
         """The lease is renewed meanwhile, but no pass runs."""
         self.world.clock.advance(seconds)
@@ -270,7 +276,7 @@ class Simulation:
             self.setup,
             Progress(self.world, self.people, self.oracle, self.setup),
         )
-        self._end_faults()
+        self._calm_down()
         orphans, owed = progress.orphans(), progress.owed_a_start()
         may_wait = [vm for vm in orphans if progress.may_need_approval(vm)]
         backoff = min(setup.period, 2 ** min(self.failures, 16))
@@ -291,10 +297,10 @@ class Simulation:
             raise Violation("progress", f"at {world.now:g} s {left} still exist")
         self.oracle.check_audit_trail()
 
-    def _end_faults(self):
+    def _calm_down(self):
         world = self.world
         self._armed.clear()
-        world.end_faults()
+        self.end_faults()
         if "node" in world.unusual:  # a doubt about a target lifts only when it shows a Machine's Node
             for cluster in world.clusters:
                 world.add_healthy(cluster, cluster.scopes[0], node=True)

@@ -15,6 +15,8 @@ _CALLS = (
     "list Node",
     "list Machine",
     "get Cluster",
+    "pass gets pause",
+    "worker gets pause",
     "list FakeMachine",
     "pass lists keeps",
     "worker lists keeps",
@@ -175,7 +177,7 @@ def _outage(simulation, choice):
 
 def _for_a_while(fault):
     """A lasting fault begins. In two cases of three all such faults end instead, or little would happen."""
-    return lambda s, c: fault(s, c // 3) if c % 3 == 0 else s.world.end_faults()
+    return lambda s, c: fault(s, c // 3) if c % 3 == 0 else s.end_faults()
 
 
 def _lose_machines(simulation, choice):
@@ -258,6 +260,7 @@ ACTIONS = {
     # People
     "approve": _ask("approve"),
     "keep": _ask("keep", variants=((), (900,))),
+    "pause": _for_a_while(lambda s, c: s.people.pause(_cluster(s, c), _of((None, 900), c // 2))),
     "withdraw": _ask("withdraw"),
     "restore": _ask("restore", _stopped),
     "somebody starts VM": _switch(_stopped, on=True),

@@ -230,3 +230,64 @@ def test_a_successor_finishes_and_records_what_a_dead_process_began(mode, point)
         simulation.cycle()
     simulation.tick()
     assert simulation.people.records()[vm.serial].status.state == "Deleted"
+
+
+@pytest.mark.parametrize("cause", ["claim", "in flight", "keep", "protected", "foreign", "unreadable ID"])
+def test_a_vm_that_is_accounted_for_stays(cause):
+    with story(grace=0) as (simulation, world):
+        vm, _ = world.launch("stays"), world.launch("leaked")
+        causes = {
+            "claim": lambda: world.claim("other name", vm),
+            "in flight": lambda: world.create_machine("stays"),
+            "keep": lambda: simulation.people.keep(vm),
+            "protected": lambda: world.change(vm, protected=True),
+            "foreign": lambda: world.change(vm, foreign=True),
+            "unreadable ID": lambda: world.garble("stays"),
+        }
+        causes[cause]()
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_a_live_node_holds_an_approved_vm_until_it_is_cordoned(ready):
+    with story(grace=0) as (simulation, world):
+        world.join(vm := world.launch("leaked"), ready=ready)
+        simulation.cycle()
+        simulation.people.approve(vm)
+        simulation.cycle()
+        assert world.exists(vm)
+        world.join(vm, ready=ready, cordoned=True)
+        simulation.cycle()
+        assert not world.exists(vm)
+
+
+@pytest.mark.parametrize(
+    "meanwhile", [blink, lambda simulation, vm: simulation.elapse(31)], ids=["claim", "age"]
+)
+def test_a_deletion_that_waits_after_its_record_does_not_begin(meanwhile):
+    with story(grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at("worker writes OrphanVM done", lambda: meanwhile(simulation, vm))
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+def test_an_approval_that_is_withdrawn_after_the_read_is_not_used():
+    with story(deletion="approved") as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle()
+        simulation.people.approve(vm)
+        simulation.at("worker writes OrphanVM", lambda: simulation.people.withdraw(vm))
+        simulation.cycle()
+        assert world.exists(vm)
+
+
+def test_a_new_leader_starts_the_grace_periods_again():
+    with story() as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle()
+        simulation.elapse(601)
+        simulation.kill()
+        simulation.cycle()
+        assert world.exists(vm)

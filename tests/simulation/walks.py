@@ -1,5 +1,6 @@
 """Seeded runs. Each uses a few kinds of step often, which reaches deeper than using all of them rarely."""
 
+import os
 import random
 
 from tests.simulation.facts import Setup
@@ -49,7 +50,8 @@ def run(seed):
     try:
         return replay(setup, steps)
     except Exception as error:
-        steps, error = _shrink(setup, steps, error)
+        if os.environ.get("MCM_SIMULATION_SHRINKS") != "no":  # of a mutant, the first failure is enough
+            steps, error = _shrink(setup, steps, error)
         story = "".join(f"    Step{tuple(step)},\n" for step in steps)
         error.add_note(f"seed {seed}:\nreplay({setup}, [\n{story}])")
         raise error from None
