@@ -95,7 +95,9 @@ class KubeStyleCommand(TyperCommand):
             if isinstance(error.param, TyperOption) and error.message.startswith("Input should"):
                 error.message = describe_valid(error.param) or error.message
             raise
-        ctx.params.update(switches)
+        for name, state in switches.items():
+            ctx.params[name] = state
+            ctx.set_parameter_source(name, type(ctx.get_parameter_source(name)).COMMANDLINE)
         return remaining
 
     def _translate(self, ctx: Any, args: list[str]) -> tuple[dict[str, bool], list[str]]:
