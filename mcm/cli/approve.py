@@ -1,20 +1,19 @@
 """mcm approve"""
 
-from datetime import datetime
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from mcm.cli import flags
-from mcm.cli.handles import Handles
+from mcm.cli import flags, requests
 from mcm.cli.output import ask, complain, say, table
 from mcm.errors import Failure
-from mcm.kube.api import Conflict
-from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.verdicts import Reason
-from mcm.records import Record, State
-from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
-from mcm.text import count, format_time
+from mcm.orphans import approvals
+from mcm.orphans.approvals import Approved, Outlook, Selection
+from mcm.orphans.lookup import RecordFinder
+from mcm.orphans.overview import Overview
+from mcm.orphans.requester import Requester
+from mcm.text import count
 
 
 def approve(
@@ -26,6 +25,9 @@ def approve(
         bool, typer.Option("--all", help="All that are waiting now, after showing them.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --all: do not ask.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take the approval back.")] = False,
+    reason: requests.Reason = "",
+    dry_run: requests.DryRun = False,
     namespace: flags.Namespace = "",
     all_namespaces: flags.AllNamespaces = False,
     machine_api: flags.Api = flags.MachineApi.AUTO,
@@ -36,74 +38,43 @@ def approve(
 ) -> None:
     """Approve the deletion of VMs.
 
-    An approval lifts the grace period and the breaker, and LiveNode once the Node is cordoned. It ends after
-    a day, or as soon as anything claims the VM. The running controller does the deleting.
+    An approval lifts the grace period, the breaker, the holds Lookalike and Restarted, and LiveNode once the
+    Node is cordoned. It does not lift a pause or a quarantine. It ends after a day, or as soon as anything
+    claims the VM. The running controller does the deleting.
 
     \b
     Examples:
-      mcm approve aws:///eu-west-1/i-0123456789abcdef0
+      mcm approve aws:///eu-west-1/i-0123456789abcdef0 --reason "left by a failed join"
       mcm approve --all -n shoot--dev--web
+      mcm approve --undo i-0123456789abcdef0
     """
     if bool(vms) == everything:
         raise typer.BadParameter("name the VMs or pass --all, one of the two")
-    live = LiveConnection(
-        flags.check_connection(
-            ConnectionOptions(
-                namespace=namespace,
-                all_namespaces=all_namespaces,
-                machine_api=machine_api,
-                kubeconfig=kubeconfig,
-                context=context,
-                control=control_kubeconfig,
-                target=NONE,
-                ambient=ambient,
-            )
-        )
+    if undo and everything:
+        raise typer.BadParameter("--undo needs the VMs' names; `mcm pause` stops all deletions at once")
+    connection = requests.connect(
+        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
     )
-    handles, now = Handles(live), live.clock.now()
-    # All names first: a typo in the last must not leave the others half done.
-    chosen = [_named(handles, name, now) for name in vms] if vms else _waiting(handles, now, asking=not yes)
-    failed = False
-    for record in dict.fromkeys(chosen):
-        try:
-            say(f"{record.spec.provider_id}: approved; {_outlook(_approve(live, record))}")
-        except Failure as failure:
-            complain("error", failure)
-            failed = True
-    if failed:
+    finder, overview = RecordFinder(connection), Overview(connection)
+    requester = requests.identify(connection, reason, dry_run)
+    if undo:
+        succeeded = _undo(requester, finder, vms or ())
+    else:
+        selection = approvals.select(finder, overview, vms or (), connection.clock.now())
+        if everything:
+            _show(selection, finder.place)
+        _warn(selection)
+        if everything and selection.records and not (yes or dry_run):
+            _confirm(selection)
+        succeeded = _approve(requester, overview, selection)
+    if not succeeded:
         raise typer.Exit(1)
 
 
-def _named(handles: Handles, name: str, now: datetime) -> Record:
-    record = handles.record(name, lambda each: not each.closed)
-    if record is None:
-        if closed := handles.matching(name):
-            raise Failure(f"VM {name}", f"needs no approval: it is {closed[0].status.state}")
-        raise Failure(
-            f"VM {name}",
-            f"has no OrphanVM in {handles.place}; `mcm run` records suspects, `mcm scan` shows its verdict",
-        )
-    if record.is_kept(now):
-        raise Failure(f"VM {name}", f"is kept; end that first with `mcm keep --undo {record.metadata.name}`")
-    if not record.suspect:
-        raise Failure(
-            f"VM {name}", f"cannot be approved while it is {record.status.state}: {record.status.message}"
-        )
-    return record
-
-
-def _waiting(handles: Handles, now: datetime, *, asking: bool) -> list[Record]:
-    waiting = [
-        each
-        for each in handles.records
-        if each.suspect
-        and each.status.state != State.DELETING
-        and not each.is_kept(now)
-        and not each.is_approved(now)
-    ]
-    if not waiting:
-        say(f"Nothing in {handles.place} waits for approval.")
-        return []
+def _show(selection: Selection, place: str) -> None:
+    if not selection.records:
+        say(f"Nothing in {place} waits for approval.")
+        return
     rows = [
         (
             r.spec.cluster,
@@ -113,45 +84,76 @@ def _waiting(handles: Handles, now: datetime, *, asking: bool) -> list[Record]:
             r.status.reason,
             r.status.message,
         )
-        for r in waiting
+        for r in selection.records
     ]
     table(("CLUSTER", "VM", "MACHINE", "STATE", "REASON", "WHY"), rows)
-    if asking and ask(f"Approve the deletion of {count(len(waiting), 'VM')}? [y/N] ").lower() not in (
-        "y",
-        "yes",
-    ):
+
+
+def _warn(selection: Selection) -> None:
+    for cluster, message in selection.breakers.items():
+        complain("warning", f"cluster {cluster}: {message}")
+    for cluster, number in selection.unrecorded.items():
+        advice = "Run the command again once these are deleted."
+        complain(
+            "warning",
+            f"cluster {cluster}: --all leaves out {count(number, 'suspect')} without a record. {advice}",
+        )
+
+
+def _confirm(selection: Selection) -> None:
+    answer = ask(f"Approve the deletion of {count(len(selection.records), 'VM')}? [y/N] ")
+    if answer.lower() not in ("y", "yes"):
         raise Failure(
             "approval", "was not confirmed, so nothing changed; answer y, or pass --yes in a script"
         )
-    return waiting
 
 
-def _approve(live: LiveConnection, record: Record) -> Record:
-    """Of the record as the person saw it, unless it has only moved from one kind of waiting to another."""
-    meta = record.metadata
-    patch = {"spec": {"approvedAt": format_time(live.clock.now())}}
-    try:
-        live.control.patch(ORPHAN_VMS, meta.name, patch, meta.namespace, version=meta.resource_version)
-    except Conflict:
-        record = live.control.get(ORPHAN_VMS, Record, meta.name, meta.namespace)
-        if not record.suspect or record.is_kept(live.clock.now()):
-            raise Failure(
-                f"VM {record.spec.provider_id}", "was kept or closed meanwhile, so it is not approved"
-            ) from None
-        live.control.patch(
-            ORPHAN_VMS, meta.name, patch, meta.namespace, version=record.metadata.resource_version
-        )
-    return record
+def _approve(requester: Requester, overview: Overview, selection: Selection) -> bool:
+    clusters = []
+    for record in selection.records:
+        try:
+            approved = approvals.approve(requester, overview, record)
+        except Failure as failure:
+            complain("error", failure)
+        else:
+            lifted = f", which lifts the hold {approved.lifted}" if approved.lifted else ""
+            requests.report(
+                requester, record.spec.provider_id, f"approved{lifted}; {_describe(approved, overview)}"
+            )
+            clusters.append(record.spec.cluster)
+    requests.warn_without_controller(overview, clusters, "Nothing is deleted until one runs.")
+    return len(clusters) == len(selection.records)
 
 
-def _outlook(record: Record) -> str:
-    status = record.status
-    if status.reason == Reason.LIVE_NODE:
-        return f"held until its Node is cordoned ({status.message}); `kubectl drain` that Node within a day"
-    if status.reason == Reason.UNKNOWN_PROVIDER_ID:
-        return f"still held, as {status.message}; correct or delete that Machine"
-    if record.notes.blocked or status.reason == Reason.DELETING:
-        return f"still held ({status.message}); it goes once that is over"
-    if status.state == State.DELETE_FAILED:
-        return f"it is tried again, but the last attempt failed: {status.message}"
-    return "the controller deletes it in its next pass, unless something claims it first"
+def _undo(requester: Requester, finder: RecordFinder, names: Sequence[str]) -> bool:
+    succeeded = True
+    for name in names:
+        try:
+            record = approvals.undo_approval(requester, finder, name)[0]
+        except Failure as failure:  # the others are still worth sparing
+            complain("error", failure)
+            succeeded = False
+        else:
+            advice = (
+                "`mcm restore` starts it again"
+                if record.quarantined
+                else "only `mcm keep` also prevents an automatic deletion"
+            )
+            requests.report(requester, record.spec.provider_id, f"no longer approved; {advice}")
+    return succeeded
+
+
+def _describe(approved: Approved, overview: Overview) -> str:
+    record = approved.record
+    message, cluster = record.status.message, record.spec.cluster
+    quarantine, until = overview.status(cluster).quarantine, record.notes.quarantined_until
+    return {
+        Outlook.NOTHING: "the controller deletes it in its next pass, unless something claims it first",
+        Outlook.CORDON: f"held until its Node is cordoned ({message}); `kubectl drain` it within a day",
+        Outlook.READABLE_PROVIDER_ID: f"still held, as {message}; correct or delete that Machine",
+        Outlook.RESUME: f"nothing is deleted in cluster {cluster} while {overview.pause(cluster)}",
+        Outlook.END_OF_BLOCK: f"still held ({message}); it goes once that is over",
+        Outlook.RETRY: f"it is tried again, but the last attempt failed: {message}",
+        Outlook.QUARANTINE: f"the controller stops it, and deletes it {quarantine} later",
+        Outlook.END_OF_QUARANTINE: f"it is deleted when its quarantine ends at {until}",
+    }[approved.outlook]

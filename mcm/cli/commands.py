@@ -18,12 +18,16 @@ _LOOK, _RUN, _DECIDE = "Look, changing nothing", "Run the controller", "Decide a
 _TRY, _OTHER = "Try it offline", "Other commands"
 
 COMMANDS = (
+    Entry("status", _LOOK, "Show each cluster's state, the VMs that wait, and what was deleted."),
     Entry("scan", _LOOK, "Report which VMs are orphaned or held, and why."),
     Entry("audit", _LOOK, "Show what each cluster has in a cloud account, and what it costs."),
     Entry("run", _RUN, "Record orphans, and delete those that are due.", tables=False),
     Entry("crds", _RUN, "Print the CustomResourceDefinitions that it needs.", tables=False),
     Entry("approve", _DECIDE, "Approve the deletion of VMs that wait for a person."),
     Entry("keep", _DECIDE, "Protect VMs from deletion, for a while or for good."),
+    Entry("restore", _DECIDE, "Start quarantined VMs again, and keep them.", module="keep"),
+    Entry("pause", _DECIDE, "Stop all deletions, including approved ones.", tables=False),
+    Entry("resume", _DECIDE, "End a pause.", module="pause", tables=False),
     Entry("sweep", _DECIDE, "Delete what a cluster that is gone has left behind."),
     Entry("demo", _TRY, "Watch the controller work on an emulated cloud."),
     Entry("sandbox", _TRY, "Start a real API server and an emulated cloud to try commands on.", tables=False),

@@ -1,31 +1,31 @@
-"""mcm keep"""
+"""mcm keep and mcm restore"""
 
-from datetime import timedelta
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
-import msgspec
 import typer
 
-from mcm.cli import flags
-from mcm.cli.handles import Handles
-from mcm.cli.output import complain, say
+from mcm.cli import flags, requests
+from mcm.cli.output import complain
 from mcm.errors import Failure
-from mcm.kube.api import Conflict
-from mcm.kube.resources import ORPHAN_VMS
-from mcm.orphans.findings import Finding
-from mcm.orphans.ledger import Ledger
-from mcm.orphans.plan import describe
-from mcm.orphans.verdicts import KEPT_MESSAGE, Reason
-from mcm.records import Record, State, Status, record_name
-from mcm.sources.base import Cluster
-from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
-from mcm.text import format_time, round_up
+from mcm.guarded import namespace_of
+from mcm.orphans import keeps
+from mcm.orphans.keeps import Kept, Start
+from mcm.orphans.lookup import RecordFinder
+from mcm.orphans.overview import Overview
+from mcm.orphans.requester import Requester
+
+_Duration = Annotated[
+    float | None, flags.duration_option("--for", help="How long to keep it. Default: for good.")
+]
 
 
 def keep(
-    vms: Annotated[list[str], typer.Argument(metavar="VM...", help="Provider IDs or OrphanVM names.")],
-    seconds: Annotated[float | None, flags.duration_option("--for", help="Default: for good.")] = None,
+    vms: requests.VMs,
+    seconds: _Duration = None,
     undo: Annotated[bool, typer.Option("--undo", help="End the keep. A new grace period starts.")] = False,
+    reason: requests.Reason = "",
+    dry_run: requests.DryRun = False,
     namespace: flags.Namespace = "",
     all_namespaces: flags.AllNamespaces = False,
     machine_api: flags.Api = flags.MachineApi.AUTO,
@@ -34,102 +34,113 @@ def keep(
     control_kubeconfig: flags.ControlKubeconfig = "",
     ambient: flags.Ambient = False,
 ) -> None:
-    """Spare VMs, for a time or for good.
+    """Keep VMs from deletion, for a time or for good.
+
+    A quarantined VM stays stopped. `mcm restore` starts it too.
 
     \b
     Examples:
-      mcm keep aws:///eu-west-1/i-0123456789abcdef0 --for 48h
+      mcm keep aws:///eu-west-1/i-0123456789abcdef0 --for 48h --reason "reading its logs"
       mcm keep --undo aws:///eu-west-1/i-0123456789abcdef0
     """
     if undo and seconds:
         raise typer.BadParameter("pass --for or --undo, not both")
-    live = LiveConnection(
-        flags.check_connection(
-            ConnectionOptions(
-                namespace=namespace,
-                all_namespaces=all_namespaces,
-                machine_api=machine_api,
-                kubeconfig=kubeconfig,
-                context=context,
-                control=control_kubeconfig,
-                target=NONE,
-                ambient=ambient,
-            )
-        )
+    connection = requests.connect(
+        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
     )
-    until = format_time(round_up(live.clock.now() + timedelta(seconds=seconds))) if seconds else None
-    handles, kept, failed = Handles(live), [], False
+    finder, requester = RecordFinder(connection), requests.identify(connection, reason, dry_run)
+    kept, failed = [], False
     for name in vms:
         try:
             if undo:
-                _undo(live, handles, name)
+                record = keeps.undo_keep(requester, finder, name)[0]
+                requests.report(
+                    requester, record.spec.provider_id, "no longer kept; the next pass judges it afresh"
+                )
             else:
-                kept.append(_keep(live, handles, name, until))
-        except Failure as failure:  # the others are still worth sparing
+                kept.append(keeps.keep(requester, finder, name, seconds))
+                _report(requester, kept[-1])
+        except Failure as failure:  # the others are still worth keeping
             complain("error", failure)
             failed = True
-    if any(record.spec.cluster == record.metadata.namespace for record in kept):
-        complain(
-            "warning", "Gardener's own machine controller has a collector that does not honour this keep"
-        )
+    if kept:
+        overview, clusters = Overview(connection), (r.spec.cluster for each in kept for r in each.records)
+        requests.warn_without_controller(overview, clusters, "The keep is stored, and holds when one starts.")
+        _warn_of_gardener(kept, overview)
     if failed:
         raise typer.Exit(1)
 
 
-def _keep(live: LiveConnection, handles: Handles, name: str, until: str | None) -> Record:
-    spec = {"keep": None if until else True, "keepUntil": until, "approvedAt": None}
-    if record := handles.record(name, lambda each: not each.closed):
-        record = _patch(live, record.metadata.name, record.metadata.namespace, spec)
-        # The record may be of an earlier VM of this name, and the person means the one that runs now.
-        if record.spec.uid not in record.spec.vm_id and name != record.metadata.name:
-            try:
-                cluster, finding = handles.vm(record.spec.provider_id)
-            except Failure as failure:
-                complain("warning", f"{failure}. If the VM was re-created lately, the new one is not kept")
-            else:
-                record = record if finding.key == record.key else _record(live, cluster, finding, spec)
-    else:
-        record = _record(live, *handles.vm(name), spec)
-    if record.status.state in (State.DELETING, State.DELETED):
-        raise Failure(
-            f"VM {record.spec.provider_id}", "is marked as kept, but its deletion had begun; check the cloud"
-        )
-    if record.attempted_lately(live.clock.now()):
-        complain(
-            "warning",
-            f"VM {record.spec.provider_id}: a deletion that failed may still take effect; check the cloud",
-        )
-    say(f"{record.spec.provider_id}: kept {f'until {until}' if until else 'for good'}")
-    return record
+def restore(
+    vms: requests.VMs,
+    seconds: _Duration = None,
+    reason: requests.Reason = "",
+    dry_run: requests.DryRun = False,
+    namespace: flags.Namespace = "",
+    all_namespaces: flags.AllNamespaces = False,
+    machine_api: flags.Api = flags.MachineApi.AUTO,
+    kubeconfig: flags.KubeconfigPath = "",
+    context: flags.ContextName = "",
+    control_kubeconfig: flags.ControlKubeconfig = "",
+    ambient: flags.Ambient = False,
+) -> None:
+    """Start quarantined VMs again, and keep them.
 
+    The controller starts them. If none is running, this command does, with the cluster's cloud credentials.
 
-def _record(live: LiveConnection, cluster: Cluster, finding: Finding, spec: dict[str, Any]) -> Record:
-    status = describe(Status(), finding, State.KEPT, live.clock.now(), KEPT_MESSAGE)
-    status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value)
-    ledger = Ledger(live.control, live.clock, cluster.name, cluster.namespace)
-    try:
-        return ledger.create(
-            finding.key, finding.vm.provider_id, status, {k: v for k, v in spec.items() if v}
-        )
-    except Conflict:
-        return _patch(live, record_name(finding.key), cluster.namespace, spec)
-
-
-def _undo(live: LiveConnection, handles: Handles, name: str) -> None:
-    def kept(record: Record) -> bool:
-        return bool(record.spec.keep or record.spec.keep_until)
-
-    record = handles.record(name, lambda each: kept(each) and not each.closed) or handles.record(name, kept)
-    if record is None:
-        raise Failure(f"VM {name}", f"is not kept in {handles.place}; `kubectl get orphanvms` shows what is")
-    _patch(
-        live,
-        record.metadata.name,
-        record.metadata.namespace,
-        {"keep": None, "keepUntil": None, "approvedAt": None},
+    \b
+    Examples:
+      mcm restore aws:///eu-west-1/i-0123456789abcdef0 --reason "it runs the build cache"
+    """
+    connection = requests.connect(
+        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
     )
-    say(f"{record.spec.provider_id}: no longer kept; the next pass judges it afresh")
+    finder, overview = RecordFinder(connection), Overview(connection)
+    requester = requests.identify(connection, reason, dry_run)
+    kept, failed = [], False
+    for name in vms:
+        try:
+            restored = keeps.restore(requester, finder, overview, name, seconds)
+        except Failure as failure:
+            complain("error", failure)
+            failed = True
+            continue
+        kept.append(restored.kept)
+        start = {
+            Start.NOT_STOPPED_HERE: ""
+            if restored.kept.stopped_by
+            else "; mcm has not stopped it, so it does not start it",
+            Start.LEFT_TO_CONTROLLER: "; the controller starts it in its next pass",
+            Start.DONE: " and started",
+            Start.FAILED: "; it is still stopped",
+        }[restored.start]
+        _report(requester, restored.kept, start)
+        if restored.problem:
+            cause = "no controller is known to run, and this command could not start it"
+            advice = "The next controller that runs starts it, or start it in the cloud yourself."
+            complain(
+                "error",
+                f"{cause}: {restored.problem}. {advice}",
+            )
+        failed |= bool(restored.problem or restored.kept.stopped_by)
+    _warn_of_gardener(kept, overview)
+    if failed:
+        raise typer.Exit(1)
 
 
-def _patch(live: LiveConnection, name: str, namespace: str, spec: dict[str, Any]) -> Record:
-    return msgspec.convert(live.control.patch(ORPHAN_VMS, name, {"spec": spec}, namespace), Record)
+def _report(requester: Requester, kept: Kept, start: str = "") -> None:
+    result = f"kept {f'until {kept.until}' if kept.until else 'for good'}{start}"
+    for cluster in kept.stopped_by:
+        result += f"; it stays stopped until `mcm restore -n {namespace_of(cluster)} {kept.provider_id}`"
+    requests.report(requester, kept.provider_id, result)
+    for warning in kept.warnings:
+        complain("warning", warning)
+
+
+def _warn_of_gardener(kept: Sequence[Kept], overview: Overview) -> None:
+    """Say whether the keeps hold against Gardener's own collector. A Gardener cluster is a namespace."""
+    clusters = {record.spec.cluster for each in kept for record in each.records}
+    if any(cluster == namespace_of(cluster) for cluster in clusters):
+        complain(
+            "warning", "Gardener's own machine controller has a collector that does not honour this keep"
+        )

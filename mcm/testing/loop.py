@@ -1,6 +1,8 @@
 """The real Operator over a cluster client and drivers of your choice, driven by hand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from mcm.cloud.plugins import Plugins
 from mcm.driver import Driver, InfraCluster, MachineClass, hookimpl
@@ -8,13 +10,28 @@ from mcm.errors import Failure
 from mcm.kube.api import Client
 from mcm.operator.config import ORPHAN_VMS, Config
 from mcm.operator.operator import Operator
+from mcm.orphans import approvals, keeps, pauses
+from mcm.orphans.breaker import Limits
 from mcm.orphans.collector import Settings
 from mcm.orphans.controller import OrphanVMs
+from mcm.orphans.lookup import RecordFinder
 from mcm.orphans.outcome import Outcome
+from mcm.orphans.overview import Overview
 from mcm.orphans.policy import Deletion
+from mcm.orphans.requester import Requester
 from mcm.runtime.clock import Clock
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.manual_runner import ManualRunner
+
+_LIMITS = Limits()
+
+
+class OrphanRecord(NamedTuple):
+    """What an OrphanVM's status says."""
+
+    state: str
+    reason: str
+    message: str
 
 
 class FixedDrivers:
@@ -68,6 +85,14 @@ class ManualOperator:
             raise Failure(f"cluster {cluster}", "was not found; add it, and a driver under its name")
         return controller
 
+    def find_clusters(self) -> list[str]:
+        """Look for clusters, and return the names of those that have controllers. Raises Failure."""
+        supervisor = self.operator.supervisor
+        if supervisor is None:
+            return []
+        supervisor.sync()
+        return sorted(supervisor.clusters)
+
     def run_workers(self) -> None:
         """Carry out the deletions, stops and starts that passes have ordered."""
         self.runner.run_due(lambda name: name.endswith(" deletions"))
@@ -81,7 +106,9 @@ class ManualOperator:
 class ManualCollector:
     """Each `run_pass` is one pass of `mcm run`, including its deletions, in the calling thread.
 
-    `drivers` maps MachineClass names to drivers. Without it, the installed plugins build them.
+    `drivers` maps the names of MachineClasses and of Cluster API clusters to drivers. Without it, the
+    installed plugins build them. The other methods do what the commands of the same names do.
+    Whatever fails or is refused raises AssertionError.
     """
 
     def __init__(
@@ -92,22 +119,87 @@ class ManualCollector:
         *,
         namespace: str = "default",
         grace: float = 600,
+        quarantine: float = 0,
+        deletion: str = "auto",
+        mass_deletion_count: int = _LIMITS.count,
+        mass_deletion_percent: float = _LIMITS.percent,
+        mass_deletion_limit: int = _LIMITS.limit,
+        user: str = "tester",
     ) -> None:
         plugins = Plugins.discover() if drivers is None else Plugins({"fixed": FixedDrivers(drivers)})
-        config = Config(
-            deletion=Deletion.AUTO, orphans=Settings(cache_check_period=0, grace=grace), cloud_qps=1_000_000
+        limits = Limits(count=mass_deletion_count, percent=mass_deletion_percent, limit=mass_deletion_limit)
+        settings = Settings(cache_check_period=0, grace=grace, quarantine=quarantine, limits=limits)
+        config = Config(deletion=Deletion(deletion), orphans=settings, cloud_qps=1_000_000)
+        self._operator = ManualOperator(
+            cluster, clock, plugins, config, ConnectionOptions(namespace=namespace)
         )
-        options = ConnectionOptions(namespace=namespace, machine_api="gardener")
-        self._operator, self._name = ManualOperator(cluster, clock, plugins, config, options), namespace
+        self._connection, self._user = self._operator.connection, user
+        self._is_gardener_cluster = False
 
     def run_pass(self) -> dict[str, str]:
-        """Return each VM's reason, by provider ID. Raises AssertionError if a listing or a read failed."""
-        try:
-            outcome = self._operator.run_pass(self._name)
-        except Failure as failure:
-            raise AssertionError(str(failure)) from None
-        if outcome.problems:
-            raise AssertionError("; ".join(map(str, outcome.problems)))
+        """Make a pass over each cluster of the namespace, and return each VM's reason by provider ID."""
+        namespace = self._connection.namespace
+        with _as_assertion():
+            # No search is made for a known Gardener cluster, as it would use up faults meant for the pass.
+            names = [namespace] if self._is_gardener_cluster else self._operator.find_clusters()
+            outcomes = [self._operator.run_pass(name) for name in names]
+        self._is_gardener_cluster |= names == [namespace] and bool(outcomes[0].assessment.listing.scopes)
+        if problems := [problem for each in outcomes for problem in each.problems]:
+            raise AssertionError("; ".join(map(str, problems)))
+        findings = (finding for each in outcomes for finding in each.assessment.findings.values())
+        return {each.vm.provider_id: each.verdict.reason.value for each in findings}
+
+    def records(self) -> dict[str, OrphanRecord]:
+        """The OrphanVMs by provider ID. Of a VM that was re-created, it is the open record."""
+        with _as_assertion():
+            stored = sorted(RecordFinder(self._connection).records, key=lambda each: not each.closed)
         return {
-            each.vm.provider_id: each.verdict.reason.value for each in outcome.assessment.findings.values()
+            each.spec.provider_id: OrphanRecord(each.status.state, each.status.reason, each.status.message)
+            for each in stored
         }
+
+    def approve(self, vm: str, *, reason: str = "", undo: bool = False) -> None:
+        with _as_assertion():
+            requester, finder = self._requester(reason), RecordFinder(self._connection)
+            if undo:
+                approvals.undo_approval(requester, finder, vm)
+                return
+            overview = Overview(self._connection)
+            for record in approvals.select(finder, overview, [vm], self._connection.clock.now()).records:
+                approvals.approve(requester, overview, record)
+
+    def keep(self, vm: str, *, seconds: float | None = None, reason: str = "", undo: bool = False) -> None:
+        with _as_assertion():
+            requester, finder = self._requester(reason), RecordFinder(self._connection)
+            if undo:
+                keeps.undo_keep(requester, finder, vm)
+            else:
+                keeps.keep(requester, finder, vm, seconds)
+
+    def restore(self, vm: str, *, seconds: float | None = None, reason: str = "") -> None:
+        """Keep a quarantined VM and start it at once, as the command does while no controller runs."""
+        with _as_assertion():
+            finder, overview = RecordFinder(self._connection), Overview(self._connection)
+            if problem := keeps.restore(self._requester(reason), finder, overview, vm, seconds).problem:
+                raise AssertionError(str(problem))
+
+    def pause(self, reason: str = "a test", *, seconds: float | None = None) -> None:
+        with _as_assertion():
+            if problems := pauses.pause(self._requester(reason), seconds=seconds).problems:
+                raise AssertionError(str(problems[0]))
+
+    def resume(self) -> None:
+        with _as_assertion():
+            if problems := pauses.resume(self._requester("")).problems:
+                raise AssertionError(str(problems[0]))
+
+    def _requester(self, reason: str) -> Requester:
+        return Requester(connection=self._connection, user=self._user, reason=reason)
+
+
+@contextmanager
+def _as_assertion() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise AssertionError(str(failure)) from None

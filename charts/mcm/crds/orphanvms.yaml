@@ -21,6 +21,8 @@ spec:
         - {name: State, type: string, jsonPath: .status.state}
         - {name: Reason, type: string, jsonPath: .status.reason}
         - {name: Due, type: string, jsonPath: .status.dueAt}
+        - {name: Approved, type: string, jsonPath: .spec.approvedAt}
+        - {name: Last-Signed, type: string, jsonPath: '.metadata.annotations.safety\.mcm\.internal/last-signed'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Cluster, type: string, jsonPath: .spec.cluster, priority: 1}
         - {name: Size, type: string, jsonPath: .status.size, priority: 1}
@@ -55,8 +57,9 @@ spec:
                   type: string
                 approvedAt:
                   description: >-
-                    Set it to the current time to approve the deletion. That lifts the grace period and the
-                    breaker, and LiveNode once the Node is cordoned. It ends after a day, or when the VM is kept.
+                    Set it to the current time to approve the deletion. That lifts the grace period, the
+                    breaker, Lookalike, Restarted, and LiveNode once the Node is cordoned. It ends after a day,
+                    or when the VM is claimed or kept.
                   type: string
                   format: date-time
                 keep:
@@ -71,7 +74,7 @@ spec:
               properties:
                 state:
                   description: >-
-                    Open: Pending, AwaitingApproval, Held, Deleting, DeleteFailed, Unreachable, Kept.
+                    Open: Pending, AwaitingApproval, Held, Quarantined, Deleting, DeleteFailed, Unreachable, Kept.
                     Closed: Deleted, Reclaimed, Gone.
                   type: string
                 reason: {type: string}
@@ -89,7 +92,7 @@ spec:
                   type: string
                   format: date-time
                 dueAt:
-                  description: When the grace period ends.
+                  description: When the grace period or the quarantine ends.
                   type: string
                   format: date-time
                 coveredBy:
