@@ -46,6 +46,11 @@ rbac:
   # Further rules wherever the Machines are, such as for another driver's Cluster API kinds.
   extraRules: []
 
+# Refuse approvals that are unsigned or signed with another's name, and edits of an OrphanVM's history.
+# It needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: false
+
 serviceAccount:
   create: true
   # Default: the name of the Deployment.

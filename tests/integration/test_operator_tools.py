@@ -63,3 +63,22 @@ def test_keep_spares_the_vm_that_has_the_name_now(plane, scene):
         run_mcm("run", "--once", NOW, env=env)
 
         assert list(cloud.names()) == ["again"]
+
+
+def test_approve_shows_the_breakers_message_before_it_asks(shoot):
+    shoot.scene.remove_machine("healthy"), shoot.scene.remove_machine("crashing")
+    shoot.mcm("run", "--once")
+
+    declined = shoot.mcm("approve", "--all", input="n\n")
+    assert (
+        0
+        < declined.stderr.index("the cluster has no Machine")
+        < declined.stderr.index("Approve the deletion")
+    )
+
+    named = shoot.mcm("approve", "healthy", "crashing")
+    assert "the cluster has no Machine" in named.stderr
+    assert "no controller is running" in named.stderr
+    assert "no longer approved" in shoot.mcm("approve", "--undo", "healthy").stdout
+    shoot.mcm("run", "--once", NOW)
+    assert shoot.deleted == ["crashing"]
