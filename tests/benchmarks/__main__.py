@@ -1,12 +1,14 @@
 """Measures mcm against its speed targets. docs/performance.md has the method."""
 
 import argparse
+import itertools
 import math
 import os
+import resource
 import sys
 import time
 import traceback
-from dataclasses import dataclass
+from contextlib import ExitStack
 from pathlib import Path
 from types import MappingProxyType
 
@@ -14,29 +16,45 @@ from rich.console import Console
 from rich.table import Table
 
 import tests.conftest  # noqa: F401  (keeps every process away from real clouds)
-from tests.benchmarks import audit, figures, fleet, running, speed
+from tests.benchmarks import audit, deletions, figures, fleet, running, speed
+from tests.benchmarks.shoots import Aws, shoot_on
 
 ROOT = Path(__file__).parents[2]
 ROWS = MappingProxyType(
     {
-        "classes": speed.classes,
-        "one-class": speed.one_class,
+        "steady": running.steady,
+        "once": speed.run_once,
         "warm": speed.warm,
         "growth": speed.growth,
-        "steady": running.steady,
-        "deletions": running.deletions,
         "fleet": fleet.fleet,
+        "hanging": fleet.hanging,
+        "deletions": deletions.mass_leak,
+        "slow-deletions": deletions.slow_cloud,
+        "idle": running.idle,
         "audit": audit.audit,
         "help": speed.help_text,
         "readiness": running.node_readiness,
     }
 )
+SHARING_A_SHOOT = frozenset(("steady", "once", "warm"))
 
 
-@dataclass(frozen=True)
 class Run:
-    scale: float
-    plot: Path
+    """What a row is given."""
+
+    def __init__(self, scale, plot):
+        self.scale, self.plot = scale, plot
+        self._servers, self._shoot = ExitStack(), None
+
+    def shoot(self):
+        """5,000 claimed VMs on AWS in one class. Rows share them, so each must leave them as they were."""
+        if not self._shoot:
+            self._shoot = self._servers.enter_context(shoot_on(Aws, figures.scaled(5000, self.scale)))
+        return self._shoot
+
+    def close(self):
+        self._shoot = None
+        self._servers.close()
 
 
 def parse_arguments():
@@ -62,11 +80,13 @@ def main():
     arguments = parse_arguments()
     folder = ROOT / ("docs" if arguments.docs else "build/bench")
     folder.mkdir(parents=True, exist_ok=True)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a fleet has thousands of sockets
     run = Run(arguments.scale, folder / "performance.svg")
-    rows, results = dict.fromkeys(arguments.rows or ROWS), {}
+    rows, results = list(dict.fromkeys(arguments.rows or ROWS)), {}
     page = folder / "performance.md"
     table = Table("row", "work", "target", "figure", "")
-    for row in rows:
+    for row, following in itertools.zip_longest(rows, rows[1:]):
         print(f"{row} (load {os.getloadavg()[0]:.1f}) ... ", end="", file=sys.stderr, flush=True)
         began = time.monotonic()
         try:
@@ -74,6 +94,9 @@ def main():
         except Exception:  # the other rows' figures are still worth having
             traceback.print_exc()
             table.add_row(row, "", "", "none: see the error above", "FAILED")
+        finally:
+            if row not in results or following not in SHARING_A_SHOOT:
+                run.close()
         for each in results.get(row, ()):
             table.add_row(row, *(cell.replace("`", "") for cell in each.cells))
         if arguments.docs:  # after each row, so that an interrupted run keeps what it has

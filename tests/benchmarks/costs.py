@@ -8,8 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +20,7 @@ from tests.benchmarks.shoots import NAME
 from tests.integration.process import Running, run_mcm
 
 PERIOD = "--machine-safety-orphan-vms-period={}s"
+_LONGEST_WAIT = 300
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def check_passes(passes, verdicts):
 def once(shoot):
     """`mcm run --once` on AWS, from the start of its process to the end."""
     listings, cpu, began = shoot.cloud.listings, _cpu_of_children(), time.monotonic()
-    result = run_mcm("run", "--once", f"--namespace={NAME}", "--orphan-grace-period=24h", env=shoot.env)
+    result = run_mcm("run", "--once", f"--namespace={NAME}", env=shoot.env)
     cost = Cost(time.monotonic() - began, _cpu_of_children() - cpu)
     assert result.returncode == 0, result.stderr
     logged = map(json.loads, result.stderr.splitlines())
@@ -74,19 +77,56 @@ def _cpu_of_children():
 class Controller(Running):
     """`mcm run`, with its lease and its watches."""
 
+    def __init__(self, log, *flags, env):
+        super().__init__(log, *flags, env=env)
+        self.started = time.time()
+        self._path, self._parsed_bytes, self._events = log, 0, defaultdict(list)
+        self.peak_threads = 0
+        threading.Thread(target=self._count_threads, daemon=True).start()
+
+    def logged(self, event, **fields):
+        """Parses each line only once, so that polling a long log takes no core from what is measured."""
+        with open(self._path, "rb") as file:
+            file.seek(self._parsed_bytes)
+            *lines, _unfinished = file.read().split(b"\n")
+        for line in lines:
+            self._parsed_bytes += len(line) + 1
+            if line.startswith(b"{"):
+                entry = json.loads(line)
+                self._events[entry["event"]].append(entry)
+        return [entry for entry in self._events[event] if fields.items() <= entry.items()]
+
+    def wait(self, condition, what="", *, pause=0.05):
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while not (result := condition()):
+            assert self.process.poll() is None, f"mcm exited:\n{self.output[-4000:]}"
+            assert time.monotonic() < deadline, f"never happened: {what}\n{self.output[-4000:]}"
+            time.sleep(pause)
+        return result
+
+    def until_pass(self, number):
+        """Returns the passes so far."""
+        self.wait(lambda: len(self.logged("pass")) >= number, f"pass {number}")
+        return self.logged("pass")
+
+    def until_next_pass(self):
+        return self.until_pass(len(self.logged("pass")) + 1)
+
     def cpu(self):
         # The kernel's clock for another process, as clock_getcpuclockid names it. /proc counts in 10 ms.
         return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def peak_mib(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
+        return self._status("VmHWM") / 1024
 
-    def until_pass(self, number):
-        """Returns the passes so far."""
-        for goal in range(len(self.logged("pass")), number + 1):  # each has its own time-out
-            self.wait(lambda goal=goal: len(self.logged("pass")) >= goal, f"pass {goal}")
-        return self.logged("pass")
+    def _status(self, field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def _count_threads(self):
+        with suppress(OSError):
+            while self.process.returncode is None:
+                self.peak_threads = max(self.peak_threads, self._status("Threads"))
+                time.sleep(0.05)
 
 
 @contextmanager
@@ -101,22 +141,23 @@ def controller(env, *flags):
             mcm.kill()
 
 
-def warm_pass(shoot, passes):
-    """The median of so many passes after the first, and the process's peak MiB over them all.
+def warm_pass(mcm, shoot, passes):
+    """The median cost of the next passes of a controller whose period is 1 s.
 
     The CPU is the whole process's, from the end of one pass to the end of the next. mcm rests a second
     between two passes, and the clock is read in that second.
     """
-    with controller(shoot.env, f"--namespace={NAME}", PERIOD.format(1)) as mcm:
-        mcm.until_pass(1)
-        costs, cpu = [], mcm.cpu()
-        for number in range(2, passes + 2):
-            logged = mcm.until_pass(number)
-            before, cpu = cpu, mcm.cpu()
-            assert len(logged) == number, "a pass ended unobserved; the machine is too busy"
-            costs.append(Cost(logged[-1]["seconds"], cpu - before))
-        check_passes(logged, shoot.verdicts)
-        return median(costs), mcm.peak_mib()
+    before = len(mcm.until_next_pass())
+    costs, cpu, listings = [], mcm.cpu(), len(shoot.cloud.requests)
+    for number in range(before + 1, before + passes + 1):
+        logged = mcm.until_pass(number)
+        earlier, cpu = cpu, mcm.cpu()
+        assert len(logged) == number, "a pass ended unobserved; the machine is too busy"
+        costs.append(Cost(logged[-1]["seconds"], cpu - earlier))
+    check_passes(logged[before:], shoot.verdicts)
+    pages = len(shoot.cloud.requests) - listings
+    assert pages >= passes * shoot.vms / 1000, f"{pages} requests are too few to list the cloud in each pass"
+    return median(costs)
 
 
 def ended(line):

@@ -1,99 +1,188 @@
-"""Many clusters in one process, once all alive and once with two of them dead.
+"""The rows about many clusters in one process.
 
-Each has its own namespace, AWS account and kubeconfig Secret. There is no room for 200 API servers, so these
-all lead to one, which has as many Nodes as one cluster does.
+Each cluster has its own namespace, AWS account and kubeconfig Secret. There is no room for 1,000 API servers,
+so the kubeconfigs all lead to one, which has as many Nodes as one cluster does.
 """
 
 import select
 import socket
-import time
 from collections import defaultdict
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
-from mcm.kube.api import Named
-from mcm.kube.resources import ORPHAN_VMS
+from mcm.kube.resources import MACHINE_SETS
+from mcm.runtime.clock import SystemClock
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.plane import Plane
 from tests.benchmarks.shoots import Aws
 from tests.clouds.ec2 import EC2
+from tests.unit.overshoot_scene import Pools
 
-WORKERS, ROUNDS = 50, 4
-LEAKY_EVERY = 20
+WORKERS = 50
+SUSPECT_EVERY = 10
+GUARDS = "--controllers=orphan-vms,overshooting,unmanaged-nodes"
 NOISE = 2.0
-"""Seconds. Waiting for a dead cluster would cost at least mcm's shortest time-out, which is 10."""
+"""Seconds. Waiting for a hanging cluster would cost at least mcm's shortest time-out, which is 10."""
 
 
 class Member:
     def __init__(self, plane, ec2, number, nodes=None):
-        self.name = f"shoot-{number:03}"
+        self.name, self._plane = f"shoot-{number:04}", plane
         self.account = account = Aws(ec2, self.name, ec2.add_key(f"{number + 1:012}"))
         self.scene = plane.namespace(self.name)
         self.scene.add_class("pool-0", provider="AWS", provider_spec=account.spec, secret=account.secret)
-        self.scene.add_secret("target", {"kubeconfig": plane.kubeconfig_text()})
+        self.set_target(plane.url)
         self.workers = [account.add_vm(f"{self.name}-pool-z1-{n:02}") for n in range(WORKERS)]
         pairs = zip(self.workers, nodes or self.workers, strict=True)
         plane.add_machines(self.name, [replace(each, node=other.node) for each, other in pairs])
-        leaked = [account.add_vm("leaked")] if number % LEAKY_EVERY == LEAKY_EVERY // 4 else []
-        self.verdicts = {"keep": WORKERS, "hold": 0, "orphan": len(leaked), "errors": 0}
+        self.leaked = [account.add_vm("leaked")] if number % SUSPECT_EVERY == SUSPECT_EVERY // 2 else []
+        self.verdicts = {"keep": WORKERS, "hold": 0, "orphan": len(self.leaked), "errors": 0}
+
+    def set_target(self, url):
+        self.scene.add_secret(
+            "target", {"kubeconfig": self._plane.kubeconfig_text(namespace=self.name, url=url)}
+        )
 
 
-def _rounds(env, period, members, watched):
-    """Peak MiB; and for each round, the seconds from mcm's start until all of `watched` had ended it."""
-    began = time.time()
-    with controller(env, "-A", "--target-kubeconfig-secret=target", PERIOD.format(period)) as mcm:
+@dataclass(frozen=True)
+class Rounds:
+    ends: list[float]
+    """For each round, the seconds from mcm's start until every healthy cluster had ended it."""
+    cpu: list[float]
+    """The CPU seconds that mcm had used by then."""
+    last_seconds: float
+    """From the start of the last round's first pass to the end of its last."""
+    threads: int
+    mib: float
 
-        def passes():
-            by_cluster = defaultdict(list)
-            for line in mcm.logged("pass"):
-                by_cluster[line["cluster"]].append(line)
-            return by_cluster
 
-        def all_made(number):
-            time.sleep(1)  # reading the log more often would take a core from what is measured
-            made = passes()
-            return all(len(made[each.name]) >= number for each in watched)
+class Fleet:
+    def __init__(self, plane, ec2, size):
+        self.plane, self.ec2 = plane, ec2
+        first = Member(plane, ec2, 0)
+        self.members = [first, *(Member(plane, ec2, number, first.workers) for number in range(1, size))]
+        plane.add_nodes(first.workers)
+        plane.wait_until_served(machines=size * WORKERS, nodes=WORKERS)
 
-        for number in range(1, ROUNDS + 1):
-            mcm.wait(lambda number=number: all_made(number), f"round {number}")
-        assert mcm.metric("mcm_safety_clusters") == len(members)
-        made, mib = passes(), mcm.peak_mib()
-    for each in watched:
-        check_passes(made[each.name], each.verdicts)
-    ends = [max(ended(made[each.name][n]) for each in watched) - began for n in range(ROUNDS)]
-    return mib, ends, {each.name for each in members if all(line["errors"] for line in made[each.name])}
+    def run(self, healthy, *flags, rounds, period, also=lambda: True):
+        """Run mcm until each healthy cluster has made `rounds` passes, and `also()` is true."""
+        self.plane.remove_records()  # or only the first run would pay for the first sightings
+        env = self.ec2.env | {"KUBECONFIG": str(self.plane.kubeconfig)}
+        with controller(env, "-A", "--target-kubeconfig-secret=target", PERIOD.format(period), *flags) as mcm:
+            cpu = []
+            for number in range(1, rounds + 1):
+                mcm.wait(lambda n=number: _all_made(mcm, healthy, n), f"round {number}", pause=0.25)
+                cpu.append(mcm.cpu())
+            mcm.wait(also, "the guards act")
+            passes, threads, mib = _passes(mcm), mcm.peak_threads, mcm.peak_mib()
+            assert len(mcm.logged("cluster added")) == len(self.members)
+        for each in healthy:
+            check_passes(passes[each.name], each.verdicts)
+        recorded = {record.metadata.namespace for record in self.plane.records()}
+        assert {each.name for each in healthy if each.leaked} <= recorded, "a suspect has no record"
+        assert not self.ec2.terminated, "a VM was deleted within its grace period"
+        ends = [max(ended(passes[each.name][n]) for each in healthy) - mcm.started for n in range(rounds)]
+        last_round = [passes[each.name][rounds - 1] for each in healthy]
+        began = min(ended(line) - line["seconds"] for line in last_round) - mcm.started
+        return Rounds(ends, cpu, ends[-1] - began, threads, mib)
+
+    @contextmanager
+    def hang(self, members):
+        """Make the cloud hang for one half of these clusters, and the target's API server for the other."""
+        half = len(members) // 2
+        with ExitStack() as stack:
+            stack.callback(self.ec2.clear_faults)
+            clouds = [
+                self.ec2.hang(times=None, when=lambda sent, key=each.account.key: _signed_by(key, sent))
+                for each in members[:half]
+            ]
+            servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in members[half:]]
+            for member, server in zip(members[half:], servers, strict=True):
+                member.set_target(f"https://127.0.0.1:{server.getsockname()[1]}")
+                stack.callback(member.set_target, self.plane.url)
+            yield
+            assert all(each.reached.is_set() for each in clouds), "mcm never called a hanging cloud"
+            with select.epoll() as called:
+                for server in servers:
+                    called.register(server, select.EPOLLIN)
+                assert len(called.poll(0)) == len(servers), "mcm never called a hanging target"
+
+
+def _signed_by(key, request):
+    return key.id in request.headers["Authorization"]
+
+
+def _passes(mcm):
+    by_cluster = defaultdict(list)
+    for line in mcm.logged("pass"):
+        by_cluster[line["cluster"]].append(line)
+    return by_cluster
+
+
+def _all_made(mcm, members, number):
+    passes = _passes(mcm)
+    return all(len(passes[each.name]) >= number for each in members)
 
 
 def fleet(run):
-    size, period = scaled(200, run.scale), scaled(20, run.scale, least=5)
-    with Plane() as plane, EC2() as ec2, socket.create_server(("127.0.0.1", 0)) as silent:
-        first = Member(plane, ec2, 0)
-        members = [first, *(Member(plane, ec2, number, first.workers) for number in range(1, size))]
-        plane.add_nodes(first.workers)
-        plane.wait_until_served(machines=size * WORKERS, nodes=WORKERS)
-        env = ec2.env | {"KUBECONFIG": str(plane.kubeconfig)}
-        # The first in order, so that any queue has them at its head.
-        no_cloud, no_target, *others = members
-
-        mib, alive, failing = _rounds(env, period, members, others)
-        assert not failing, failing
-
-        # Or only the first run would pay for the first sightings.
-        for record in plane.client.list(ORPHAN_VMS, Named).items:
-            plane.client.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
-        key = no_cloud.account.key.id
-        hang = ec2.hang(times=None, when=lambda request: key in request.headers["Authorization"])
-        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
-        no_target.scene.add_secret("target", {"kubeconfig": plane.kubeconfig_text(url=url)})
-        mib_with_dead, with_dead, failing = _rounds(env, period, members, others)
-        assert hang.reached.is_set() and failing == {no_cloud.name, no_target.name}, failing
-        assert select.select([silent], [], [], 0)[0], "mcm never called the dead target"
-    work, mib = f"`mcm run -A`: {size} clusters of {WORKERS} VMs", max(mib, mib_with_dead)
-    delay = max(late - early for early, late in zip(alive, with_dead, strict=True))
-    yield Figure(work, "under 400 MiB", f"{mib:.0f} MiB", mib < 400)
+    size, period = scaled(1000, run.scale), scaled(60, run.scale)
+    with Plane() as plane, EC2() as ec2:
+        clusters = Fleet(plane, ec2, size)
+        found = clusters.run(clusters.members, rounds=2, period=period)
+    work = f"`mcm run -A`: {size:,} clusters of {WORKERS} VMs, a tenth with a suspect"
+    first, second = found.ends[0], found.last_seconds
     yield Figure(
-        f"{work}, two of them dead",
-        "no other is delayed",
-        f"first round in {with_dead[0]:.1f} s against {alive[0]:.1f} s; worst of {ROUNDS}: {delay:+.1f} s",
-        delay < NOISE,
+        work,
+        "a round in under 60 s",
+        f"the first in {first:.1f} s with {found.cpu[0]:.1f} s of CPU, "
+        f"the second in {second:.1f} s with {found.cpu[1] - found.cpu[0]:.1f} s",
+        max(first, second) < 60,
     )
+    yield Figure("the same", "under 100 threads", f"{found.threads} at most", found.threads < 100)
+    yield Figure("the same", "under 500 MiB", f"{found.mib:.0f} MiB", found.mib < 500)
+
+
+def hanging(run):
+    size, stuck = scaled(120, run.scale), scaled(20, run.scale, least=2)
+    timing = {"rounds": 2, "period": scaled(12, run.scale, least=5)}
+    with Plane() as plane, EC2() as ec2:
+        clusters = Fleet(plane, ec2, size)
+        # The first in order hang, so that any queue has them at its head.
+        hung, healthy = clusters.members[:stuck], clusters.members[stuck:]
+        for guards in (False, True):
+
+            def measure(name, guards=guards):
+                if not guards:
+                    return clusters.run(healthy, **timing)
+                return clusters.run(healthy, GUARDS, also=_overshoot(plane, healthy[-1], name), **timing)
+
+            without = measure("first")
+            with clusters.hang(hung):
+                found = measure("second")
+            work = f"`mcm run -A`: {size} clusters, {stuck} of them hanging" + ", guards on" * guards
+            delay = max(late - early for early, late in zip(without.ends, found.ends, strict=True))
+            yield Figure(
+                work,
+                "no other is delayed",
+                f"first round in {found.ends[0]:.1f} s against {without.ends[0]:.1f} s; "
+                f"worst of {timing['rounds']}: {delay:+.1f} s",
+                delay < NOISE,
+            )
+            yield Figure(
+                "the same",
+                "under 100 threads",
+                f"{found.threads} at most, against {without.threads}; {found.mib:.0f} MiB",
+                found.threads < 100,
+            )
+
+
+def _overshoot(plane, member, name):
+    """Add a MachineSet with too many Machines, which shows that the guards are at work."""
+    pools = Pools(plane.client, member.scene, SystemClock())
+    pools.add_set(name, machines=5)
+
+    def frozen():
+        return pools.markers(MACHINE_SETS, name)[0]
+
+    return frozen

@@ -7,23 +7,21 @@ The API server builds a model of each. Copies of the bytes that it stored go str
 import base64
 import json
 import uuid
-from collections import Counter
 from dataclasses import astuple, dataclass
 
 import msgspec
 import urllib3
-from prometheus_client.parser import text_string_to_metric_families
 
-from mcm.errors import Failure
-from mcm.kube.api import Named
 from mcm.kube.crds import own_crds
 from mcm.kube.kubeconfig import Kubeconfig
-from mcm.kube.resources import GARDENER, MACHINES, NAMESPACES, NODES
+from mcm.kube.resources import GARDENER, MACHINES, NAMESPACES, NODES, ORPHAN_VMS
+from mcm.records import Record
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.machine_crds import machine_crds
 from mcm.testing.scenery import Scenery
 from tests.benchmarks import objects
+from tests.benchmarks.traffic import Traffic
 from tests.waiting import eventually
 
 _BATCH = 64  # under etcd's limits of 128 operations and 1.5 MiB a transaction
@@ -38,11 +36,12 @@ class Worker:
 
 
 class Plane(ControlPlane):
-    """It serves Gardener's machine API and no other, as a seed does."""
+    """A control plane with Gardener's machine API and no other, like a seed."""
 
     def __init__(self):
         super().__init__(crds=False)
         self._models = {}
+        self._newest = {}
 
     def __enter__(self):
         super().__enter__()
@@ -69,24 +68,32 @@ class Plane(ControlPlane):
         self._add(NODES, "/api/v1/nodes", "/registry/minions/", objects.node_steps, workers)
 
     def wait_until_served(self, *, machines, nodes):
-        def served():
-            try:
-                return [len(self.client.list(kind, Named).items) for kind in (MACHINES, NODES)]
-            except Failure:  # its caches are still catching up
-                return None
+        """Wait until the server's caches have all that was added, and check how many objects it holds."""
+        for path in self._newest.values():
+            # Version 0 is answered from the cache, which takes the objects in the order of their creation.
+            eventually(lambda p=path: self._send("GET", f"{p}?resourceVersion=0").status == 200, path, 600)
+        for path, expected in (
+            (f"/apis/{MACHINES.api_version}/machines", machines),
+            ("/api/v1/nodes", nodes),
+        ):
+            page = json.loads(self.request("GET", f"{path}?limit=1"))
+            found = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+            assert found == expected, f"{path} has {found} objects, not {expected}"
 
-        eventually(lambda: served() == [machines, nodes], "the API server serves the fleet", timeout=600)
+    def records(self, namespace=""):
+        return self.client.list(ORPHAN_VMS, Record, namespace).items
 
-    def writes(self):
-        """Requests so far that would change something, refused ones too, by resource."""
-        lines = self._request("GET", "/metrics").decode().splitlines()
-        text = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
-        counts = Counter()
-        for family in text_string_to_metric_families(text):
-            for sample in family.samples:
-                if sample.labels["verb"] not in ("GET", "LIST", "WATCH"):
-                    counts[sample.labels["resource"]] += int(sample.value)
-        return counts
+    def remove_records(self):
+        for record in self.records():
+            self.client.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
+
+    def traffic(self):
+        return Traffic.parse(self.request("GET", "/metrics").decode())
+
+    def request(self, method, path, body=None):
+        reply = self._send(method, path, body)
+        assert reply.status < 300, f"{method} {path}: {reply.data[:500]}"
+        return reply.data
 
     def _add(self, resource, collection, prefix, steps, workers):
         puts = []
@@ -103,6 +110,7 @@ class Plane(ControlPlane):
             for blank, text in zip((*blanks, uid), (*fields, str(uuid.uuid4())), strict=True):
                 key, value = (each.replace(blank.encode(), text.encode()) for each in (key, value))
             puts.append({"requestPut": {"key": key, "value": value}})
+            self._newest[resource] = f"{collection}/{key.decode().removeprefix(prefix)}"
         for start in range(0, len(puts), _BATCH):
             self._ask_etcd("txn", {"success": puts[start : start + _BATCH]})
 
@@ -111,21 +119,19 @@ class Plane(ControlPlane):
         (manager, _, body), *patches = steps
         name = body["metadata"]["name"]
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
-        created = json.loads(self._request("POST", f"{collection}?fieldManager={manager}", typed))
+        created = json.loads(self.request("POST", f"{collection}?fieldManager={manager}", typed))
         for manager, subresource, patch in patches:
-            self._request("PATCH", f"{collection}/{name}{subresource}?fieldManager={manager}", patch)
+            self.request("PATCH", f"{collection}/{name}{subresource}?fieldManager={manager}", patch)
         key = (prefix + name).encode()
         (stored,) = self._ask_etcd("deleterange", {"key": key, "prev_kv": True})["prev_kvs"]
         return key, base64.b64decode(stored["value"]), created["metadata"]["uid"]
 
-    def _request(self, method, path, body=None):
+    def _send(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": self._connection.authorization(), "Content-Type": kind}
-        reply = self._connection.pool.request(
+        return self._connection.pool.request(
             method, self.url + path, body=body and json.dumps(body), headers=headers, timeout=120
         )
-        assert reply.status < 300, f"{method} {path}: {reply.data[:500]}"
-        return reply.data
 
     def _ask_etcd(self, call, body):
         reply = self._etcd.request(

@@ -12,16 +12,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import NODES
 from mcm.kube.watches import Watches
 from mcm.readiness.evaluation import Node
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
-from mcm.testing.control_plane import ControlPlane
-from tests.integration.process import Running
+from tests.benchmarks.costs import Controller
+from tests.benchmarks.plane import Plane
 from tests.unit.test_readiness import TAINT, Scene
 from tests.waiting import eventually
 
@@ -54,19 +51,10 @@ class Stopwatch:
 
 def writes(plane):
     """By resource. The benchmark itself writes only Nodes' status, which is left out."""
-    connection = Kubeconfig(str(plane.kubeconfig)).connect(renew=False)
-    reply = connection.pool.request(
-        "GET", f"{plane.url}/metrics", headers={"Authorization": connection.authorization()}
+    written = plane.traffic().writes
+    return Counter(
+        node=written["nodes"], event=written["events"], status=written["nodereadinessrules/status"]
     )
-    lines = [line for line in reply.data.decode().splitlines() if line.startswith("apiserver_request_total")]
-    names = {("nodes", ""): "node", ("events", ""): "event", ("nodereadinessrules", "status"): "status"}
-    counts = Counter()
-    for family in text_string_to_metric_families("\n".join(lines)):
-        for sample in family.samples:
-            name = names.get((sample.labels["resource"], sample.labels["subresource"]))
-            if name and sample.labels["verb"] in ("POST", "PUT", "PATCH"):
-                counts[name] += sample.value
-    return counts
 
 
 def summary(seconds, written):
@@ -83,21 +71,24 @@ def measure(nodes=1000) -> dict:
     names = [f"node-{number:04}" for number in range(nodes)]
     singly, at_once = names[: nodes // 10], names[nodes // 10 :]
     tasks = Tasks(SystemClock())
-    with ControlPlane() as plane, tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
+    with Plane() as plane, tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
         scene = Scene(plane.client, SystemClock())
         scene.add_rule()
         list(pool.map(lambda name: scene.add_node(name, taints=[TAINT], Net="False"), names))
-        mcm = Running(
+        mcm = Controller(
             Path(folder) / "mcm.log",
             f"--kubeconfig={plane.kubeconfig}",
             "--controllers=node-readiness",
             f"--node-concurrent-reconciles={WORKERS}",
+            env={},
         )
 
         def settle(tainted):
             """Until the status and the Events have caught up. Returns the writes so far."""
-            mcm.wait(lambda: list(scene.evaluated().values()).count("Present") == tainted, "the status")
-            mcm.wait(lambda: writes(plane)["event"] >= 2 * nodes - tainted, "the Events")
+            mcm.wait(
+                lambda: list(scene.evaluated().values()).count("Present") == tainted, "the status", pause=0.2
+            )
+            mcm.wait(lambda: writes(plane)["event"] >= 2 * nodes - tainted, "the Events", pause=0.5)
             return writes(plane)
 
         try:

@@ -1,78 +1,74 @@
 """The rows about one cluster's long-running controller."""
 
-import itertools
 import time
 
-from mcm.kube.resources import ORPHAN_VMS
-from mcm.records import Record, State
+from mcm.records import State
 from tests.benchmarks import readiness
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
+from tests.benchmarks.deletions import approve_all
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.shoots import NAME, Aws, shoot_on
-from tests.integration.process import run_mcm
 
-ON_TIME = 0.5
-"""Seconds by which a pass may begin after its period is over."""
+STEADY_PASSES = 5
 
 
 def steady(run):
-    size, period, passes = scaled(1000, run.scale), scaled(20, run.scale, least=5), 5
-    with (
-        shoot_on(Aws, size) as shoot,
-        controller(shoot.env, f"--namespace={NAME}", PERIOD.format(period)) as mcm,
-    ):
-        mcm.until_pass(1)
-        before, cpu, seconds = shoot.plane.writes(), 0, 0
-        for number in range(1, passes + 1):
-            last = mcm.until_pass(number)[-1]
-            cpu_before, began = mcm.cpu(), time.time()
-            assert mcm.metric("mcm_safety_vms") == shoot.vms  # and a scrape is part of being idle
-            time.sleep(max(0, ended(last) - last["seconds"] + period - 0.5 - time.time()))
-            cpu, seconds = cpu + mcm.cpu() - cpu_before, seconds + time.time() - began
-        check_passes(mcm.until_pass(passes + 1), shoot.verdicts)
-        written, mib = shoot.plane.writes() - before, mcm.peak_mib()
-        assert before["orphanvms"] and written.pop("leases", 0), "the server does not count mcm's writes"
-        written["cloud"] = len(shoot.cloud.requests) - len(shoot.cloud.calls("DescribeInstances"))
-    work = f"`mcm run`: {size:,} VMs, no change"
-    others = ", ".join(f"{count} to {name}" for name, count in written.items() if count)
-    yield Figure(work, "under 120 MiB", f"{mib:.0f} MiB", mib < 120)
-    yield Figure(work, "no writes but the Lease", f"{others or 'none'} in {passes} passes", not others)
-    yield Figure(work, "under 1% of a core between passes", f"{cpu / seconds:.2%}", cpu / seconds < 0.01)
+    shoot = run.shoot()
+    with controller(shoot.env, f"--namespace={NAME}", "--deletion=approved", PERIOD.format(2)) as mcm:
+        mcm.until_pass(2)
+        figures = [*_steady_figures(mcm, shoot, "all claimed")]
+        shoot.leak(1)
+        mcm.wait(lambda: shoot.states() == {State.AWAITING_APPROVAL: 1}, "a record of the leak", pause=0.5)
+        mcm.until_next_pass()
+        figures += _steady_figures(mcm, shoot, "one awaiting approval")
+        approve_all(shoot)
+        shoot.wait_until_leaks_are_deleted(mcm)
+    shoot.plane.remove_records()
+    return figures
 
 
-def deletions(run):
-    count, period = scaled(200, run.scale), 3
-    with (
-        shoot_on(Aws, scaled(1000, run.scale), leaked=count) as shoot,
-        controller(shoot.env, f"--namespace={NAME}", "--deletion=approved", PERIOD.format(period)) as mcm,
-    ):
-        shoot.cloud.delete_delay = 1.0
-        mcm.until_pass(3)
-        assert not shoot.cloud.terminated, "VMs were deleted without approval"
+def _steady_figures(mcm, shoot, situation):
+    earlier = len(mcm.until_next_pass())
+    listings, requests, before = shoot.cloud.listings, len(shoot.cloud.requests), shoot.plane.traffic()
+    passes = mcm.until_pass(earlier + STEADY_PASSES)[earlier:]
+    listings, requests = shoot.cloud.listings - listings, shoot.cloud.requests[requests:]
+    traffic = shoot.plane.traffic() - before
+    check_passes(passes, shoot.verdicts)
+    assert listings >= len(passes), f"{len(passes)} passes listed the cloud {listings} times"
+    assert traffic.writes["leases"] and traffic.bytes, "the server does not count mcm's requests"
 
-        began = time.time()
-        approval = run_mcm("approve", "--all", "--yes", f"--namespace={NAME}", env=shoot.env)
-        assert approval.returncode == 0, approval.stderr
-        mcm.wait(lambda: len(shoot.cloud.terminated) >= count, "all deletions")
-        finished = time.time()
-
-        mcm.wait_for_passes()
-        passes = mcm.logged("pass")
-        check_passes(passes, {"keep": len(shoot.owned), "errors": 0})
-        leaked = sorted(each.provider_id.rpartition("/")[2] for each in shoot.leaked)
-        assert sorted(shoot.cloud.terminated) == leaked, "other VMs were deleted than the leaked ones"
-        states = [each.status.state for each in shoot.plane.client.list(ORPHAN_VMS, Record, NAME).items]
-        assert states == [State.DELETED] * count, states
-    starts = [ended(each) - each["seconds"] for each in passes]
-    gap = max(b - a for a, b in itertools.pairwise(starts) if b > began and a < finished)
-    work = f"{count} approved deletions of 1 s"
-    yield Figure(work, "under 20 s", f"{finished - began:.1f} s", finished - began < 20)
+    lists = traffic.lists["machines"] + traffic.lists["nodes"]
+    kilobytes = traffic.bytes.total() / len(passes) / 1000
+    writes = traffic.writes_but_leases().total()
+    writes += sum(each.form["Action"] != "DescribeInstances" for each in requests)
+    work = f"a steady pass: {shoot.vms:,} VMs, {situation}"
     yield Figure(
         work,
-        "passes on time",
-        f"at most {gap:.2f} s apart, for a period of {period} s",
-        gap < period + ON_TIME,
+        "no list of Machines or Nodes; under 20 kB from the API server",
+        f"{lists} lists in {len(passes)} passes; {kilobytes:,.1f} kB a pass",
+        not lists and kilobytes < 20,
     )
+    yield Figure(work, "no writes but the Lease", f"{writes} in {len(passes)} passes", not writes)
+
+
+def idle(run):
+    size, period, passes = scaled(1000, run.scale), scaled(10, run.scale, least=3), 3
+    with (
+        shoot_on(Aws, size, leaked=2) as shoot,
+        controller(shoot.env, f"--namespace={NAME}", PERIOD.format(period)) as mcm,
+    ):
+        cpu = seconds = 0
+        for number in range(2, passes + 2):
+            last = mcm.until_pass(number)[-1]
+            cpu_before, began = mcm.cpu(), time.time()
+            assert mcm.metric("mcm_safety_vms") == shoot.vms  # a scrape is part of being idle
+            time.sleep(max(0, ended(last) - last["seconds"] + period - 0.5 - time.time()))
+            cpu, seconds = cpu + mcm.cpu() - cpu_before, seconds + time.time() - began
+        check_passes(mcm.logged("pass"), shoot.verdicts)
+        mib = mcm.peak_mib()
+    work = f"`mcm run`: {size:,} VMs, two in their grace period"
+    yield Figure(work, "under 120 MiB", f"{mib:.0f} MiB", mib < 120)
+    yield Figure(work, "under 1% of a core between passes", f"{cpu / seconds:.2%}", cpu / seconds < 0.01)
 
 
 def node_readiness(run):

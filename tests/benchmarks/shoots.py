@@ -1,12 +1,16 @@
 """One Gardener cluster on each cloud. The emulators run in this process; what is measured runs in others."""
 
+import itertools
+import time
+from collections import Counter
 from contextlib import contextmanager
 
+from mcm.kube.resources import MACHINE_CLASSES, SECRETS
+from mcm.records import State
 from tests.benchmarks.plane import Plane, Worker
 from tests.clouds import arm, ec2, gce
 
 NAME = "shoot"
-LEAKED = 2
 
 
 class Aws:
@@ -47,13 +51,14 @@ class Azure:
 
 
 class Shoot:
-    """Each VM has a Machine and a Node, but for a few leaked ones."""
+    """A cluster in which each VM has a Machine and a Node, except for those that `leak` adds."""
 
     def __init__(self, plane, account):
         self.plane, self.account, self.cloud = plane, account, account.cloud
         self.env = account.env | {"KUBECONFIG": str(plane.kubeconfig)}
         self._scene = plane.namespace(NAME)
         self.owned, self.leaked, self.classes = [], [], 0
+        self._numbers = itertools.count()
 
     @property
     def vms(self):
@@ -64,7 +69,7 @@ class Shoot:
         """What each pass must log."""
         return {"keep": len(self.owned), "hold": 0, "orphan": len(self.leaked), "errors": 0}
 
-    def add_classes(self, total):
+    def set_classes(self, total):
         """Each has a Secret of its own with the same credentials, as Gardener makes them."""
         account = self.account
         for number in range(self.classes, total):
@@ -72,6 +77,9 @@ class Shoot:
             self._scene.add_class(
                 f"pool-{number}", provider=account.provider, provider_spec=account.spec, secret=secret
             )
+        for number in range(total, self.classes):
+            self.plane.client.delete(MACHINE_CLASSES, f"pool-{number}", NAME)
+            self.plane.client.delete(SECRETS, f"pool-{number}", NAME)
         self.classes = total
 
     def grow(self, total):
@@ -81,15 +89,29 @@ class Shoot:
         self.owned += new
         self.plane.wait_until_served(machines=total, nodes=total)
 
-    def leak(self, total):
-        self.leaked += [self.account.add_vm(f"leaked-{n}") for n in range(len(self.leaked), total)]
+    def leak(self, count):
+        self.leaked += [self.account.add_vm(f"leaked-{next(self._numbers)}") for _ in range(count)]
+
+    def states(self):
+        return Counter(record.status.state for record in self.plane.records(NAME))
+
+    def wait_until_leaks_are_deleted(self, mcm):
+        """Check that exactly the leaked VMs on AWS get deleted and recorded. Returns when the last went."""
+        leaked = sorted(each.provider_id.rpartition("/")[2] for each in self.leaked)
+        mcm.wait(lambda: len(self.cloud.terminated) >= len(leaked), "all deletions")
+        finished = time.time()
+        mcm.wait(lambda: self.states() == {State.DELETED: len(leaked)}, "a record of each deletion", pause=1)
+        assert sorted(self.cloud.terminated) == leaked, "other VMs were deleted than the leaked ones"
+        self.cloud.terminated.clear()
+        self.leaked.clear()
+        return finished
 
 
 @contextmanager
-def shoot_on(kind, workers, *, classes=1, leaked=LEAKED):
+def shoot_on(kind, workers, *, leaked=0):
     with Plane() as plane, kind.emulator() as cloud:
         shoot = Shoot(plane, kind(cloud))
-        shoot.add_classes(classes)
+        shoot.set_classes(1)
         shoot.grow(workers)
         shoot.leak(leaked)
         yield shoot
