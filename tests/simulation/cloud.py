@@ -1,6 +1,6 @@
 """A collector's way to the cloud. Like the API servers' calls, each of these passes `simulation.reach`."""
 
-from mcm.driver import Location, RefusedError, UnavailableError, hookimpl
+from mcm.driver import Location, Lock, RefusedError, UnavailableError, hookimpl
 from tests.simulation.facts import CAPI
 
 
@@ -28,13 +28,14 @@ class _Driver:
         return self._fake.vm_id(provider_id)
 
     def list_vms(self):
-        view = self._simulation.pass_under_way()
+        view = self._simulation.reader()
         self._reach(f"list {self.scope}")
         listing = self._world.listing(self.scope)
         yield from listing[: len(listing) // 2]
         self._reach(f"list {self.scope} done")  # a failure here is that of the second page
         yield from listing[len(listing) // 2 :]
-        self._oracle.of[view.cluster].listed(view, self.scope, [each.original for each in listing])
+        if view:
+            self._oracle.of[view.cluster].listed(view, self.scope, [each.original for each in listing])
 
     def delete_vm(self, shown):
         vm, took_effect = self._remove(shown, "deletes", "delete VM", self._fake.delete_vm)
@@ -59,6 +60,29 @@ class _Driver:
         self._call(self._fake.start_vm, shown)
         self._world.change(vm, running=True)
         self._reach("start VM done")
+
+    def list_locks(self, vms):
+        self._reach("list locks")
+        return self._fake.list_locks(vms)
+
+    def lock_vm(self, shown):
+        self._reach("lock VM")
+        if (lock := self._fake.lock_vm(shown)) is Lock.OURS:
+            self._simulation.locks.locked(self._world.vms[shown.original.id])
+        self._reach("lock VM done")
+        return lock
+
+    def unlock_vm(self, shown):
+        simulation, view = self._simulation, self._simulation.thread.view
+        simulation.reach("")
+        with simulation.own_code():
+            simulation.locks.check_unlock(view, shown.original)
+        self._reach("unlock VM")
+        self._call(self._fake.unlock_vm, shown)
+        with simulation.own_code():
+            simulation.locks.check_unlock(view, shown.original)
+        self._oracle.seen["unlock"] += 1
+        self._reach("unlock VM done")
 
     def _remove(self, shown, verb, point, call):
         simulation, vm, view = self._simulation, shown.original, self._simulation.thread.view

@@ -5,120 +5,13 @@ It sees the calls that a process makes and what was true when each was answered.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from tests.simulation.facts import DAY, HOUR, Pause, in_doubt, owner
+from tests.simulation.facts import DAY, HOUR, in_doubt, owner
+from tests.simulation.looks import Look, Stored
 
 WINDOW = 30
 OUTAGE = 30
-
-
-@dataclass(eq=False)
-class Look:
-    """What was true at each read of one pass. A field is None until that read is answered."""
-
-    started: float
-    listed: dict = field(default_factory=dict)
-    scopes: set = field(default_factory=set)
-    machines: list | None = None
-    """The cluster's own."""
-    claims: list = field(default_factory=list)
-    """The Machines of all reads. A pass can read twice, and must honour both reads."""
-    latest_claims: dict = field(default_factory=dict)
-    unread: list = field(default_factory=list)
-    """The Machines that existed but that no read asked for."""
-    covered: set = field(default_factory=set)
-    """The APIs whose Machines were read in all namespaces, or that this process has never been shown."""
-    nodes: dict | None = None
-    keeps: list | None = None
-    approvals: dict = field(default_factory=dict)
-    recorded_suspects: dict = field(default_factory=dict)
-    paused: bool = False
-    """Cluster API has paused the Cluster."""
-    pause: Pause | None = None
-    pause_read: bool = False
-    failed: bool = False
-    news: list = field(default_factory=list)
-    """What watches and probes have reported since the read began."""
-    began: float = math.inf
-    machines_at: float = math.inf
-    ended: float = math.inf
-    newest_vm: int = 0
-
-    # What follows, once the pass has read everything
-    concluded: bool = False
-    suspects: dict = field(default_factory=dict)
-    claimed: list = field(default_factory=list)
-    restarted: set = field(default_factory=set)
-    stopped: set = field(default_factory=set)
-    accounted_for: set = field(default_factory=set)
-    unwritten: set = field(default_factory=set)
-    """VMs whose record somebody else changed under this pass."""
-    disturbed: bool = False
-    """It may not have been able to write what it saw."""
-
-    @property
-    def complete(self):
-        return not self.failed and self.machines is not None and self.keeps is not None
-
-
-@dataclass(eq=False)
-class View:
-    """What one collector has been shown. A new term as leader, or a cluster that returns, gets a new one."""
-
-    identity: str
-    once: bool
-    cluster: object
-    current: Look | None = None
-    last: Look | None = None
-    """The latest look that has begun to read the cluster."""
-    orphan_since: dict | None = None
-    suspects: dict = field(default_factory=dict)
-    ended_approvals: set = field(default_factory=set)
-    listed: dict = field(default_factory=dict)
-    """The last good listing of each scope."""
-    seen_owned: set = field(default_factory=set)
-    """The VMs that it has seen owned since it last stopped them."""
-    held_by_breaker: set = field(default_factory=set)
-    waiting: set = field(default_factory=set)
-    """The VMs that the breaker held when a person dealt with one of them."""
-    doubts_target: bool = False
-    down_since: float | None = None
-    outage: bool = False
-    keeps_hidden: bool = False
-    """This process has never been allowed to read other namespaces' keeps."""
-    working: int = 0
-
-    def disturb(self):
-        if self.current:
-            self.current.disturbed = True
-
-
-@dataclass(frozen=True)
-class Removal:
-    """A deletion or a stop that took effect."""
-
-    vm: object
-    at: float
-    by: View
-    approved: bool
-    ledger: int
-
-
-@dataclass
-class Stored:
-    """What a later process can be held to: only what a pass was able to write into the records."""
-
-    since: dict = field(default_factory=dict)
-    suspects: dict = field(default_factory=dict)
-    held_by_breaker: set = field(default_factory=set)
-    waiting: set = field(default_factory=set)
-    doubts_target: set = field(default_factory=set)
-    quarantined_at: dict = field(default_factory=dict)
-    seen_stopped: set = field(default_factory=set)
-    restarted: set = field(default_factory=set)
-    listed_in: dict = field(default_factory=dict)
-    """The scope and number of the last listing that had each VM."""
 
 
 class Evidence:
@@ -158,6 +51,11 @@ class Evidence:
         truth = {}
         if kind == "OrphanVM":
             truth = self._requests(view)
+        elif kind == "keeps":
+            truth = {
+                "keeps": list(self._people.keeps.values()),
+                "once_kept": frozenset(self._people.once_kept),
+            }
         elif kind == "Node":
             truth = {"nodes": {} if world.targets.get(cluster) == "wrong" else dict(world.nodes)}
             self._had_node |= world.nodes.keys()
@@ -207,10 +105,6 @@ class Evidence:
             }
         return truth
 
-    def told(self, view, news):
-        if view.last:
-            view.last.news.append(news)
-
     def probed(self, view, began, *, answered):
         if not answered:
             view.down_since = began if view.down_since is None else view.down_since
@@ -218,7 +112,7 @@ class Evidence:
             return
         if view.outage:
             self._seen["outage ended"] += 1
-            self.told(view, "the end of an outage")
+            view.tell("the end of an outage")
             view.orphan_since = {}
         view.down_since, view.outage = None, False
 
@@ -235,6 +129,8 @@ class Evidence:
     def conclude(self, view):
         """Work out what the last look shows. Call it before the collector acts on that look."""
         look, stored = view.last, self.stored
+        if view.current and view.current.machines is None and not view.current.failed:
+            self._forget_unlisted(view, view.current)
         if look is None or not look.complete or look.concluded:
             return
         look.concluded = True
@@ -282,6 +178,22 @@ class Evidence:
         self.saw_no_machine |= not look.machines
         self._judge_waiting(view, look, known, owned)
         self._expect_any_write(view, look)
+
+    def _forget_unlisted(self, view, look):
+        """A pass that ends on a cache reads no Machine, but its listing still shows which VMs have gone."""
+
+        def still_there(vms):
+            return {
+                serial: vm
+                for serial, vm in vms.items()
+                if serial in look.listed or vm.scope not in look.scopes
+            }
+
+        stored = self.stored
+        view.listed = still_there(view.listed) | look.listed
+        view.suspects, stored.suspects = still_there(view.suspects), still_there(stored.suspects)
+        for serials in (view.waiting, view.held_by_breaker, stored.waiting, stored.held_by_breaker):
+            serials &= view.listed.keys()
 
     def _judge_target(self, view, look):
         if look.nodes is None:

@@ -45,6 +45,12 @@ class Setup:
     """`auto`, `approved`, or empty for the machine API's default."""
     watches: str = "never"
     """When events arrive: `prompt`, `late` (at a step of their own) or `never`."""
+    cache_check: int = 0
+    """For how long passes may end on a cache."""
+    catch_up: bool = False
+    """Whether a consistent read catches a copy up, however few objects there are."""
+    locks: str = ""
+    """`all` or `kept` to run `vm-locks`, which only the mode `run` does."""
     target: bool = True
     require_all: bool = False
     machines: int = 4
@@ -98,6 +104,7 @@ class Machine:
     """It has a VM of its name, under an ID that no driver can read."""
     joined: bool = False
     """It names a Node, and is Running or Unknown."""
+    terminating: bool = False
 
 
 @dataclass(frozen=True, slots=True)

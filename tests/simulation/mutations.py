@@ -35,6 +35,7 @@ _SAME_ID = "next((at for old, at in self._started.items() if old.vm_id == key.vm
 _ACTIONS, _ASSESSMENT, _COLLECTOR = "orphans/actions.py", "orphans/assessment.py", "orphans/collector.py"
 _GATE, _PLAN, _POLICY = "orphans/gate.py", "orphans/plan.py", "orphans/policy.py"
 _QUARANTINE, _VERDICTS = "orphans/quarantine.py", "orphans/verdicts.py"
+_RELEASER, _EVIDENCE, _SHORTCUT = "locks/releaser.py", "locks/evidence.py", "orphans/shortcut.py"
 _CONTROLLER, _LOOKALIKES = "orphans/controller.py", "orphans/lookalikes.py"
 
 # fmt: off
@@ -122,7 +123,7 @@ _TABLE = (
 
     # Targets and outages
     ("returned-cluster", "fresh read", "a_cluster_that_returns", _POLICY, "if setup.gone and", "if False and"),
-    ("no-target", "approval", "without_a_target", _POLICY, "elif not setup.has_target", "elif False"),
+    ("no-target", "approval", "without_a_target", _POLICY, "if not setup.has_target", "if False"),
     ("default-approval", "approval", "an_approval_by_default", _POLICY, "and setup.approval_by_default", "and False"),
     ("wrong-target", "target", "the_wrong_target", _ASSESSMENT, "if wrong_target and not fault:", "if False:"),
     ("wrong-target-unknown", "target", "phase_unknown", _ASSESSMENT, "(RUNNING, UNKNOWN)", "(RUNNING,)"),
@@ -178,12 +179,37 @@ _TABLE = (
     ("unstoppable", "progress", "cannot_be_stopped", _QUARANTINE, " or stop == Stop.IMPOSSIBLE", ""),
     ("restarted", "restarted", "waits_for_a_person", "orphans/findings.py", "if restarted:", "if False:"),
     ("restarted-approval", "restarted", "a_later_start", "orphans/findings.py", "approved = False  #", "pass  #"),
-    ("start-on-claim", "start again", "a_claim_starts", _COLLECTOR,
-     "return finding.verdict.reason in OWNED or ", "return "),
-    ("start-on-restore", "start again", "a_restore_starts", _COLLECTOR, " or record.notes.restore is not None", ""),
-    ("start-unasked", "start", "leaves_a_quarantined_vm_stopped", _COLLECTOR,
-     "record.notes.restore is not None", "True"),
+    ("start-on-claim", "start again", "a_claim_starts", _QUARANTINE, "(claimed or ", "("),
+    ("start-on-restore", "start again", "a_restore_starts", _QUARANTINE, " or notes.restore is not None", ""),
+    ("start-unasked", "start", "leaves_a_quarantined_vm_stopped", _QUARANTINE,
+     "notes.restore is not None", "True"),
     ("start-only-ours", "start", "a_person_stopped", _ACTIONS, "else Stop.NOT_NEEDED", "else Stop.CONFIRMED"),
+
+    # Locks
+    ("lock", "lock", "was_lifted", "locks/locker.py", "(Lock.NONE, Lock.INCOMPLETE)\n\n", "(Lock.NONE,)\n\n"),
+    ("release", "release", "a_scale_down", _RELEASER, "elif state.terminating_machine(entry.listed):", "elif False:"),
+    ("release-retry", "release", "an_unlock_that_failed", _RELEASER,
+     "store_result(listed.key, Lock.INCOMPLETE,", "store_result(listed.key, Lock.FOREIGN,"),
+    ("unlock-read", "unlock", "a_late_event", _RELEASER,
+     "machine := state.terminating_machine(listed)", "machine := self._watched.state().terminating_machine(listed)"),
+    ("unlock-kept", "kept", "only_the_read_shows", _EVIDENCE, "ClusterState(snapshot, records,", "ClusterState(snapshot, (),"),
+    ("unlock-paused", "paused", "only_the_read_shows", _EVIDENCE, "clock.now()).refusal", "clock.now()).problem"),
+    ("unlock-neighbour", "unlock", "only_the_read_shows", _EVIDENCE, "snapshot(wide=True)", "snapshot(wide=False)"),
+    ("unlock-keep-event", "called off", "an_unlock_is_called_off", _EVIDENCE, "in news.held:", "in ():"),
+    ("unlock-claim-event", "called off", "an_unlock_is_called_off", _EVIDENCE, "if by_claims and", "if False and"),
+    ("unlock-pause-event", "called off", "an_unlock_is_called_off", _EVIDENCE, "return news.called_off or ", "return "),
+    ("unlock-lease", "leader", "an_unlock_is_called_off", _EVIDENCE, "called_off or self._context.refusal()", "called_off"),
+    ("unlock-window", "fresh read", "an_unlock_is_called_off", _EVIDENCE, "if self.age(evidence) >", "if 0 >"),
+    ("unlock-confirm", "called off", "an_unlock_is_called_off", _RELEASER, ", partial(refusal, begun=True))", ")"),
+    ("unlock-lost-keep", "unlock", "the_end_of_its_keep", "locks/keep_labels.py",
+     "kept, entry = record.is_kept(now),", "kept, entry = not record.closed,"),
+
+    # Caches and copies
+    ("cache-check", "progress", "a_stalled_watch", _SHORTCUT, "self._clock.monotonic() >= self._trusted_until or ", ""),
+    ("cache-suspect", "progress", "a_new_suspect", _SHORTCUT, "record is not None and self._waits", "record is None or self._waits"),
+    ("cache-approval", "progress", "not_hide_an_approval", _SHORTCUT, " and record.spec.approved_at is None", ""),
+    ("catch-up", "unowned", "has_not_caught_up", "kube/catch_up.py", "        if reached < goal:", "        if False:"),
+    ("catch-up-count", "unowned", "a_copy_of_one_namespace", "kube/catch_up.py", "len(items) == size.count", "True"),
 
     # Progress, and what the records say
     ("retry", "progress", "a_stop_that_failed", "orphans/workers.py", "self._clock.monotonic() + delay,", "1e18,"),

@@ -8,8 +8,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from tests.simulation.evidence import WINDOW, Evidence, Removal, Stored
+from tests.simulation.evidence import WINDOW, Evidence
 from tests.simulation.facts import DAY, Keep, Machine, Pause, Violation, owner
+from tests.simulation.looks import Removal, Stored
 
 LEASE_DURATION = 15
 LONGEST_STALL = 600

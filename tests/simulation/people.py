@@ -23,6 +23,8 @@ class People:
         self.keeps, self.approvals = {}, {}
         """By cluster and serial."""
         self.pauses = {}
+        self.once_kept = set()
+        """The cluster and serial of each keep since the ledger was last lost."""
         self.restored = set()
         """The cluster and serial of each VM that anybody has asked to have restored."""
         self.awaiting_start = set()
@@ -66,6 +68,7 @@ class People:
         )
         self.approvals.pop((cluster, vm.serial), None)
         self.awaiting_start.discard((cluster, vm.serial))
+        self.once_kept.add((cluster, vm.serial))
         if not (record.spec.keep or record.spec.keep_until):
             world.announce(keep)
 
@@ -115,7 +118,7 @@ class People:
     def lose_ledger(self):
         for record in self._all():
             self._world.cluster.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
-        self.keeps, self.approvals = {}, {}
+        self.keeps, self.approvals, self.once_kept = {}, {}, set()
         self.ledger_lost_at = self._world.now
         self.ledger_losses += 1
 

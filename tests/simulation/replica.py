@@ -1,6 +1,7 @@
 """One process of `mcm run`: a real Operator, whose tasks run only when the simulation says so."""
 
 import contextlib
+import math
 import threading
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,21 +9,22 @@ from functools import partial
 
 from mcm.errors import Failure
 from mcm.kube.lease import LeaseSettings
-from mcm.operator.config import ORPHAN_VMS, Config
+from mcm.locks.rules import LockMode
+from mcm.operator.config import ORPHAN_VMS, VM_LOCKS, Config
 from mcm.operator.operator import Operator
 from mcm.orphans.breaker import Limits
 from mcm.orphans.collector import Settings
 from mcm.orphans.policy import Deletion
 from mcm.orphans.workers import Workers
-from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.manual_runner import ManualRunner
-from tests.simulation.evidence import View
 from tests.simulation.facts import MAIN
+from tests.simulation.looks import View
 from tests.simulation.oracle import LONGEST_STALL
 from tests.simulation.servers import ControlServer, TargetServer
 
 LEASE = LeaseSettings(namespace=MAIN.namespace)
+LOCK_TASKS = ("lock listing", "release decisions", "releases", "lock decisions", "locks", "lock report")
 
 
 class Death(BaseException):
@@ -43,6 +45,8 @@ class Thread:
     exclusive: bool = False
     """It is in a shared read, for which a second thread of its role would have to wait."""
     stalled_for: float = 0
+    sized: tuple | None = None
+    """The kind whose size it has just read, and the claims that it had seen before."""
 
 
 class _Clock:
@@ -72,13 +76,20 @@ class _Runner(ManualRunner):
         return super().schedule(name, call, delay)
 
     def submit(self, call):
-        if self._replica.once:
-            found = isinstance(call, partial) and call.args and call.args[0]
-            if isinstance(found, DiscoveredCluster):
-                call = partial(self._replica.run_cluster_once, found.name, call)
-            elif isinstance(getattr(call, "__self__", None), Workers):
-                call = partial(self._replica.run_worker, self._replica.simulation.thread.view, call)
+        if self._replica.once and isinstance(getattr(call, "__self__", None), Workers):
+            call = partial(self._replica.run_worker, self._replica.simulation.thread.view, call)
         return super().submit(call)
+
+
+class _Connection(Connection):
+    def __init__(self, replica, options, **collaborators):
+        super().__init__(options, **collaborators)
+        self._replica = replica
+
+    def target(self, found):
+        if self._replica.once:
+            self._replica.enter_cluster(found.name)
+        return super().target(found)
 
 
 class Replica:
@@ -90,9 +101,11 @@ class Replica:
         self.clock = _Clock(world.clock, number * 7919 % 5 * 100_000, self._sleep)
         self.runner, self.control = _Runner(self), ControlServer(self)
         self.dead = False
-        self._views, self._stop = {}, threading.Event()
+        self._views, self._lock_views, self._stop = {}, {}, threading.Event()
         count, percent, limit = setup.limits
         config = Config(
+            controllers=(ORPHAN_VMS, VM_LOCKS) if setup.locks else (ORPHAN_VMS,),
+            vm_locks=LockMode(setup.locks or "all"),
             lease=LEASE,
             deletion=Deletion(setup.deletion) if setup.deletion else None,
             orphans=Settings(
@@ -101,11 +114,17 @@ class Replica:
                 quarantine=setup.quarantine,
                 limits=Limits(count=count, percent=percent, limit=limit),
                 workers=2,
+                cache_check_period=setup.cache_check,
             ),
             cloud_qps=1e6,
         )
-        connection = Connection(
-            ConnectionOptions(all_namespaces=setup.fleet != "one", require_all=setup.require_all),
+        connection = _Connection(
+            self,
+            ConnectionOptions(
+                all_namespaces=setup.fleet != "one",
+                require_all=setup.require_all,
+                large_list=1 if setup.catch_up else 2000,
+            ),
             control=self.control,
             target_of=lambda found: TargetServer(self, self._clusters[found.name]) if setup.target else None,
             clock=self.clock,
@@ -118,7 +137,7 @@ class Replica:
 
     @property
     def views(self):
-        return [view for _, view in self._views.values()]
+        return [*(view for _, view in self._views.values()), *self._lock_views.values()]
 
     @property
     def leading(self):
@@ -136,6 +155,8 @@ class Replica:
         with self._thread("main"), contextlib.suppress(Failure):
             self.operator.run_once(self._stop)
         self.dead = True
+        for view in self.views:
+            self._end_pass(view)
 
     def elect(self):
         supervisor = self.operator.supervisor
@@ -193,13 +214,35 @@ class Replica:
             call()
         view.working -= 1
 
-    def run_cluster_once(self, name, call):
-        view = View(self.identity, True, self._clusters[name])
-        self._views[name], problems = (None, view), []
-        with self._thread("pass", view):
-            problems = call()
-        self._end_pass(view)
-        return problems
+    def enter_cluster(self, name):
+        """`--once` takes its clusters in turn. From now on, its main thread makes this one's passes."""
+        self.leave_cluster()
+        self._views[name] = (None, view := View(self.identity, True, self._clusters[name]))
+        self.simulation.thread.role, self.simulation.thread.view = "pass", view
+
+    def leave_cluster(self):
+        thread = self.simulation.thread
+        if self.once and thread.role == "pass":
+            self._end_pass(thread.view)
+            thread.role, thread.view = "main", None
+
+    def run_locks(self, *tasks, within=math.inf):
+        """Run these tasks of `vm-locks`, or all, if they are due `within` so many seconds."""
+        for task in tasks or LOCK_TASKS:
+            role = "releaser" if task == "release decisions" else task
+            for job in self.jobs(f" {task}"):
+                if job.due - self.runner.now() <= within and not self._must_wait(role):
+                    view = self._lock_view(job.name.split()[0])
+                    with self._thread(role, view):
+                        self.runner.run(job)
+                    if role == "releaser":
+                        view.current = None
+
+    def _lock_view(self, name):
+        collector = self._view(name)
+        if name not in self._lock_views or self._lock_views[name].collector is not collector:
+            self._lock_views[name] = View(self.identity, False, collector.cluster, collector=collector)
+        return self._lock_views[name]
 
     def stop(self):
         """SIGTERM. What is under way when the Operator has stopped dies with the process."""
@@ -233,8 +276,11 @@ class Replica:
         return stalled_for
 
     def _must_wait(self, role):
+        """Whether a thread of this role could block on a shared read that an outer thread is making."""
+        rivals = ("pass", "releaser") if role in ("pass", "releaser") else (role,)
         return any(
-            each.replica is self and each.role == role and each.exclusive for each in self.simulation.threads
+            each.replica is self and each.role in rivals and each.exclusive
+            for each in self.simulation.threads
         )
 
     def _sleep(self, seconds):

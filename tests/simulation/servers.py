@@ -4,10 +4,11 @@ Each call passes `simulation.reach` before and after it takes effect. That is wh
 threads run, and the call fails or the process dies.
 """
 
+import contextlib
 import math
 
 from mcm.errors import Failure
-from mcm.kube.api import Conflict, Forbidden, Listing, NotFound, Unreachable
+from mcm.kube.api import Conflict, Expired, Forbidden, Listing, NotFound, Size, Unreachable
 from mcm.records import CLUSTER_LABEL, PREFIX
 from tests.simulation.facts import CLUSTER_API, GARDENER
 
@@ -20,16 +21,21 @@ class _Server:
     def ping(self):
         self._reach("ping")
 
-    def _read(self, point, read, kind="", **what):
-        """Make a read. With a `kind`, it is one that a verdict may rest on."""
-        view = self._simulation.pass_under_way()
+    def cached_columns(self, resource, namespace="", *, labels=""):
+        return self._read(
+            "columns", lambda: self._world.cluster.cached_columns(resource, namespace, labels=labels)
+        )
+
+    def _read(self, point, read, kind="", **which):
+        """Make a read. With a `kind`, it is a consistent one that a decision may rest on."""
+        view = self._simulation.reader()
         look = view.current if view and kind else None
         if look:
             view.last = look
         try:
             self._reach(point)
             answer = read()
-            answered = look and self._oracle.of[view.cluster].consistent_read(view, kind, **what)
+            answered = look and self._oracle.of[view.cluster].consistent_read(view, kind, **which)
             self._reach(f"{point} done")
         except Failure as failure:
             if look and kind == "Node":
@@ -40,6 +46,23 @@ class _Server:
         if look:
             answered()
         return answer
+
+    def _catch_up(self, resource, namespace, since):
+        """A watch that a read makes, to bring its copy up to the version that `size` has named."""
+        with self._shared_read():
+            self._reach("catch up")
+        if self._world.silent:
+            since = self._world.cluster.size(resource).version
+        return self._world.cluster.watch(resource, namespace, since, 0)
+
+    @contextlib.contextmanager
+    def _shared_read(self, shared=True):
+        thread = self._simulation.thread
+        thread.exclusive = shared
+        try:
+            yield
+        finally:
+            thread.exclusive = False
 
     def _reach(self, point):
         if self._simulation.reach(point) or self._role in self._world.down:
@@ -53,15 +76,25 @@ class TargetServer(_Server):
         self._cluster = cluster
 
     def list(self, resource, into, namespace="", *, labels=""):
-        def read():
+        return self._read_nodes(lambda: self._world.cluster.list(resource, into), Listing((), "1"))
+
+    def size(self, resource, namespace=""):
+        return self._read_nodes(lambda: self._world.cluster.size(resource), Size(0, "1"))
+
+    def watch(self, resource, namespace, since, seconds):
+        changes = self._catch_up(resource, namespace, since)
+        if self._cluster in self._world.targets:
+            raise Expired("nodes", "this is another server")
+        return changes
+
+    def _read_nodes(self, read, from_wrong_target):
+        def answer():
             state = self._world.targets.get(self._cluster)
             if state == "missing":
                 raise NotFound("the Secret with the kubeconfig", "does not exist")
-            return (
-                Listing((), "1") if state == "wrong" else self._world.cluster.list(resource, into, namespace)
-            )
+            return from_wrong_target if state == "wrong" else read()
 
-        return self._read(f"list {resource.kind}", read, resource.kind)
+        return self._read("list Node", answer, "Node")
 
 
 class ControlServer(_Server):
@@ -72,13 +105,14 @@ class ControlServer(_Server):
         self.renewed_at = self._renewal_began = -math.inf
         self._served, self._granted = set(), set()
 
+    # Reads
+
     def find(self, group, kind):
-        api = _api_of(group)
+        api, installed = _api_of(group), self._world.cluster.find(group, kind)
         if api not in self._world.unserved:
             self._served.add(api)
-            return self._world.cluster.find(group, kind)
-        installed = self._world.cluster.find(group, kind)
-        if installed and (view := self._simulation.pass_under_way()):
+            return installed
+        if installed and (view := self._simulation.reader()):
             if api in self._served or api == view.cluster.api:
                 view.current.failed = True
             else:  # to this process it looks like an API that is not installed
@@ -86,97 +120,111 @@ class ControlServer(_Server):
         return None
 
     def list(self, resource, into, namespace="", *, labels=""):
+        thread, kind = self._simulation.thread, resource.kind
+        if kind == "GuardedCluster":
+            self._replica.leave_cluster()
+        # A list that follows `size` replaces it, because the copy could not be caught up.
+        if thread.sized and thread.sized[:2] == (resource, namespace):
+            thread.view.current.claims = thread.sized[2]
+        thread.sized = None
+        return self._list(
+            resource,
+            namespace,
+            labels,
+            lambda: self._world.cluster.list(resource, into, namespace, labels=labels),
+        )
+
+    def size(self, resource, namespace=""):
+        if view := self._simulation.reader():
+            self._simulation.thread.sized = (resource, namespace, view.current.claims)
+        return self._list(resource, namespace, "", lambda: self._world.cluster.size(resource, namespace))
+
+    def _list(self, resource, namespace, labels, answer):
         thread, kind, api = self._simulation.thread, resource.kind, _api_of(resource.group)
 
         def read():
             if not namespace:
                 self._require_permission(thread, kind, api)
-            return self._world.cluster.list(resource, into, namespace, labels=labels)
+            return answer()
 
         if not thread.view:
             return self._read("watch" if thread.role == "watch" else "find clusters", read)
         if kind == "MachineClass":
             return self._read("list MachineClass", read)
-        thread.exclusive = thread.role == "worker" or (not namespace and kind != "OrphanVM")
-        try:
+        with self._shared_read(thread.role == "worker" or (not namespace and kind != "OrphanVM")):
             if kind == "OrphanVM" and not labels.startswith(CLUSTER_LABEL):
-                return self._read(f"{thread.role} lists keeps", read)
-            return self._read(
-                f"list {kind}", read, "Clusters" if kind == "Cluster" else kind, api=api, namespace=namespace
-            )
-        finally:
-            thread.exclusive = False
+                return self._read(
+                    f"{thread.role} lists keeps", read, "keeps" if thread.role == "releaser" else ""
+                )
+            what = "Clusters" if kind == "Cluster" else kind
+            return self._read(f"list {kind}", read, what, api=api, namespace=namespace)
 
     def _require_permission(self, thread, kind, api):
         """A process that has never been allowed to read other namespaces is excused from knowing them."""
-        view, error = thread.view, self._world.refused.get(kind)
+        view, error, setup = thread.view, self._world.refused.get(kind), self._simulation.setup
         grant = view and (kind, api, kind == "OrphanVM" or view.cluster.api)
-        excused = error is Forbidden and grant not in self._granted and not self._simulation.setup.require_all
+        excused = view and error is Forbidden and grant not in self._granted and not setup.require_all
         if view and kind == "OrphanVM":
             view.keeps_hidden = excused
         if not error:
             self._granted.add(grant)
             return
         refusal = error(kind, "may not be listed in all namespaces")
-        if (
-            view
-            and excused
-            and kind != "OrphanVM"
-            and (api != view.cluster.api or self._simulation.setup.fleet == "one")
-        ):
-            refusal.excused = True
+        refusal.excused = excused and (api != view.cluster.api or setup.fleet == "one")
+        if refusal.excused and kind != "OrphanVM" and view.current:
             view.current.covered.add(api)
         raise refusal
 
     def get(self, resource, into, name, namespace=""):
-        kind, view = resource.kind, self._simulation.pass_under_way()
+        simulation, kind = self._simulation, resource.kind
         if kind == "Lease":
-            self._renewal_began = self._world.now
-        if kind == "GuardedCluster":
-            return self._get_pause(resource, into, name, namespace)
-        reading = view and view.last is view.current  # otherwise it is still building its drivers
-        return self._read(
-            f"get {kind}",
-            lambda: self._world.cluster.get(resource, into, name, namespace),
-            kind if reading else "",
-        )
+            self._replica.leave_cluster()
+            self._renewal_began = self._renewal_began if simulation.thread.view else self._world.now
 
-    def _get_pause(self, resource, into, name, namespace):
         def read():
-            try:
+            with contextlib.suppress(NotFound):  # that is an answer too
                 return self._world.cluster.get(resource, into, name, namespace)
-            except NotFound:  # an answer too: there is no pause
-                return None
 
-        thread = self._simulation.thread
-        thread.exclusive = thread.role == "worker"
-        try:
-            stored = self._read(f"{thread.role} gets pause", read, resource.kind)
-        finally:
-            thread.exclusive = False
+        view, role = simulation.reader(), simulation.thread.role
+        if kind == "GuardedCluster":
+            with self._shared_read(role == "worker"):
+                stored = self._read(f"{role} gets pause", read, kind)
+        else:
+            reading = view and view.last is view.current  # otherwise it is still building its drivers
+            stored = self._read(f"get {kind}", read, kind if reading else "")
+            if stored is None and reading:
+                view.current.failed = True
         if stored is None:
             raise NotFound(resource.describe(name, namespace), "does not exist")
         return stored
 
+    # Watches
+
     def watch(self, resource, namespace, since, seconds):
+        if self._simulation.thread.role != "watch":
+            return self._catch_up(resource, namespace, since)
+        return self._deliver(resource, namespace, since)
+
+    def _deliver(self, resource, namespace, since):
         world = self._world
         self.caught_up.pop(resource.qualified, None)
         self._reach("watch")
         for change in world.cluster.watch(resource, namespace, since, 0):
             yield change
-            if news := world.news.get(change.resource_version):
+            if change.type != "BOOKMARK" and (news := world.news.get(change.resource_version)):
                 for view in self._replica.views:
-                    self._oracle.of[view.cluster].told(view, news)
+                    view.tell(news)
         self.caught_up[resource.qualified] = (resource.kind, world.changes[resource.kind])
 
     def is_behind(self, watch):
         kind, told = self.caught_up.get(watch, ("", -1))
         return told != self._world.changes[kind]
 
+    # Writes
+
     def create(self, resource, body, namespace=""):
-        return self._write(
-            resource, body["metadata"]["name"], body, lambda to: to.create(resource, body, namespace)
-        )
+        name = body["metadata"]["name"]
+        return self._write(resource, name, body, lambda to: to.create(resource, body, namespace))
 
     def patch(self, resource, name, patch, namespace="", **options):
         return self._write(
@@ -190,28 +238,32 @@ class ControlServer(_Server):
         simulation, kind = self._simulation, resource.kind
         thread, view = simulation.thread, simulation.thread.view
         point = f"{thread.role} writes {kind}" if view else f"write {kind}"
-        if view and thread.role == "pass":
+        renewal, record = (
+            kind == "Lease" and not view,
+            kind == "OrphanVM" and thread.role in ("pass", "worker"),
+        )
+        if thread.role == "pass":
             self._oracle.of[view.cluster].conclude(view)
         try:
             self._reach(point)
             stored = None if kind == "Event" else write(self._world.cluster)  # nothing reads Events
             with simulation.own_code():
-                if kind == "Lease":
+                if renewal:
                     holder = stored["spec"].get("holderIdentity")
                     self._oracle.lease_written(self._replica.identity, holder, thread.stalled_for)
-                elif kind == "OrphanVM" and stored:
+                elif record and stored:
                     self._oracle.record_written(view, stored, attempt=_attempt(thread, stored, body))
             self._reach(f"{point} done")
         except (Conflict, NotFound):
-            if view and view.current and kind == "OrphanVM":
+            if record and view.current:
                 records = simulation.people.records(view.cluster).items()
                 view.current.unwritten |= {serial for serial, each in records if each.metadata.name == name}
             raise
         except Failure:
-            if view and kind == "OrphanVM":
+            if record:
                 view.disturb()
             raise
-        if kind == "Lease":
+        if renewal:
             self.renewed_at = self._renewal_began
         return stored
 

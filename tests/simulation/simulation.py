@@ -14,6 +14,8 @@ import structlog
 from mcm.cloud.plugins import Plugins
 from tests.simulation.cloud import Plugin
 from tests.simulation.facts import Violation
+from tests.simulation.lock_oracle import LockOracle
+from tests.simulation.looks import Look
 from tests.simulation.oracle import Oracle
 from tests.simulation.people import People
 from tests.simulation.progress import Progress
@@ -51,10 +53,11 @@ class _Broken(BaseException):
 
 class Simulation:
     def __init__(self, setup):
-        self.setup, self._mode = setup, setup.mode
+        self.setup, self._mode, self._watches = setup, setup.mode, setup.watches
         self.world = World(setup)
         self.people = People(self.world)
         self.oracle = Oracle(self.world, self.people, setup)
+        self.locks = LockOracle(self.world, self.people, self.oracle, setup)
         self.plugins = Plugins({"simulation": Plugin(self)})
         self.replicas, self.threads = [], []
         self._armed = defaultdict(list)
@@ -75,6 +78,8 @@ class Simulation:
         """Whether the running thread's call fails here."""
         thread = self.thread
         thread.fails = False
+        if thread.view and thread.view.collector:
+            point = f"locks: {point}"
         if point in self._armed and not thread.replica.dead:
             with self.own_code():
                 for action in self._armed.pop(point):
@@ -86,17 +91,23 @@ class Simulation:
         self.failures += thread.fails
         return thread.fails
 
-    def pass_under_way(self):
-        """The running thread's view if it is a pass, which begins with its first read or listing."""
-        thread = self.thread
-        if thread.role != "pass":
+    def reader(self):
+        """The running thread's view, if it gathers evidence. A look begins with its first read or listing."""
+        role, view = self.thread.role, self.thread.view
+        if role not in ("pass", "releaser"):
             return None
-        if not thread.view.current:
-            self.oracle.of[thread.view.cluster].pass_begins(thread.view)
-        return thread.view
+        if not view.current and role == "pass":
+            self.oracle.of[view.cluster].pass_begins(view)
+        elif not view.current:
+            view.current = Look(self.world.now)
+            view.earlier = [
+                *(each for each in view.earlier if self.world.now - each.started < 60),
+                view.current,
+            ]
+        return view
 
     def after_step(self):
-        if self.setup.watches == "prompt":
+        if self._watches == "prompt":
             self.deliver_events()
 
     @contextlib.contextmanager
@@ -223,6 +234,10 @@ class Simulation:
         for replica in list(self.replicas):
             replica.work()
 
+    def run_locks(self, *tasks):
+        for replica in self.believers():
+            replica.run_locks(*tasks)
+
     def deliver_events(self):
         for replica in self.believers():
             replica.deliver_events()
@@ -266,6 +281,8 @@ class Simulation:
             leader.run_pass(cluster, only_if_due=only_if_due)
             self.after_step()
             leader.work()
+            if self.setup.locks:
+                leader.run_locks(within=5)
 
     # The end of a run
 
@@ -281,6 +298,8 @@ class Simulation:
         may_wait = [vm for vm in orphans if progress.may_need_approval(vm)]
         backoff = min(setup.period, 2 ** min(self.failures, 16))
         to_act = setup.period + backoff + TAKEOVER
+        if self._watches != "prompt" and self._mode == "run":  # the watches stay stalled to the end
+            to_act += setup.cache_check
         to_remove = to_act + (setup.quarantine and setup.quarantine + 2 * setup.period + TAKEOVER)
         if left := self._outlast(owed, lambda vm: not world.runs(vm), to_act + setup.period):
             raise Violation("start again", f"at {world.now:g} s {left} are still stopped")
@@ -296,6 +315,15 @@ class Simulation:
         if left:
             raise Violation("progress", f"at {world.now:g} s {left} still exist")
         self.oracle.check_audit_trail()
+        if setup.locks:
+            self._settle_locks(3 * setup.period + to_act)
+
+    def _settle_locks(self, seconds):
+        locks = self.locks
+        if left := self._outlast(locks.to_be_unlocked(), locks.is_locked, seconds):
+            raise Violation("release", f"at {self.world.now:g} s {left} are still locked")
+        if left := self._outlast(locks.to_be_locked(), lambda vm: not locks.is_locked(vm), seconds):
+            raise Violation("lock", f"at {self.world.now:g} s {left} are still not locked")
 
     def _calm_down(self):
         world = self.world
@@ -305,6 +333,8 @@ class Simulation:
             for cluster in world.clusters:
                 world.add_healthy(cluster, cluster.scopes[0], node=True)
         self.work()
+        if self.setup.locks:  # it learns of Machines only from the watches
+            self._watches = "prompt"
         if self._mode == "mixed":
             self._mode = "run"  # or each change from `--once` to it would start the clocks again
         self._cron_clock_error = timedelta()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from mcm.kube.api import Forbidden
 from mcm.kube.calls import Unauthorized
 from tests.simulation.facts import CLUSTER_API, DAY, GARDENER, HOUR, SCOPES, STRANGER
+from tests.simulation.replica import LOCK_TASKS
 from tests.simulation.simulation import Simulation
 
 _CALLS = (
@@ -23,6 +24,10 @@ _CALLS = (
     "stop VM",
     "start VM",
     "find clusters",
+    "locks: lock VM",
+    "locks: unlock VM",
+    "locks: list Machine",
+    "locks: releaser lists keeps",
     "pass writes OrphanVM",
     "pass writes Event",
     "worker writes OrphanVM",
@@ -31,7 +36,7 @@ _CALLS = (
     "get Lease",
     "write Lease",
 )
-POINTS = (*_CALLS, *(f"{call} done" for call in _CALLS), "ping", "watch")
+POINTS = (*_CALLS, *(f"{call} done" for call in _CALLS), "ping", "watch", "catch up", "columns")
 _MOST_VMS = 14
 
 
@@ -214,6 +219,13 @@ ACTIONS = {
     "find clusters": lambda s, c: s.discover(),
     "events arrive": lambda s, c: s.setup.watches == "never" or s.deliver_events(),
     "watches expire": lambda s, c: s.world.cluster.compact(),
+    # Locks, and Gardener's own machine controller
+    "locks": lambda s, c: s.run_locks(),
+    "one task of locks": lambda s, c: s.run_locks(_of(LOCK_TASKS, c)),
+    "scale down": _on(_machines, lambda w, name, c: w.terminate(name)),
+    "Gardener deletes": lambda s, c: s.locks.finish_deletions(),
+    "Gardener collects": lambda s, c: s.locks.collect_at_once(),
+    "lock is lifted": lambda s, c: _vms(s.world) and s.locks.lift_by_hand(_of(_vms(s.world), c)),
     # Clusters
     "cluster goes": _for_a_while(lambda s, c: s.remove_cluster(_cluster(s, c))),
     "Cluster is paused": _for_a_while(lambda s, c: s.world.pause(s.world.clusters[-1])),
@@ -221,6 +233,7 @@ ACTIONS = {
     "permission is lost": _for_a_while(_refuse),
     "API is not served": _for_a_while(lambda s, c: s.world.unserved.add(_of((CLUSTER_API, GARDENER), c))),
     "API server is down": _for_a_while(lambda s, c: s.world.down.add(_of(("control", "target"), c))),
+    "watches fall silent": _for_a_while(lambda s, c: setattr(s.world, "silent", True)),
     "outage": _outage,
     # Machines and Nodes
     "create machine": _create,

@@ -4,12 +4,11 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.simulation.facts import Setup
 from tests.simulation.simulation import Simulation
 from tests.simulation.steps import ACTIONS, POINTS, Step, take
-from tests.simulation.walks import SETUPS
+from tests.simulation.walks import SETUPS, make_setup
 
-setups = st.builds(Setup, **{name: st.sampled_from(options) for name, options in SETUPS.items()})
+setups = st.builds(make_setup, **{name: st.sampled_from(options) for name, options in SETUPS.items()})
 actions, choices = st.sampled_from(list(ACTIONS)), st.integers(0, 239)
 ambushes = st.builds(Step, actions | st.sampled_from(("fail", "kill")), choices, st.sampled_from(POINTS))
 

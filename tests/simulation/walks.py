@@ -16,6 +16,9 @@ SETUPS = {
     "quarantine": (0, 0, 300),
     "deletion": ("auto",) * 6 + ("", "approved"),
     "watches": ("prompt", "late", "late", "never"),
+    "cache_check": (0, 600, 600),
+    "catch_up": (False, True),
+    "locks": ("", "", "", "all", "all", "kept"),
     "target": (True,) * 15 + (False,),
     "require_all": (False, False, True),
     "nodes": (False, False, True),
@@ -23,19 +26,41 @@ SETUPS = {
 }
 _ALWAYS = {"tick": 2, "leak VM": 0.7}
 _OFTEN = ("fail", "fail", "kill", "take over", "elapse", "pass", "approve", "claim for one pass")
+_WITH_LOCKS = (
+    "locks",
+    "one task of locks",
+    "Gardener deletes",
+    "Gardener collects",
+    "keep",
+    "withdraw",
+    "lose machines",
+)
+_WITH_QUARANTINE = ("restore", "restore machine", "somebody starts VM", "somebody stops VM", "approve")
+_LOCK_POINTS = [point for point in POINTS if point.startswith("locks")]
 _LATE_POINTS = [
     point for point in POINTS if point.startswith(("worker", "delete", "stop", "pass writes OrphanVM"))
 ]
 
 
+def make_setup(**choices):
+    has_locks = choices["mode"] == "run" and choices["fleet"] != "capi"
+    return Setup(**choices | {"locks": choices["locks"] if has_locks else ""})
+
+
 def walk(seed):
     """A setup and LENGTH steps."""
     rng = random.Random(seed)
-    setup = Setup(**{name: rng.choice(options) for name, options in SETUPS.items()})
+    setup = make_setup(**{name: rng.choice(options) for name, options in SETUPS.items()})
     kinds = [(action, "") for action in _ALWAYS]
     weights = [weight * rng.uniform(1, 3) for weight in _ALWAYS.values()]
     points = [*rng.sample(POINTS, 3), *rng.sample(_LATE_POINTS, 2)]
-    for action in (*rng.sample(list(ACTIONS), rng.choice((4, 8, 16))), *rng.sample(_OFTEN, 3)):
+    actions = [*rng.sample(list(ACTIONS), rng.choice((6, 12, 20))), *rng.sample(_OFTEN, 3)]
+    if setup.locks:
+        points += rng.sample(_LOCK_POINTS, 3)
+        actions += ["scale down", "events arrive", *rng.sample(_WITH_LOCKS, 3)]
+    if setup.quarantine:
+        actions += rng.sample(_WITH_QUARANTINE, 2)
+    for action in actions:
         for _ in range(2):
             kinds.append((action, rng.choice(points) if action == "fail" or rng.random() < 0.4 else ""))
             weights.append(rng.uniform(0.1, 1))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mcm.driver import PowerState
 from mcm.kube.api import Named
-from mcm.kube.resources import MACHINE_CLASSES, SERVICES
+from mcm.kube.resources import MACHINE_CLASSES, MACHINES, SERVICES
 from mcm.testing.cluster_api_scene import ClusterApiScene
 from mcm.testing.fake_clock import FakeClock
 from mcm.testing.fake_cloud_driver import FakeCloudDriver
@@ -36,6 +36,8 @@ class World:
         self.serial = self._names = 0
         self.parts = set()
         """The serials that are, or were, only parts."""
+        self.vm_names, self.ever_terminating = set(), []
+        """Each serial with each name that it has had, and each state of a terminating Machine."""
         self.lease_holder = None
         self.unusual = set()
         """What has happened so far that can make a VM wait for a person."""
@@ -43,6 +45,8 @@ class World:
 
         # The faults that last
         self._lagging, self.omitted = {}, set()
+        self.silent = False
+        """The watches that reads make to catch up deliver nothing."""
         self.down = set()
         """`control` or `target`, for the API servers that do not answer."""
         self.targets = {}
@@ -71,6 +75,7 @@ class World:
 
     def end_faults(self):
         self.catch_up()
+        self.silent = False
         for fault in (self.down, self.targets, self.refused, self.unserved):
             fault.clear()
         for cluster in self.clusters:
@@ -174,6 +179,7 @@ class World:
 
     def _put(self, vm):
         self.vms[vm.id] = vm
+        self.vm_names.add((vm.serial, vm.name))
         driver = self.drivers[vm.scope]
         driver.add_machine(
             spell(vm.id),
@@ -242,8 +248,27 @@ class World:
         home = self._home(name)
         self._write(Machine(name, home, seeking=home.api == CLUSTER_API))
 
+    def terminate(self, name):
+        """Delete a Gardener Machine in the ordinary way: its finalizer holds it until its VM is gone."""
+        machine = self.machines[name]
+        if machine.home.api != CLUSTER_API:
+            self._set_finalizers(machine, ["machine.sapcloud.io/machine-controller-manager"])
+            self._scenery(machine.home).remove_machine(name)
+            self.machines[name] = replace(machine, terminating=True)
+            self.ever_terminating.append(self.machines[name])
+
+    def _set_finalizers(self, machine, finalizers):
+        self.cluster.patch(
+            MACHINES, machine.name, {"metadata": {"finalizers": finalizers}}, machine.home.namespace
+        )
+
     def delete_machine(self, name):
-        home = self.machines.pop(name).home
+        """The Machine vanishes at once, as in a restore of etcd."""
+        machine = self.machines.pop(name)
+        home = machine.home
+        if machine.terminating:
+            self._set_finalizers(machine, None)
+            return
         (self._scene if home.api == CLUSTER_API else self._scenery(home)).remove_machine(name)
 
     def _home(self, name, vm=None):
@@ -255,6 +280,8 @@ class World:
         name, earlier = machine.name, self.machines.get(machine.name)
         if earlier and earlier.home is not machine.home:
             self.delete_machine(name)
+        elif earlier and earlier.terminating:
+            self.ever_terminating.append(machine := replace(machine, terminating=True))
         self.machines[name] = machine
         if machine.home.api == CLUSTER_API:
             self._scene.add_machine(name, provider_id, phase=phase or "Pending", node=node)
