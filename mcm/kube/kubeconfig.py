@@ -1,23 +1,24 @@
 """Connections from the operator's own kubeconfig, or from the pod's service account."""
 
 import os
-import ssl
 import stat
 import threading
-from pathlib import Path
-from typing import Any
-
-import yaml
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import Unreachable
-from mcm.kube.proxies import open_pool
+from mcm.kube.exec_plugin import PluginFailed
+from mcm.kube.kubeconfig_context import Context, Incomplete, pod_context, read_context
 from mcm.kube.server import Connection
 from mcm.runtime.descriptors import is_out_of_files
 
 IN_CLUSTER = "inClusterConfig"
 _DEFAULT_PATH = "~/.kube/config"
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_RENEW_EARLY = 10.0
 
 
 class NoKubeconfig(Failure):
@@ -30,103 +31,74 @@ class Kubeconfig:
     def __init__(self, path: str = "", context: str = "") -> None:
         self._paths = _find_files(path)
         self._name = f"kubeconfig {os.pathsep.join(self._paths) or IN_CLUSTER}"
-        # Fixed now, so that a later `kubectl config use-context` cannot point us at another cluster.
-        self._context = context or self._current_context()
-        self.namespace = "default"
         self._lock = threading.Lock()
-        self._connection, self._failed_plugin = self._load()
+        self._connection: Connection | None = None
+        self._renew_at = float("inf")
+        self._last_failure: Failure | None = None
+        with self._explained(Failure):
+            first = self._read(context)
+            # Fixed now, so that a later `kubectl config use-context` cannot point us at another cluster.
+            self._context, self._host, self.namespace = first.name, first.host, first.namespace
+            if not first.plugin:
+                self._open(first)
 
     def connect(self, *, renew: bool) -> Connection:
-        """Return the connection. A credential plugin that has failed is run again first."""
+        """Return the connection. A credential plugin runs at the first call, and again if it failed."""
+        earlier_failure = self._last_failure
         with self._lock:
-            if renew or self._failed_plugin:
-                try:
-                    renewed, failed_plugin = self._load()
-                except Failure as failure:
-                    raise Unreachable(self._name, failure.problem.message) from None
-                if renewed.host != self._connection.host:
-                    raise Unreachable(self._name, "now names another server; restart mcm if that is meant")
-                self._connection, self._failed_plugin = renewed, failed_plugin
-            if self._failed_plugin:
-                raise Unreachable(
-                    self._name,
-                    f"its {self._failed_plugin} plugin gave no credentials; "
-                    "run `kubectl version` with it to see why",
-                )
-            return self._connection
-
-    def _current_context(self) -> str:
-        # In kubectl the first file wins; in the kubernetes package the last would.
-        for path in self._paths:
+            if self._connection and not renew and time.time() < self._renew_at:
+                return self._connection
+            # Threads that waited for a hanging plugin share its failure, and do not each run it again.
+            if self._last_failure and self._last_failure is not earlier_failure:
+                raise Unreachable(self._name, self._last_failure.problem.message)
             try:
-                current = yaml.safe_load(Path(path).read_bytes()).get("current-context")
-            except Exception as error:
-                raise self._unusable(error) from None
-            if current:
-                return str(current)
-        if self._paths:
-            raise Failure(self._name, "has no current context; pass --context")
-        return ""
+                with self._explained(Unreachable):
+                    context = self._read(self._context)
+                    if context.host != self._host:
+                        raise Unreachable(
+                            self._name, "now names another server; restart mcm if that is meant"
+                        )
+                    return self._open(context)
+            except Failure as failure:
+                self._last_failure = failure
+                raise
 
-    def _load(self) -> tuple[Connection, str]:
-        """Return a new connection, and the kind of credential plugin that failed, if one did."""
-        from kubernetes import config
-        from kubernetes.client import Configuration
+    def _read(self, context: str) -> Context:
+        return read_context(self._paths, context) if self._paths else pod_context()
 
-        settings, failed_plugin = Configuration(proxy=""), ""
+    def _open(self, context: Context) -> Connection:
         try:
-            if self._paths:
-                merged = config.kube_config.KubeConfigMerger(os.pathsep.join(self._paths)).config
-                loader = config.kube_config.KubeConfigLoader(merged, self._context, config_base_path=None)
-                loader.load_and_set(settings)
-                context = loader.current_context["context"]
-                self.namespace = context.get("namespace") or "default"
-                # The loader hides a plugin's failure, and would leave the client anonymous for good.
-                if not settings.api_key and not settings.cert_file:
-                    failed_plugin = _credential_plugin(merged, context.get("user"))
-            else:
-                config.load_incluster_config(settings)
-                if _POD_NAMESPACE.exists():
-                    self.namespace = _POD_NAMESPACE.read_text().strip()
-            pool = open_pool(
-                settings.host,
-                settings.proxy or "",
-                maxsize=32,
-                cert_reqs=ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
-                ca_certs=settings.ssl_ca_cert,
-                cert_file=settings.cert_file,
-                key_file=settings.key_file,
-                server_hostname=settings.tls_server_name or None,
-            )
-        except Failure:
+            opened, expires = context.connect()
+        except PluginFailed as error:
+            self._connection = None
+            raise Unreachable(
+                self._name,
+                f"its {context.plugin} plugin gave no credentials ({error}); "
+                "run `kubectl version` with it to see why",
+            ) from None
+        self._connection = replace(opened, authorization=partial(self._authorize, opened.authorization))
+        self._renew_at = expires.timestamp() - _RENEW_EARLY if expires else float("inf")
+        return self._connection
+
+    def _authorize(self, authorization: Callable[[], str]) -> str:
+        with self._lock, self._explained(Unreachable):  # an auth-provider may refresh its token
+            return authorization()
+
+    @contextmanager
+    def _explained(self, kind: type[Failure]) -> Iterator[None]:
+        """Raise any error in the block as `kind`, with a message that never quotes the file."""
+        try:
+            yield
+        except Unreachable:
             raise
         except Exception as error:
-            raise self._unusable(error) from None
-        return Connection(settings.host, pool, lambda: self._authorization(settings)), failed_plugin
-
-    def _authorization(self, settings: Any) -> str:
-        try:
-            with self._lock:  # a refresh may run the user's exec plugin
-                return "".join(each["value"] or "" for each in settings.auth_settings().values()).strip()
-        except Exception as error:
-            raise Unreachable(self._name, self._unusable(error).problem.message) from None
-
-    def _unusable(self, error: Exception) -> Failure:
-        if is_out_of_files(error):
-            return Failure(self._name, f"cannot be read: {OUT_OF_FILES}")
-        if isinstance(error, OSError):
-            cause = f"{error.filename}: {error.strerror}"
-        elif type(error).__name__ == "ConfigException":
-            cause = str(error).partition("{")[0].strip(" ./")
-        else:  # the error's text could quote the file, and with it a token
-            cause = "it is not a valid kubeconfig"
-        return Failure(self._name, f"cannot be used ({cause}); check it with `kubectl config view`")
-
-
-def _credential_plugin(merged: Any, user_name: str | None) -> str:
-    entry = user_name and merged.safe_get("users") and merged["users"].get_with_name(user_name, safe=True)
-    user = (entry and entry.safe_get("user")) or {}
-    return next((kind for kind in ("exec", "auth-provider") if user.get(kind)), "")
+            if is_out_of_files(error):
+                raise kind(self._name, f"cannot be read: {OUT_OF_FILES}") from None
+            if isinstance(error, OSError) and error.filename:
+                cause = f"{error.filename}: {error.strerror}"
+            else:
+                cause = str(error) if isinstance(error, Incomplete) else "it is not a valid kubeconfig"
+            raise kind(self._name, f"cannot be used ({cause}); check it with `kubectl config view`") from None
 
 
 def _find_files(path: str) -> list[str]:
