@@ -1,136 +1,216 @@
 """mcm sweep"""
 
-from collections.abc import Sequence
-from typing import Annotated
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
-from mcm.cli import flags
-from mcm.cli.output import ask, complain, progress, say, table
-from mcm.cli.report import age, in_order
-from mcm.cli.signs_of_life import Witnesses
+from mcm.audit.sweep import AccountSweep
+from mcm.audit.sweep_rules import OPTIONAL_ROLES, Mode, SweepRequest
+from mcm.cli import audit_flags, flags
+from mcm.cli.output import ask, complain, progress
+from mcm.cli.sweep_report import print_json, print_plan, print_result
 from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.inventory import AccountLimits, CloudAccount
+from mcm.cloud.plugins import Plugins
+from mcm.driver import Role
 from mcm.errors import Failure
-from mcm.orphans.findings import Finding
-from mcm.orphans.sweep import Sweep, spared
-from mcm.orphans.verdicts import Kind
+from mcm.orphans.sweep import FileSweep
+from mcm.orphans.sweep_changes import Pace, count_items
+from mcm.orphans.sweep_plan import Action, Sweep, SweepPlan, SweepResult
+from mcm.orphans.sweep_witnesses import Witnesses, connect_target, connect_witnesses
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
-from mcm.sources.base import DiscoveredCluster
-from mcm.sources.connection import ConnectionOptions, FileConnection, no_cluster_found
-from mcm.text import count
+from mcm.sources.connection import ConnectionOptions, FileConnection
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _text(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="NAME", help=help, show_default=False)
 
 
 def sweep(
     from_file: flags.FromFile = None,
-    confirm: Annotated[
-        str, typer.Option(metavar="NAME", help="The cluster's name, for scripts.", show_default=False)
-    ] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")] = False,
+    provider: Annotated[str, _text("--provider", "aws, gcp, azure, or a plugin's.")] = "",
+    clusters: Annotated[
+        list[str] | None, audit_flags.repeated("--cluster", "NAME", "The cluster, as `mcm audit` spells it.")
+    ] = None,
+    regions: audit_flags.Regions = None,
+    profiles: audit_flags.Profiles = None,
+    projects: audit_flags.Projects = None,
+    subscriptions: audit_flags.Subscriptions = None,
+    networks: audit_flags.Networks = None,
+    stop: Annotated[bool, typer.Option("--stop", help="Only stop the VMs.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Start the stopped VMs again.")] = False,
+    now: Annotated[bool, typer.Option("--now", help="Delete without stopping first.")] = False,
+    leftovers: Annotated[
+        bool, typer.Option("--leftovers", help="Also delete disks, NICs, addresses and load balancers.")
+    ] = False,
+    include: Annotated[
+        list[str] | None, audit_flags.repeated("--include", "ROLES", "Also control-plane, bastion, volumes.")
+    ] = None,
+    confirm: Annotated[str, _text("--confirm", "The cluster's name, for scripts.")] = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")] = False,
+    output: Annotated[Format, typer.Option("--output", "-o", help="The report's format.")] = Format.TABLE,
+    kubeconfigs: audit_flags.Kubeconfigs = None,
+    context: flags.ContextName = "",
+    target: flags.TargetKubeconfig = "",
+    known_names: audit_flags.Known = None,
+    probe_timeout: Annotated[
+        float, flags.duration_option("--probe-timeout", help="How long to try an API server that is down.")
+    ] = flags.default("30s"),
     wait: Annotated[
-        float, flags.duration_option("--timeout", zero=True, help="How long to wait for the VMs to go.")
+        float, flags.duration_option("--timeout", zero=True, help="How long to wait for the cloud to finish.")
     ] = flags.default("10m"),
     namespace: flags.Namespace = "",
     machine_api: flags.Api = flags.MachineApi.AUTO,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
     ambient: flags.Ambient = False,
     deletions: flags.Deletions = 32,
     list_timeout: flags.ListTimeout = flags.default("2m"),
     delete_timeout: flags.DeleteTimeout = flags.default("10m"),
     cloud_qps: flags.CloudQps = 20,
 ) -> None:
-    """Delete all VMs of a cluster that is gone.
+    """Remove what a cluster that is gone has left in the cloud.
 
-    It spares what the cloud marks as protected or as another owner's, and refuses if the current kubeconfig
-    shows the cluster alive. There is no grace period and no breaker.
+    With --provider and --cluster, the first run stops the VMs, and a later run deletes those that are still
+    stopped. With --from-file, it deletes the VMs of the saved classes at once. Both refuse if a kubeconfig
+    shows the cluster alive, and spare what is kept, protected, shared or another owner's.
 
     \b
     Examples:
+      mcm sweep --provider=aws --cluster=shoot--dev--web --leftovers --dry-run
+      mcm sweep --provider=gcp --project=P --cluster=ci-1234 --now --confirm=ci-1234
       mcm sweep --from-file class.yaml --from-file secret.yaml
-      mcm sweep --from-file class.yaml --ambient-credentials --confirm shoot--dev--web
     """
-    if not from_file:
-        raise typer.BadParameter(
-            "name the cluster's MachineClasses, or its Cluster, and Secrets", param_hint="--from-file"
-        )
-    where = ConnectionOptions(
-        namespace=namespace, machine_api=machine_api, kubeconfig=kubeconfig, context=context, ambient=ambient
+    mode = _choose_mode({Mode.STOP: stop, Mode.UNDO: undo, Mode.NOW: now})
+    if context and len(kubeconfigs or ()) > 1:
+        raise typer.BadParameter("it goes with one --kubeconfig, not several", param_hint="--context")
+    options = ConnectionOptions(
+        namespace=namespace, machine_api=machine_api, context=context, ambient=ambient
     )
-    files, clock = FileConnection(where, from_file), SystemClock()
-    found = _only_cluster(files)
-    timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
-    cluster = found.open(None)
-    if paused := cluster.snapshot(wide=False).paused:
-        raise Failure("the input", f"{paused}, as after a move; if it is really gone, remove the pause there")
-    witnesses = Witnesses(where, files, found, clock)
-    calls = CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
-    job = Sweep(cluster, calls, clock, witnesses.keeps())
-    with progress(("VMs listed", None)) as (listed,):
-        findings = in_order(job.look(listed))
-    witnesses.require_gone(findings)
-    if files.control.has("Machine"):
-        complain("warning", "the Machines in the input spare nothing: a sweep takes the cluster to be gone")
+    clock, pace = SystemClock(), Pace(workers=deletions, timeout=wait)
 
-    doomed = [each for each in findings if each.verdict.kind == Kind.ORPHAN]
-    if findings:
-        rows = [
-            (f.vm.provider_id, f.vm.machine_name, age(f.vm.created, clock.now()), f.vm.size, _action(f))
-            for f in findings
-        ]
-        table(("VM", "MACHINE", "AGE", "SIZE", "ACTION"), rows)
-    say(f"{count(len(doomed), 'VM')} to delete, {sum(map(spared, findings))} to spare.")
-    if dry_run:
-        return
-    problems = []
-    if doomed:
-        _confirm(found, doomed, confirm, piped="-" in from_file)
-        witnesses.require_gone(findings)  # the answer may have taken a while
-        with progress(("Deleting", len(doomed))) as (deleted,):
-            problems = job.delete(doomed, deletions, lambda: deleted(1))
+    def connect() -> Witnesses:
+        if mode is Mode.UNDO:
+            return Witnesses([], clock)
+        servers = connect_witnesses(kubeconfigs or (), options, named_are_required=not from_file)
+        servers += connect_target(target, clock)
+        return Witnesses(servers, clock, probe_timeout, partial(complain, "warning"))
+
+    if from_file:
+        account_only = {"--provider": provider, "--cluster": clusters, "--region": regions}
+        account_only |= {"--profile": profiles, "--project": projects, "--subscription": subscriptions}
+        _refuse_with_files(
+            {**account_only, "--known": known_names, "--leftovers": leftovers, "--include": include}
+        )
+
+        def build() -> Sweep:
+            timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
+            calls = CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
+            step = {Mode.STOP: Action.STOP, Mode.UNDO: Action.START}.get(mode, Action.DELETE)
+            return FileSweep(FileConnection(options, from_file), connect(), calls, pace, step, networks or ())
+    else:
+        request = SweepRequest(
+            cluster=_choose_cluster(provider, clusters or []),
+            regions=tuple(regions or ()),
+            networks=tuple(networks or ()),
+            mode=mode,
+            leftovers=leftovers,
+            include=_parse_roles(include or []),
+        )
+        _, selectors = audit_flags.choose_accounts(provider.lower(), profiles, projects, subscriptions)
+
+        def build() -> Sweep:
+            witnesses, plugins = connect(), Plugins.discover()
+            limits = AccountLimits(list_timeout=list_timeout, change_timeout=delete_timeout, qps=cloud_qps)
+            accounts = [CloudAccount.open(plugins, provider.lower(), s, clock, limits) for s in selectors]
+            return AccountSweep(accounts, request, witnesses, clock, pace, known_names or ())
+
+    can_ask = "-" not in (from_file or ())
+    _run(build, output, confirm, dry_run=dry_run, can_ask=can_ask, only_vms=bool(from_file))
+
+
+def _run(
+    build: Callable[[], Sweep], output: Format, answer: str, *, dry_run: bool, can_ask: bool, only_vms: bool
+) -> None:
+    result = None
+    try:
+        # With JSON on standard output, a person must still see what the question is about.
+        with redirect_stdout(sys.stderr if output is Format.JSON else sys.stdout):
+            job = build()
+            with progress(("Listing", None)) as (listed,):
+                plan = job.plan(listed)
+            result = SweepResult(plan=plan)
+            for warning in plan.warnings:
+                complain("warning", warning)
+            print_plan(plan, SystemClock().now(), only_vms=only_vms)
+            if not dry_run:
+                _confirm(plan, answer, can_ask=can_ask)
+                with progress(("Sweeping", len(plan.targets))) as (changed,):
+                    result = job.carry_out(changed)
+                print_result(plan, result, only_vms=only_vms)
+        problems = result.problems
+    except Failure as failure:
+        problems = (failure.problem,)
+    if output is Format.JSON:
+        print_json(result, problems, dry_run=dry_run)
     for problem in problems:
         complain("error", problem)
-    with progress(("Waiting for them to go", None)):
-        left = job.remaining([] if problems else doomed, wait)
-    if left:
-        names = ", ".join(each.vm.provider_id for each in left[:5]) + (", ..." if len(left) > 5 else "")
+    if problems:
+        raise typer.Exit(1)
+
+
+def _confirm(plan: SweepPlan, answer: str, *, can_ask: bool) -> None:
+    if not plan.targets or plan.step is Action.START:
+        return
+    if not answer and can_ask:
+        warning = "This cannot be undone. " if plan.step is Action.DELETE else ""
+        purpose = f"to {plan.step} {count_items(plan.targets)}"
+        answer = ask(f"{warning}Type the cluster's name, {plan.cluster}, {purpose}: ")
+    if not plan.is_confirmed_by(answer):
+        undone = "deleted" if plan.step is Action.DELETE else "stopped"
         raise Failure(
-            f"cluster {found.name}", f"still has {count(len(left), 'VM')} ({names}); run the sweep again"
+            f"cluster {plan.cluster}",
+            f"was not confirmed, so nothing was {undone}; type its name, or pass --confirm {plan.cluster}",
         )
-    say("A fresh listing shows that all but the spared VMs are gone.")
 
 
-def _action(finding: Finding) -> str:
-    if spared(finding):
-        return f"spare: {finding.verdict.message}"
-    return "delete" if finding.verdict.kind == Kind.ORPHAN else "wait: the cloud is deleting it"
+def _choose_mode(switches: Mapping[Mode, bool]) -> Mode:
+    chosen = [mode for mode, is_on in switches.items() if is_on]
+    if len(chosen) > 1:
+        raise typer.BadParameter(f"pass --{chosen[0]} or --{chosen[1]}, not both")
+    return chosen[0] if chosen else Mode.TWO_STEPS
 
 
-def _only_cluster(files: FileConnection) -> DiscoveredCluster:
-    fleet = files.finder.find()
-    clusters = [each for each in fleet.clusters if not each.gone]
-    if len(clusters) > 1:
-        names = ", ".join(each.name for each in clusters)
-        raise Failure("the input", f"holds several clusters ({names}); sweep one at a time")
-    for problem in (*fleet.problems, *(() if clusters else fleet.skipped)):
-        raise Failure(problem.object, problem.message)
-    if not clusters:
-        problem = no_cluster_found(files.finder)
-        raise Failure(problem.object, problem.message)
+def _refuse_with_files(values: Mapping[str, object]) -> None:
+    """A flag that seems to narrow a sweep must never be ignored."""
+    for flag, value in values.items():
+        if value:
+            raise typer.BadParameter("it does not go with --from-file; leave one out", param_hint=flag)
+
+
+def _choose_cluster(provider: str, clusters: list[str]) -> str:
+    if not provider or not clusters:
+        raise typer.BadParameter(
+            "pass --provider and --cluster, or name the cluster's saved classes and Secrets with --from-file"
+        )
+    if len(set(clusters)) > 1:
+        raise typer.BadParameter("sweep one cluster at a time", param_hint="--cluster")
     return clusters[0]
 
 
-def _confirm(found: DiscoveredCluster, doomed: Sequence[Finding], answer: str, *, piped: bool) -> None:
-    # The tag is what selects the VMs; the namespace of a saved class may be just `default`.
-    tagged = {each.binding.location.cluster for each in doomed} - {""}
-    name = next(iter(tagged)) if len(tagged) == 1 else found.name.rpartition("/")[2]
-    if not answer and not piped:
-        answer = ask(
-            f"This cannot be undone. Type the cluster's name, {name}, to delete {count(len(doomed), 'VM')}: "
-        )
-    if answer not in (name, found.name):
-        raise Failure(
-            f"cluster {name}",
-            f"was not confirmed, so nothing was deleted; type its name, or pass --confirm {name}",
-        )
+def _parse_roles(values: list[str]) -> frozenset[Role]:
+    names = [name.strip() for value in values for name in value.split(",")]
+    if wrong := [name for name in names if name not in OPTIONAL_ROLES]:
+        valid = ", ".join(OPTIONAL_ROLES)
+        raise typer.BadParameter(f"{wrong[0]!r} is not one of {valid}", param_hint="--include")
+    return frozenset(OPTIONAL_ROLES[name] for name in names)

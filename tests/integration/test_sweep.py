@@ -1,15 +1,23 @@
-"""mcm sweep."""
+"""`mcm sweep --from-file` as a process, and the witnesses that both kinds of sweep ask."""
 
+import json
+import os
 import re
+import subprocess
 
 import pytest
 
 from mcm.kube.resources import MACHINE_CLASSES
 from tests.clouds.ec2 import action
+from tests.integration.garden import SHOOTS, shoot_crd
+from tests.integration.process import COMMAND
+from tests.integration.relay import Relay
+from tests.sweep_scene import add_keep
 
 
 @pytest.fixture
-def sweep(shoot, tmp_path):
+def sweep(shoot, tmp_path, monkeypatch):
+    monkeypatch.setenv("MCM_PROBE_TIMEOUT", "200ms")
     (tmp_path / "class.yaml").write_text(shoot.kubectl("get", "machineclasses,secrets", "-o=yaml").stdout)
     return lambda *arguments, **options: shoot.mcm(
         "sweep", "--from-file", tmp_path / "class.yaml", *arguments, **options
@@ -90,3 +98,156 @@ def test_sweep_finds_classes_and_keeps_when_the_file_names_no_namespace(shoot, s
 
     shoot.plane.client.delete(MACHINE_CLASSES, "pool", shoot.namespace)
     assert (sweep("--confirm", shoot.namespace, env=env).returncode, shoot.deleted) == (0, ["crashing"])
+
+
+@pytest.fixture
+def gone(shoot, sweep):
+    """The class is saved, and the API server no longer shows the cluster."""
+    shoot.scene.remove_machine("healthy"), shoot.scene.remove_machine("crashing")
+    shoot.plane.client.delete(MACHINE_CLASSES, "pool", shoot.namespace)
+
+
+@pytest.fixture
+def start_sweep(shoot, sweep, tmp_path):
+    """Starts a sweep, and returns it once its standard error has shown `until`."""
+    started = []
+
+    def start(*arguments, until):
+        command = [*COMMAND, "sweep", f"--from-file={tmp_path / 'class.yaml'}", *arguments]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        started.append(subprocess.Popen(command, env=os.environ | shoot.env, text=True, **pipes))
+        shown = ""
+        while until not in shown:
+            letter = started[-1].stderr.read(1)
+            assert letter, shown
+            shown += letter
+        return started[-1]
+
+    yield start
+    for each in started:
+        with each:
+            each.kill()
+
+
+def test_a_mistyped_kubeconfig_is_an_error_but_none_at_all_is_a_warning(shoot, sweep, tmp_path):
+    typo, confirm = str(tmp_path / "typo"), f"--confirm={shoot.namespace}"
+
+    for flags, variable in (
+        ([], typo),
+        ([], f"{os.devnull}:{typo}"),
+        ([f"--kubeconfig={typo}"], os.devnull),
+        ([f"--target-kubeconfig={typo}"], os.devnull),
+    ):
+        result = sweep(confirm, *flags, env=shoot.env | {"KUBECONFIG": variable})
+        assert (result.returncode, shoot.deleted) == (1, [])
+        assert f"kubeconfig {typo}: is not a file" in result.stderr
+    assert os.devnull not in sweep(confirm).stderr
+
+    result = sweep(confirm, f"--kubeconfig={os.devnull}")
+    assert (result.returncode, shoot.deleted) == (0, ["crashing", "healthy"])
+    assert "warning: nothing shows whether the cluster is gone" in result.stderr
+
+
+def test_an_api_server_that_is_restarting_is_waited_for(shoot, start_sweep, tmp_path):
+    with Relay(shoot.plane.url) as relay:
+        (tmp_path / "relay").write_text(shoot.plane.kubeconfig_text(url=relay.url))
+        flags = f"--kubeconfig={tmp_path / 'relay'}", f"--confirm={shoot.namespace}", "--probe-timeout=2m"
+        process = start_sweep(*flags, until="trying for up to 2m")
+        relay.up()
+        _, errors = process.communicate()
+
+    assert (process.returncode, shoot.deleted) == (1, [])
+    assert "shows its MachineClasses" in errors
+
+
+def test_an_api_server_that_answered_before_the_question_must_answer_after_it(
+    shoot, gone, start_sweep, tmp_path
+):
+    with Relay(shoot.plane.url) as relay:
+        (tmp_path / "relay").write_text(shoot.plane.kubeconfig_text(url=relay.url))
+        relay.up()
+        process = start_sweep(f"--kubeconfig={tmp_path / 'relay'}", until="Type the cluster's name")
+        relay.down()
+        _, errors = process.communicate(f"{shoot.namespace}\n")
+
+    assert (process.returncode, shoot.deleted) == (1, [])
+    assert "cannot see that the cluster is gone" in errors
+
+
+def test_a_keep_that_is_made_while_the_question_waits_holds(shoot, gone, start_sweep):
+    process = start_sweep(until="to delete 2 VMs")
+    add_keep(shoot.scene, "aws", shoot.healthy.id, shoot.healthy.id)
+    report, _ = process.communicate(f"{shoot.namespace}\n")
+
+    assert (process.returncode, shoot.deleted) == (0, ["crashing"])
+    assert f"Spared {shoot.healthy.provider_id} after all" in report
+
+
+def test_classes_with_two_cluster_tags_are_refused(shoot, sweep, tmp_path):
+    shoot.add_class("other", "another-cluster")
+    shoot.vm("foreign", "another-cluster")
+    (tmp_path / "class.yaml").write_text(shoot.kubectl("get", "machineclasses,secrets", "-o=yaml").stdout)
+
+    result = sweep(f"--confirm={shoot.namespace}", env=shoot.ec2.env)
+
+    assert (result.returncode, shoot.deleted) == (1, [])
+    assert f"several clusters (another-cluster, {shoot.namespace})" in result.stderr
+
+
+def test_vms_in_two_networks_are_refused_until_one_is_chosen(shoot, sweep):
+    shoot.vm("namesake", vpc="vpc-other")
+    confirm = f"--confirm={shoot.namespace}"
+
+    refused = sweep(confirm, env=shoot.ec2.env)
+    assert (refused.returncode, shoot.deleted) == (1, [])
+    assert "several networks" in refused.stderr
+
+    assert sweep(confirm, "--network=vpc-other", env=shoot.ec2.env).returncode == 0
+    assert shoot.deleted == ["namesake"]
+
+
+def test_a_shoot_that_moved_to_another_seed_is_seen_in_the_garden_or_by_its_nodes(shoot, gone, sweep):
+    def run(flag):
+        return sweep(f"--confirm={shoot.namespace}", f"{flag}={shoot.plane.kubeconfig}", env=shoot.ec2.env)
+
+    with shoot_crd(shoot.plane):
+        shoot.scene.put(SHOOTS, "moved", {"status": {"technicalID": shoot.namespace}})
+        assert f"shows Shoot {shoot.namespace}/moved" in run("--kubeconfig").stderr
+    shoot.scene.add_node("node-1", provider_id=shoot.healthy.node_provider_id)
+    assert "shows Node node-1" in run("--target-kubeconfig").stderr
+    assert shoot.deleted == []
+
+    shoot.scene.remove_node("node-1")
+    report = run("--target-kubeconfig").stdout
+    assert shoot.deleted == ["crashing", "healthy"]
+    assert f"Checked: the target kubeconfig {shoot.plane.kubeconfig}: 0 Nodes" in report
+    assert "Not checked: Machines" in report and "Not checked: Shoots" in report
+
+
+def test_an_input_that_matches_no_vm_says_where_it_searched(shoot, sweep):
+    shoot.ec2.forget(shoot.healthy.id), shoot.ec2.forget(shoot.crashing.id)
+
+    result = sweep(env=shoot.ec2.env)
+
+    tags = f"kubernetes.io/cluster/{shoot.namespace}, kubernetes.io/role/node"
+    assert re.search(rf"Searched: aws account \S+, region eu-west-1, for the tags {tags}\n", result.stdout)
+    assert (result.returncode, "Nothing matches" in result.stdout) == (0, True)
+
+
+def test_a_dry_run_changes_nothing_and_a_stop_can_be_undone(shoot, sweep):
+    def states():
+        return {each.name: each.state for each in shoot.ec2.alive()}
+
+    shoot.vm("tagged", tags={"mcm-safety-keep": ""})
+    confirm, env = f"--confirm={shoot.namespace}", shoot.ec2.env
+
+    assert "2 VMs to delete" in sweep(confirm, env=env | {"MCM_DRY_RUN": "true"}).stdout
+    assert "2 VMs to stop" in sweep(confirm, "--stop", "--dry-run", env=env).stdout
+    assert not shoot.ec2.writes
+
+    report = json.loads(sweep(confirm, "--stop", "-o=json", env=env).stdout)
+    assert [each["result"] for each in report["resources"]] == ["done", "done", "untouched"]
+    assert states() == {"crashing": "stopped", "healthy": "stopped", "tagged": "running"}
+
+    assert sweep("--undo").returncode == 0  # with the kubeconfig that shows the cluster alive
+    assert states() == dict.fromkeys(("crashing", "healthy", "tagged"), "running")
