@@ -17,7 +17,6 @@ from mcm.cli.sweep_report import print_json, print_plan, print_result
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.plugins import Plugins
-from mcm.driver import Role
 from mcm.errors import Failure
 from mcm.orphans.sweep import FileSweep
 from mcm.orphans.sweep_changes import Pace, count_items
@@ -119,13 +118,14 @@ def sweep(
             step = {Mode.STOP: Action.STOP, Mode.UNDO: Action.START}.get(mode, Action.DELETE)
             return FileSweep(FileConnection(options, from_file), connect(), calls, pace, step, networks or ())
     else:
+        roles = flags.parse_list("--include", include or (), list(OPTIONAL_ROLES))
         request = SweepRequest(
             cluster=_choose_cluster(provider, clusters or []),
             regions=tuple(regions or ()),
             networks=tuple(networks or ()),
             mode=mode,
             leftovers=leftovers,
-            include=_parse_roles(include or []),
+            include={OPTIONAL_ROLES[name] for name in roles},
         )
         _, selectors = audit_flags.choose_accounts(provider.lower(), profiles, projects, subscriptions)
 
@@ -206,11 +206,3 @@ def _choose_cluster(provider: str, clusters: list[str]) -> str:
     if len(set(clusters)) > 1:
         raise typer.BadParameter("sweep one cluster at a time", param_hint="--cluster")
     return clusters[0]
-
-
-def _parse_roles(values: list[str]) -> frozenset[Role]:
-    names = [name.strip() for value in values for name in value.split(",")]
-    if wrong := [name for name in names if name not in OPTIONAL_ROLES]:
-        valid = ", ".join(OPTIONAL_ROLES)
-        raise typer.BadParameter(f"{wrong[0]!r} is not one of {valid}", param_hint="--include")
-    return frozenset(OPTIONAL_ROLES[name] for name in names)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from mcm.claims import Claims
 from mcm.driver import VM
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Client, NotInstalled, Unreachable
@@ -15,7 +16,6 @@ from mcm.kube.kubeconfig import Kubeconfig, NoKubeconfig
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.kube.server import ApiServer
 from mcm.model import Machine, Node, Snapshot
-from mcm.orphans.verdicts import Claims
 from mcm.records import Record
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel

@@ -9,7 +9,7 @@ from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGI
 from tests.clouds import gce, gce_wire
 from tests.clouds.arm import Arm
 from tests.clouds.arm_api import SUBSCRIPTION, call, error, throttled
-from tests.clouds.arm_resources import DISKS, IPS, VMS
+from tests.clouds.arm_resources import DISKS, IPS
 from tests.clouds.ec2 import EC2, action, gardener_tags
 from tests.clouds.ec2_resources import NIC
 from tests.integration.process import run_mcm
@@ -28,7 +28,7 @@ def ec2():
 
 def sweep(provider, env, *flags, cluster=OLD, code=0):
     names = f"--cluster={cluster}", f"--confirm={cluster}"
-    result = run_mcm("sweep", f"--provider={provider}", *names, "-o=json", *flags, env=env)
+    result = run_mcm("sweep", f"--provider={provider}", *names, "-o=json", "--timeout=5s", *flags, env=env)
     assert result.returncode == code, result.stderr
     return json.loads(result.stdout)
 
@@ -115,7 +115,7 @@ def test_azure_with_paging_throttling_and_a_denied_listing():
         arm.clear_faults()
         faults = [
             arm.fail(throttled(), when=call("GET", DISKS), skip=1),
-            arm.fail(throttled(), when=call("DELETE", VMS)),
+            arm.fail(throttled(), when=call("DELETE", "/old-1")),
         ]
         sweep("azure", env, *flags)
         assert [arm.power(name) for name in (*WORKERS, "neighbour")] == ["deallocated"] * 4 + ["running"]

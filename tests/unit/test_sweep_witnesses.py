@@ -17,6 +17,7 @@ from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
+from mcm.testing.loop import FixedDrivers
 from tests.sweep_scene import add_keep, witness_of
 
 ABSENT = Absent("API server", "refuses the connection")
@@ -68,7 +69,7 @@ def sweep(seed, clock, driver, tmp_path):
     saved = {"apiVersion": "machine.sapcloud.io/v1alpha1", "kind": "MachineClass", "provider": "Fake"}
     (tmp_path / "class.json").write_text(json.dumps(saved | {"metadata": {"name": "a", "namespace": "old"}}))
     control = load_manifests([str(tmp_path / "class.json")], "")
-    finder = ConnectionOptions().finder(control, "", Plugins({"fake": driver}))
+    finder = ConnectionOptions().finder(control, "", Plugins({"fake": FixedDrivers({"a": driver})}))
     files = SimpleNamespace(control=control, clock=clock, finder=finder)
     calls = CloudCalls(clock, RateLimits(clock, 100), MetricSet(), Timeouts())
 
