@@ -28,6 +28,7 @@ COMMANDS = (
     Entry("restore", _DECIDE, "Start quarantined VMs again, and keep them.", module="keep"),
     Entry("pause", _DECIDE, "Stop all deletions, including approved ones.", tables=False),
     Entry("resume", _DECIDE, "End a pause.", module="pause", tables=False),
+    Entry("unlock", _DECIDE, "Lift the deletion locks that mcm has set."),
     Entry("sweep", _DECIDE, "Delete what a cluster that is gone has left behind."),
     Entry("demo", _TRY, "Watch the controller work on an emulated cloud."),
     Entry("sandbox", _TRY, "Start a real API server and an emulated cloud to try commands on.", tables=False),

@@ -10,6 +10,7 @@ import durationpy
 import typer
 
 from mcm.cli.command import Verbosity as Verbosity
+from mcm.immutable import digest
 from mcm.kube.api import NAMESPACE_NAME
 from mcm.kube.selectors import Selector
 from mcm.sources.connection import ConnectionOptions
@@ -135,6 +136,11 @@ def complete_list(choices: Sequence[str]) -> Callable[[str], list[str]]:
         return [",".join([*chosen, each]) for each in choices if each not in chosen]
 
     return complete
+
+
+def default_lease_name(selector: str) -> str:
+    """Releases with different selectors look after different clusters, so each has a Lease of its own."""
+    return "mcm-safety" + (f"-{digest(selector)[:8]}" if selector else "")
 
 
 def check_connection(options: ConnectionOptions) -> ConnectionOptions:

@@ -15,7 +15,6 @@ from mcm.cli import flags
 from mcm.cli.flags import default, duration_option
 from mcm.cloud.calls import Timeouts
 from mcm.errors import Failure
-from mcm.immutable import digest
 from mcm.kube.lease import LeaseSettings
 from mcm.locks.rules import LockMode
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
@@ -256,8 +255,7 @@ def run(
     try:
         connection = LiveConnection(options)
         lease = LeaseSettings(
-            name=lease_name
-            or "mcm-safety" + (f"-{digest(cluster_selector)[:8]}" if cluster_selector else ""),
+            name=lease_name or flags.default_lease_name(cluster_selector),
             namespace=lease_namespace or connection.namespace or connection.default_namespace,
             duration=lease_duration,
             renew_deadline=renew_deadline,

@@ -93,6 +93,10 @@ class CloudCalls:
         self.admit(access)
         return self._run(access, name, function, self._limits(access).reads, lambda: "")
 
+    def follow_listing(self, access: CloudAccess, name: str, function: Callable[[], T]) -> T:
+        """Like `call`, for a read that completes a listing and shares its turn at the rate limit."""
+        return self._run(access, name, function, self._limits(access).reads, lambda: "")
+
     def change(self, access: CloudAccess, name: str, function: Callable[[], T], refusal: Refusal) -> T:
         """Run a driver call that changes something. `refusal` answers the driver's `confirm_deletion()`.
 

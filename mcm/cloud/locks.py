@@ -21,4 +21,4 @@ def list_locks(calls: CloudCalls, scope: ScopeListing) -> dict[Key, Lock]:
             raise DriverError("the driver left a VM out of its list of locks; report this to its authors")
         return {key: Lock(locks[vm.provider_id]) for key, vm in scope.vms}
 
-    return calls.call(scope.binding, "list_locks", read)
+    return calls.follow_listing(scope.binding, "list_locks", read)

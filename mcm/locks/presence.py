@@ -1,10 +1,11 @@
 """Shows on the Lease that its holder runs `vm-locks`, so that `mcm unlock` can warn of it or wait for it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 
+from mcm.guarded import GuardedCluster
 from mcm.kube.api import Client, Identity, NotFound, Reader, Wire
-from mcm.kube.resources import LEASES
+from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
 from mcm.records import PREFIX
 from mcm.text import parse_time
 
@@ -46,3 +47,12 @@ def locking_holder(reader: Reader, name: str, namespace: str, now: datetime) -> 
         return ""
     age = (now - (parse_time(spec.renew_time) or now)).total_seconds()
     return spec.holder_identity if age <= (spec.lease_duration_seconds or 0) + _CLOCK_SKEW else ""
+
+
+def leases_of(reader: Reader, namespace: str, clusters: Container[str]) -> set[tuple[str, str]]:
+    """The namespace and name of each Lease that these clusters' status names. Raises Failure."""
+    if reader.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind) is None:
+        return set()
+    stored = reader.list(GUARDED_CLUSTERS, GuardedCluster, namespace).items
+    named = (each.status.lease.partition("/") for each in stored if each.spec.cluster in clusters)
+    return {(home, name) for home, _, name in named if name}

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from mcm.controller import Context
 from mcm.kube.api import Identity, NotInstalled
@@ -60,7 +61,8 @@ class WatchedCluster:
         machines = watches.subscribe(tasks, MACHINES, WireMachine, machine_changed, context.namespace)
         self._machine_view, self._machines, self._synced = machines, machines.items, [machines.synced]
         if not context.dry_run or context.control.find(ORPHAN_VMS.group, ORPHAN_VMS.kind):
-            records = watches.subscribe(tasks, ORPHAN_VMS, LabelledRecord, record_changed, context.namespace)
+            into: type[Any] = LabelledRecord  # its metadata has an Identity's fields, but is none
+            records = watches.subscribe(tasks, ORPHAN_VMS, into, record_changed, context.namespace)
             self._records = records.items
             self._synced.append(records.synced)
         self._forget_state()
