@@ -15,7 +15,7 @@ from mcm_aws.credentials import Credentials
 from mcm_aws.errors import UnreadableReplyError
 from mcm_aws.failures import translate_errors, with_retries
 from mcm_aws.identities import Keys
-from mcm_aws.replies import require_success
+from mcm_aws.replies import replace_forbidden_characters, require_success
 
 T = TypeVar("T")
 
@@ -111,8 +111,7 @@ class Connection:
             if (service, unparsed) not in self._clients:
                 self._session = self._session or sdk.Session(self._region, self._credentials.profile)
                 client = self._clients[service, unparsed] = self._session.client(service, keys)
-                if unparsed:
-                    client.meta.events.register("before-parse", _return_body)
+                client.meta.events.register("before-parse", _return_body if unparsed else _repair_body)
             return self._clients[service, unparsed]
 
 
@@ -123,6 +122,10 @@ def _all_pages(fetch: Callable[[str], tuple[Iterable[T], str]], retry: bool) -> 
 def _permission(service: str, action: str) -> str:
     """The action as an IAM policy names it."""
     return f"{'elasticloadbalancing' if service.startswith('elb') else service}:{action}"
+
+
+def _repair_body(response_dict: dict[str, Any], **_: object) -> None:
+    response_dict["body"] = replace_forbidden_characters(response_dict["body"])
 
 
 def _return_body(

@@ -82,7 +82,7 @@ class AWSDriver:
     def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:
         return {
             vm.provider_id: locks.listed_lock(
-                vm.tags, spot=isinstance(vm.original, Instance) and vm.original.spot
+                vm.tags, spot=vm.original is True
             )
             for vm in vms
         }

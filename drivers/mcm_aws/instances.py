@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 from xml.etree.ElementTree import Element
+
+import msgspec
 
 from mcm.driver import PowerState
 from mcm_aws.errors import UnreadableReplyError
@@ -27,8 +28,7 @@ _POWER_STATES = MappingProxyType(
 LISTED_STATES = tuple(_POWER_STATES)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Instance:
+class Instance(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     state: str
     tags: Mapping[str, str]

@@ -15,11 +15,15 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from mcm_aws.errors import UnreadableReplyError
+from mcm_aws.repeats import read_leading_items
 
 T = TypeVar("T")
 
 _ROOT = re.compile(rb"\s*(?:<\?xml[^>]*\?>\s*)?<(\w+)Response(?:\s[^<>]*)?(?<!/)>")
 _NAMESPACE = re.compile(rb"""(<\w+)\s+xmlns=(?:"[^"<]*"|'[^'<]*')""")
+_MAYBE_FORBIDDEN = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#(x[0-9a-fA-F]{1,8}|\d{1,8});")
+# Only those that hold more than plain ASCII, so that an ordinary page costs no call for each tag.
+_FREE_TEXT = re.compile(rb"<(?:[kK]ey|[vV]alue|description)>[ -%'-;=-~]*+[^<]+")
 # Small enough that a chunk's elements are freed before the garbage collector ages them.
 _CHUNK_BYTES = 8192
 
@@ -35,6 +39,33 @@ def parse_page(
     if body.find(b"xmlns", first) >= 0:  # EC2 may repeat its namespace on nested elements.
         body, first = _NAMESPACE.sub(rb"\1", body[first:]), 0
 
+    leading: list[T] = []
+    rest = read_leading_items(body, first, list_name, lambda item: leading.extend(read_item(item)))
+    records, token = _parse_content(replace_forbidden_characters(rest), action, list_name, read_item)
+    return leading + records, token
+
+
+def replace_forbidden_characters(body: bytes) -> bytes:
+    """Put U+FFFD in place of each character in a tag or description that XML does not allow.
+
+    Whoever may tag one instance could otherwise make every listing of the region unreadable. Anywhere else in
+    a reply, such a character is still an error.
+    """
+
+    def replace(match: re.Match[bytes]) -> bytes:
+        if number := match[1]:
+            code = int(number[1:], 16) if number.startswith(b"x") else int(number)
+            if code in (9, 10, 13) or 0x20 <= code < 0xD800 or 0xE000 <= code < 0xFFFE or code > 0xFFFF:
+                return match[0]
+        return "\N{REPLACEMENT CHARACTER}".encode()
+
+    return _FREE_TEXT.sub(lambda element: _MAYBE_FORBIDDEN.sub(replace, element[0]), body)
+
+
+def _parse_content(
+    content: bytes, action: str, list_name: str, read_item: Callable[[Element], Iterable[T]]
+) -> tuple[list[T], str]:
+    """Parse what follows the root's opening tag."""
     builder = TreeBuilder()
     document = builder.start("document", {})  # gives access to the tree while it grows
     parser = XMLParser(target=builder)
@@ -50,8 +81,8 @@ def parse_page(
         # Starting at the root leaves no place for a DTD, and saves expat a namespace on every name.
         parser.feed(f"<{action}Response>")
         root = document[0]
-        for offset in range(first, len(body), _CHUNK_BYTES):
-            parser.feed(body[offset : offset + _CHUNK_BYTES])
+        for offset in range(0, len(content), _CHUNK_BYTES):
+            parser.feed(content[offset : offset + _CHUNK_BYTES])
             if (growing := root.find(list_name)) is not None:
                 read(growing[:-1])
                 del growing[:-1]

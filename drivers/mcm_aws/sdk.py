@@ -17,8 +17,8 @@ import botocore.session
 import msgspec
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.handlers import BUILTIN_HANDLERS
-from botocore.hooks import HierarchicalEmitter
+from botocore.handlers import BUILTIN_HANDLERS, REGISTER_FIRST, REGISTER_LAST
+from botocore.hooks import EventAliaser, HierarchicalEmitter
 from botocore.loaders import JSONFileLoader, Loader
 
 from mcm_aws.identities import Keys
@@ -43,6 +43,8 @@ EC2_OPERATIONS = (
     "StopInstances",
     "TerminateInstances",
 )
+# How the names begin of the services that the driver calls, and those that the default credential chain may.
+_SERVICES = ("*", "ec2", "elastic-load-balancing", "elb", "pricing", "signin", "sso", "sts")
 
 
 class _ServiceModel(msgspec.Struct):
@@ -90,12 +92,14 @@ def _replace_proxy_error(response_dict: dict[str, Any], **_: object) -> None:
 
 
 def _build_handlers() -> Any:
-    """botocore's event handlers, without those for S3 and for docstrings, which only slow down each copy."""
+    """botocore's event handlers, without those for docstrings and other services, which slow down each copy."""
     handlers = HierarchicalEmitter()
-    botocore.session.Session(event_hooks=handlers)
-    for event, handler, *_ in BUILTIN_HANDLERS:
-        if event.startswith("docs.") or ".s3" in event:
-            handlers.unregister(event, handler)
+    by_alias = EventAliaser(handlers)
+    register = {REGISTER_FIRST: by_alias.register_first, REGISTER_LAST: by_alias.register_last}
+    for event, handler, *place in BUILTIN_HANDLERS:
+        kind, service, *_ = (*event.split("."), "*")
+        if kind != "docs" and service.startswith(_SERVICES):
+            (register[place[0]] if place else by_alias.register)(event, handler)
     for service in ("ec2", "sts", "elastic-load-balancing", "elastic-load-balancing-v2"):
         handlers.register(f"before-parse.{service}", _replace_proxy_error)
     return handlers

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from urllib.parse import quote
 
 from mcm.driver import KEEP_TAG, VM, Protection
@@ -115,16 +117,16 @@ def build_vm(instance: Instance, region_or_zone: str, *, machine_name: str, owne
         uid=instance.id,
         node_names=tuple(dict.fromkeys(filter(None, (dns_name, dns_name.partition(".")[0], instance.id)))),
         created=instance.created,
-        size=instance.type,
+        size=sys.intern(instance.type),
         owner=manager_of(instance) or owner,
         protected=protection is not Protection.UNSPECIFIED,
         protection=protection,
         deleting=instance.state == "shutting-down",
         tags=instance.tags,
-        network=instance.vpc,
-        zone=instance.zone,
+        network=sys.intern(instance.vpc),
+        zone=sys.intern(instance.zone),
         state=instance.power_state,
-        original=instance,
+        original=instance.spot,  # all that list_locks needs beyond the tags
     )
 
 
@@ -147,4 +149,4 @@ def _second_cluster(tags: Mapping[str, str], prefix: str, ours: str) -> str:
 
 
 def _has_prefix(tags: Mapping[str, str], prefix: str) -> bool:
-    return any(key.startswith(prefix) for key in tags)
+    return any(map(str.startswith, tags, repeat(prefix)))

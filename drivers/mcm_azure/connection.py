@@ -81,10 +81,11 @@ class Connection:
     def get(self, url: str, deadline: float, **options: Any) -> bytes:
         """Return the body of a successful GET. Raises the SDK's errors."""
         request = HttpRequest("GET", url, headers={"Accept": "application/json"})
-        response = self._client.send_request(request, deadline=deadline, **options)
+        # As a stream, because `requests` would otherwise copy the body in pieces of 10 kB.
+        response = self._client.send_request(request, deadline=deadline, stream=True, **options)
+        body: bytes = response.read()
         if response.status_code != 200:
             raise HttpResponseError(response=response)
-        body: bytes = response.content
         return body
 
     def patch(self, url: str, change: dict[str, Any], deadline: float) -> None:

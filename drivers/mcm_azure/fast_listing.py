@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from sys import intern
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -79,20 +80,20 @@ class _VM(_Resource, frozen=True):
     managed_by: str | None = None
 
     def record(self, kind: Kind) -> AzureVM:
-        own = self.properties
+        own, location = self.properties, location_name(self.location)
         managers = (own.virtual_machine_scale_set and own.virtual_machine_scale_set.id, self.managed_by)
         return AzureVM(
             name=self.name.lower(),
-            location=location_name(self.location),
+            location=location,
             tags=lower_keys(self.tags),
             uid=own.vm_id.lower(),
             created=own.time_created and own.time_created.replace(microsecond=0),
             deleting=(own.provisioning_state or "").lower() == "deleting",
-            size=own.hardware_profile.vm_size or "",
+            size=intern(own.hardware_profile.vm_size or ""),
             computer_name=((own.os_profile and own.os_profile.computer_name) or "").lower(),
             os_disk_name=(own.storage_profile.os_disk.name or "").lower(),
             managers=tuple([manager.lower() for manager in managers if manager]),
-            zone=zone_name(location_name(self.location), self.zones),
+            zone=zone_name(location, self.zones),
             updating=(own.provisioning_state or "").lower() == "updating",
             ephemeral=own.storage_profile.os_disk.diff_disk_settings is not None,
         )
@@ -126,11 +127,11 @@ class _Network(_Resource, frozen=True):
     zones: list[str] | None = None
 
     def record(self, kind: Kind) -> Part:
-        own = self.properties
+        own, location = self.properties, location_name(self.location)
         return Part(
             kind=kind,
             name=self.name.lower(),
-            location=location_name(self.location),
+            location=location,
             tags=lower_keys(self.tags),
             uid=own.resource_guid.lower(),
             deleting=(own.provisioning_state or "").lower() == "deleting",
@@ -143,7 +144,7 @@ class _Network(_Resource, frozen=True):
                 or own.nat_gateway
             ),
             vm=own.virtual_machine.id.lower() if own.virtual_machine else "",
-            zone=zone_name(location_name(self.location), self.zones),
+            zone=zone_name(location, self.zones),
             network=max(
                 (
                     network_id(subnet.id)
@@ -175,11 +176,11 @@ class _Disk(_Resource, frozen=True):
     managed_by_extended: list[str] | None = None
 
     def record(self, kind: Kind) -> Part:
-        own = self.properties
+        own, location = self.properties, location_name(self.location)
         return Part(
             kind=kind,
             name=self.name.lower(),
-            location=location_name(self.location),
+            location=location,
             tags=lower_keys(self.tags),
             uid=own.unique_id.lower(),
             deleting=(own.provisioning_state or "").lower() == "deleting",
@@ -187,9 +188,9 @@ class _Disk(_Resource, frozen=True):
             or (own.disk_state or "").lower() != "unattached",
             vm=(self.managed_by or "").lower(),
             created=own.time_created and own.time_created.replace(microsecond=0),
-            source=own.creation_data.create_option.lower(),
-            disk_state=(own.disk_state or "").lower(),
-            zone=zone_name(location_name(self.location), self.zones),
+            source=intern(own.creation_data.create_option.lower()),
+            disk_state=intern((own.disk_state or "").lower()),
+            zone=zone_name(location, self.zones),
         )
 
 

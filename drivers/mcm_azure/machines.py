@@ -8,12 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from msgspec.structs import replace
+
 from mcm.driver import KEEP_TAG, VM, Protection
 from mcm_azure.convention import Convention
 from mcm_azure.place import Place
-from mcm_azure.resources import AzureVM, Kind, Part, power_state
+from mcm_azure.resources import AzureVM, Kind, Part, Tags, power_state
 
 _LEFTOVERS = "leftovers:"
+_NO_TAGS: Tags = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,26 +30,32 @@ class MachineBuilder:
         vms: dict[str, AzureVM] = {}
         loose: dict[tuple[Kind, str], Part] = {}
         parts_of: dict[str, list[Part]] = defaultdict(list)
+        vms_path = self.place.path(Kind.VM.resource_type).lower()
         for resource in resources:
             if isinstance(resource, AzureVM):
                 vms[resource.name] = resource
                 continue
+            machines = self._machines_with(resource, vms_path)
             if self.may_be_leftover(resource):
                 loose[resource.kind, resource.name] = resource
-            for name in self._machines_with(resource):
+            elif not resource.has_keep_tag:
+                # Nothing below reads these fields of such a part, and they are most of its memory.
+                resource = replace(resource, tags=_NO_TAGS, uid="", vm="", created=None)
+            for name in machines:
                 parts_of[name].append(resource)
 
         for name, vm in vms.items():
             if self.covers(vm):
-                yield self.from_vm(vm, parts_of[name])
+                yield self.from_vm(vm, parts_of.pop(name, ()))
         for name, parts in self._group_leftovers(list(loose.values()), set(vms)):
             yield self.from_leftovers(name, parts, parts_of[name])
 
-    def _machines_with(self, part: Part) -> set[str]:
+    def _machines_with(self, part: Part, vms_path: str) -> set[str]:
         """The machine that a part is attached to and, if it has the keep tag, those it is named for."""
         if part.is_volume:
             return set()
-        attached_to = self.place.name_in(Kind.VM.resource_type, part.vm)
+        parent, _, name = part.vm.lower().rpartition("/")
+        attached_to = name if parent == vms_path else ""
         named_for = self.convention.possible_machines(part) if part.has_keep_tag else set()
         return {attached_to} if attached_to in named_for else {attached_to, *named_for} - {""}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from dataclasses import dataclass
 
 from mcm.driver import ConfigurationError
@@ -64,7 +65,7 @@ def _origin(variable: str) -> str:
 
 def location_name(location: str) -> str:
     """Normalise a location, such as "West Europe" to westeurope."""
-    return location.replace(" ", "").lower()
+    return sys.intern(location.replace(" ", "").lower())
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from mcm.driver import ConfigurationError, FirewallRule, HealthCheck
+from mcm.driver import ConfigurationError, FirewallRule, HealthCheck, Location
 from mcm_gcp.connection import Connection
 from mcm_gcp.network import Network
+from mcm_gcp.selection import CLUSTER_TAG
 
 if TYPE_CHECKING:
     from mcm_gcp.collection import Collection
@@ -20,6 +21,15 @@ class GCPHealthChecks:
     @property
     def scope(self) -> str:
         return f"gcp:{self._connection.project} {self._region} {self._node_tag}"
+
+    @property
+    def location(self) -> Location:
+        return Location(
+            account=self._connection.project,
+            region=self._region,
+            cluster=self._node_tag.removeprefix(CLUSTER_TAG),
+            tags=(self._node_tag,),
+        )
 
     def read_check(self, name: str, *, regional: bool) -> HealthCheck | None:
         from mcm_gcp import probes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from sys import intern
 from types import MappingProxyType
 
 from mcm.driver import VM, Lock, Protection
@@ -112,13 +113,14 @@ def describe(instance: Instance, selector: Selector, project: str, zone: str) ->
         uid=instance.id,
         node_names=(*node_names, instance.hostname) if instance.hostname else node_names,
         created=parse_time(instance.creation_timestamp),
-        size=names.last_part(instance.machine_type),
+        size=intern(names.last_part(instance.machine_type)),
         owner=other_manager(instance) or selector.other_cluster(instance),
         protected=protection is not None,
         protection=protection or Protection.UNSPECIFIED,
         deleting=instance.is_being_deleted,
-        tags=MappingProxyType(instance.labels),
-        network=instance.network,
+        # Interned, because the VMs of a cluster repeat the same few texts.
+        tags=MappingProxyType({intern(key): intern(value) for key, value in instance.labels.items()}),
+        network=intern(instance.network),
         zone=zone,
         state=instance.power_state,
         original=instance.lock,

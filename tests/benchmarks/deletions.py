@@ -81,8 +81,8 @@ def slow_cloud(run):
 
 def _wait_until_held(mcm, shoot):
     mcm.until_pass(1)
-    held = {State.AWAITING_APPROVAL: len(shoot.leaked)}
-    mcm.wait(lambda: shoot.states() == held, "a record of each leak", pause=1)
+    mcm.wait(lambda: shoot.states().total() == len(shoot.leaked), "a record of each leak", pause=1)
+    assert shoot.states().keys() <= {State.HELD, State.AWAITING_APPROVAL}, shoot.states()
     assert not shoot.cloud.terminated, "VMs were deleted without approval"
 
 

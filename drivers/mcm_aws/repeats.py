@@ -1,0 +1,72 @@
+"""A shortcut through a long list, whose items mostly repeat the same markup.
+
+Building each item's tree is most of the cost of a listing. If an item differs from one that the XML parser
+has accepted only in plain text between the same tags, then it is well-formed too and has the same tree. So
+that tree is used again, with the new texts. Anything else is left to the parser.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from itertools import compress, count
+from operator import ne
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+_MAX_TREES = 64
+
+
+class _Tree:
+    """A parsed item, and its XML split at each `<`, so that a token is a tag and the text after it."""
+
+    def __init__(self, xml: str, tokens: list[str]) -> None:
+        if "<!" in xml or "<?" in xml:
+            raise ParseError("a comment, CDATA or an instruction would put tokens and elements out of step")
+        self.item, self._tokens = fromstring(xml), tokens
+        opening = (index for index, token in enumerate(tokens) if index and token[0] != "/")
+        self._elements = {
+            index: (element, f"{element.tag}>")
+            for index, element in zip(opening, self.item.iter(), strict=True)
+            if tokens[index].startswith(f"{element.tag}>")
+        }
+
+    def update(self, tokens: list[str]) -> bool:
+        """Take the texts of an item with as many tokens. After False, this tree must not be used again."""
+        elements = self._elements
+        for index in compress(count(), map(ne, tokens, self._tokens)):
+            if index not in elements:
+                return False
+            element, tag = elements[index]
+            before, found, text = tokens[index].partition(tag)
+            if before or not found or not text.isprintable() or "&" in text or ">" in text:
+                return False
+            element.text = text
+        self._tokens = tokens
+        return True
+
+
+def read_leading_items(body: bytes, start: int, list_name: str, read: Callable[[Element], object]) -> bytes:
+    """Call `read` on items from the front of the list, and return `body[start:]` without them.
+
+    `start` is just after the root's opening tag. `read` must not hold on to an element.
+    """
+    head = rb"\s*(?:<requestId>[^<]*</requestId>\s*)?<%b>\s*(?=(<item>\s*<\w+>))" % list_name.encode()
+    if not (opening := re.compile(head).match(body, start)):
+        return body[start:]
+    # This only guesses where an item ends. After a wrong guess the piece is not well-formed.
+    ends = re.compile(rb"</item>\s*(?=%b)" % re.escape(opening[1])).finditer(body, opening.end())
+    position, trees = opening.end(), dict[int, _Tree]()
+    for end in ends:
+        try:
+            xml = body[position : end.end()].decode()
+            tokens = xml.split("<")
+            tree = trees.get(len(tokens))
+            if not tree or not tree.update(tokens):
+                if len(trees) == _MAX_TREES:
+                    trees.clear()
+                tree = trees[len(tokens)] = _Tree(xml, tokens)
+        except (ParseError, UnicodeDecodeError):
+            break
+        read(tree.item)
+        position = end.end()
+    return body[start : opening.end()] + body[position:]
