@@ -32,6 +32,7 @@ class _Server:
         look = view.current if view and kind else None
         if look:
             view.last = look
+            look.failed &= kind != "OrphanVM"  # a pass that gives up on the cache starts over with the records
         try:
             self._reach(point)
             answer = read()

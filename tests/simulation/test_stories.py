@@ -234,7 +234,7 @@ def test_a_successor_finishes_and_records_what_a_dead_process_began(mode, point)
 
 @pytest.mark.parametrize("cause", ["claim", "in flight", "keep", "protected", "foreign", "unreadable ID"])
 def test_a_vm_that_is_accounted_for_stays(cause):
-    with story(grace=0) as (simulation, world):
+    with story(grace=0, limits=NO_BREAKER) as (simulation, world):
         vm, _ = world.launch("stays"), world.launch("leaked")
         causes = {
             "claim": lambda: world.claim("other name", vm),
