@@ -56,6 +56,11 @@ class Claims:
         by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))
         return (*self.nodes_by_id.get(vm_id, ()), *by_name)
 
+    def namesakes_of(self, vm: VM) -> list[Machine]:
+        """The Machines that have one of this VM's names."""
+        names = (vm.machine_name, *vm.other_names)
+        return [machine for name in names for machine in self.by_name.get(name.lower(), ())]
+
     def owner_of(self, vm: VM, vm_id: str) -> Machine | None:
         """The Machine that refers to this VM, names its Node, or may still adopt it by its name."""
         if machine := self.by_id.get(vm_id):
@@ -63,7 +68,7 @@ class Claims:
         for name in (*vm.node_names, *(node.name for node in self.nodes_of(vm, vm_id))):
             if machine := self.by_node.get(name.lower()):
                 return machine
-        namesakes = self.by_name.get(vm.machine_name.lower(), ())
+        namesakes = self.namesakes_of(vm)
         return next(
             (each for each in namesakes if each.phase == CRASH_LOOP_BACK_OFF or is_in_flight(each)), None
         )

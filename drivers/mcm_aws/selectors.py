@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from urllib.parse import quote
 
@@ -89,17 +89,18 @@ class ClusterAPISelector:
         cluster = self.bastion_cluster if role == "bastion" else self.cluster
         if tags.get(CLUSTER_API_CLUSTER_PREFIX + cluster) != "owned":
             return None
-        name = tags.get("Name", "")
+        name, other_names = tags.get("Name", ""), []
         owner = _second_cluster(tags, CLUSTER_API_CLUSTER_PREFIX, cluster)
         if "MachineName" in tags:
             namespace, _, machine = tags["MachineName"].partition("/")
             if namespace == self.namespace and machine:
-                name = machine  # `additionalTags` can replace the Name tag, but not this one.
+                other_names = [machine]  # `additionalTags` can replace the Name tag, but not this one.
             else:  # A cluster in another namespace may have the same name, and so the same tag.
                 owner = f"Machine {tags['MachineName']}"
         if _has_prefix(tags, f"{CLUSTER_API_PREFIX}bootstrap-data-"):  # set by a pool's launch template
             owner = "a MachinePool"
-        return build_vm(instance, instance.zone, machine_name=name, owner=owner, worker=role == "node")
+        vm = build_vm(instance, instance.zone, machine_name=name, owner=owner, worker=role == "node")
+        return replace(vm, other_names=tuple(other_names))
 
 
 Selector = GardenerSelector | ClusterAPISelector

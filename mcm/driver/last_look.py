@@ -18,6 +18,8 @@ def check_last_look(listed: VM, current: VM | None) -> None:
         change = f"belongs to {current.owner}"
     elif current.machine_name != listed.machine_name:
         change = f"was renamed to {current.machine_name!r} since it was listed"
+    elif current.other_names != listed.other_names:
+        change = "was tagged for another Machine since it was listed"
     elif (listed.state, current.state) == (PowerState.STOPPED, PowerState.RUNNING):
         change = "was started since it was listed"
     else:

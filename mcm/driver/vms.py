@@ -58,6 +58,8 @@ class VM:
     """Its VPC or virtual network, spelled the same for every VM in it; empty if unknown."""
     zone: str = field(default="", compare=False)
     state: PowerState = field(default=PowerState.UNKNOWN, compare=False)
+    other_names: tuple[str, ...] = field(default=(), compare=False)
+    """Further names that its Machine may have, where the cloud records more than one."""
     parts_only: bool = field(default=False, compare=False)
     """No VM exists, only NICs, disks or addresses that were made for one."""
     original: object = field(default=None, compare=False, repr=False)

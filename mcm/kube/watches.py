@@ -87,6 +87,11 @@ class Watches:
                     )
         return None
 
+    def has_listed(self, group: str, kind: str) -> bool:
+        with self._lock:
+            watched = [each for (it, _), each in self._kinds.items() if (it.group, it.kind) == (group, kind)]
+        return any(each.caches and each.is_synced() for each in watched)
+
     def unsynced(self) -> list[str]:
         """Name the kinds that some subscriber has not yet got a list of."""
         with self._lock:

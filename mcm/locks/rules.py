@@ -58,14 +58,14 @@ class ClusterState:
         claims = self._index(listed.binding).terminating
         machine = claims.owner_of(listed.vm, listed.key.vm_id)
         if machine is None:  # Gardener deletes by name whenever a Machine has no provider ID
-            namesakes = claims.by_name.get(listed.vm.machine_name.lower(), ())
+            namesakes = claims.namesakes_of(listed.vm)
             return next((each for each in namesakes if not each.provider_id), None)
         return machine if not machine.provider_id or listed.key.vm_id in claims.by_id else None
 
     def live_machine(self, listed: ListedVM) -> Machine | None:
         """A Machine that is not being deleted, and that claims this VM or may do so."""
         claims = self._index(listed.binding).live
-        namesakes = claims.by_name.get(listed.vm.machine_name.lower(), ())
+        namesakes = claims.namesakes_of(listed.vm)
         unreadable = (each for each in namesakes if each in claims.unreadable)
         return claims.owner_of(listed.vm, listed.key.vm_id) or next(unreadable, None)
 

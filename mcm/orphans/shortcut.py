@@ -50,7 +50,7 @@ class CacheShortcut:
     def begin_pass(self) -> None:
         """Before the first listing, start a cheap read from the API server's own cache beside it."""
         self._doubts_before_read = self._doubts
-        if self._trusted_until is None and self._check_period and not self._cluster.watched_snapshot():
+        if self._trusted_until is None and self._check_period and not self._cluster.is_watched():
             with contextlib.suppress(Failure):  # no thread; the pass reads the server instead
                 self._first_read = self._runner.submit(self._cluster.cheap_snapshot)
 

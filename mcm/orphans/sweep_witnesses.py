@@ -65,7 +65,7 @@ class Statement:
         claims = Claims.index(Snapshot(machines=self.machines, nodes=self.nodes), vm_id)
         for vm in vms:
             own_id = vm_id(vm.provider_id) or ""
-            machines = [claims.by_id.get(own_id), *claims.by_name.get(vm.machine_name.lower(), ())]
+            machines = [claims.by_id.get(own_id), *claims.namesakes_of(vm)]
             machines += [claims.by_node.get(name.lower()) for name in vm.node_names]
             if machine := next(filter(None, machines), None):
                 return f"Machine {machine.name} of {vm.provider_id}"

@@ -75,8 +75,8 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
         if machine := claims.by_node.get(name.lower()):
             return Verdict(Reason.CLAIMED, f"Machine {machine.name} names its Node {name.lower()}")
 
-    namesakes = claims.by_name.get(vm.machine_name.lower(), ())
-    its_machine = f"Machine {vm.machine_name}"
+    namesakes = claims.namesakes_of(vm)
+    its_machine = f"Machine {namesakes[-1].name}" if namesakes else ""
     if any(machine.phase == CRASH_LOOP_BACK_OFF for machine in namesakes):
         return Verdict(Reason.CRASH_LOOP_BACK_OFF, f"{its_machine} is in CrashLoopBackOff and may adopt it")
     if any(is_in_flight(machine) for machine in namesakes):

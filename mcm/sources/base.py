@@ -46,7 +46,13 @@ class Cluster(Protocol):
         """Read Machines and Nodes now; with `wide`, other clusters' Machines too. Raises Failure."""
 
     def watched_snapshot(self) -> Snapshot | None:
-        """The cluster's own Machines as the watches last saw them, and no Nodes; None without a watch."""
+        """The cluster's own Machines as the watches last saw them, and no Nodes. Call `bindings` first.
+
+        It is None without a watch. Raises Failure.
+        """
+
+    def is_watched(self) -> bool:
+        """Whether a watch has listed the Machines yet. It does no I/O."""
 
     def cheap_snapshot(self) -> Snapshot | None:
         """Its Machines' provider IDs from the API server's cache; None if they cannot be had cheaply."""

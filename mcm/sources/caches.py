@@ -13,6 +13,10 @@ class Caches:
         self.watches: Watches | None = None
         """Those of the current term as leader."""
 
+    def has(self, group: str, kind: str) -> bool:
+        """Whether a watch has listed this kind."""
+        return self.watches is not None and self.watches.has_listed(group, kind)
+
     def watched(self, resource: Resource, into: type[T], namespace: str) -> tuple[T, ...] | None:
         """A namespace's objects in the watch's cache; None if there is no such cache."""
         listing = self.watches.cached(resource, into, namespace) if self.watches else None

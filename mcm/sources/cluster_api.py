@@ -160,9 +160,9 @@ class ClusterApiCluster:
         self._access, self._source, self._name, self._gone, self._target = access, source, name, gone, target
         self._binder = Binder(access.build_timeout, access.runner)
         self._bound_uid: str | None = None
-        self._machine_kinds: tuple[Resource, Resource] | None = None
+        self._place = Reference()
         self._paused = ""
-        """As `bindings` last saw it."""
+        """This and `_place` are as `bindings` last saw them."""
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
@@ -173,9 +173,7 @@ class ClusterApiCluster:
         stored = read_infra(access.control, cluster, reference)
         spec = read_only(stored.spec)
         self._paused = self._describe_pause(cluster.paused or PAUSED in stored.metadata.annotations)
-        core = access.control.find(CORE, "Machine")
-        infra_kind = access.control.find(_infrastructure_group(reference), f"{reference.provider}Machine")
-        self._machine_kinds = (core, infra_kind) if core and infra_kind else None
+        self._place = reference
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,
@@ -234,12 +232,19 @@ class ClusterApiCluster:
         )
 
     def watched_snapshot(self) -> Snapshot | None:
-        kinds = self._machine_kinds
-        found = watched_machines(self._access.caches, *kinds, self.namespace) if kinds else None
+        control, place = self._access.control, self._place
+        kinds = (
+            require(control, CORE, "Machine"),
+            require(control, _infrastructure_group(place), f"{place.provider}Machine"),
+        )
+        found = watched_machines(self._access.caches, *kinds, self.namespace)
         if found is None:
             return None
         own = tuple(machine for cluster, machine in found if cluster == self.name)
         return Snapshot(machines=own, nodes=None, complete=False, paused=self._paused)
+
+    def is_watched(self) -> bool:
+        return self._access.caches.has(CORE, "Machine")
 
     def cheap_snapshot(self) -> Snapshot | None:
         kind, labels = require(self._access.control, CORE, "Machine"), f"{CLUSTER_LABEL}={self._name}"

@@ -143,7 +143,7 @@ def _records(wire: _Machine | _InfraMachine) -> tuple[Machine, ...]:
         failed=failed,
         terminating=wire.metadata.deletion_timestamp is not None,
     )
-    names = [record.name] if provider_id else dict.fromkeys((record.name, wire.metadata.name))
+    names = dict.fromkeys((record.name, wire.metadata.name))
     return tuple(alias for name in names for alias in _aliases(record, name))
 
 

@@ -51,6 +51,9 @@ class _WithForeignMachines:
     def watched_snapshot(self) -> Snapshot | None:
         return self._cluster.watched_snapshot()
 
+    def is_watched(self) -> bool:
+        return self._cluster.is_watched()
+
     def cheap_snapshot(self) -> Snapshot | None:
         return self._cluster.cheap_snapshot()
 

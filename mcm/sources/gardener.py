@@ -239,5 +239,8 @@ class GardenerCluster:
             else Snapshot(machines=tuple(map(to_machine, found)), nodes=None, complete=False)
         )
 
+    def is_watched(self) -> bool:
+        return self._access.caches.has(MACHINES.group, MACHINES.kind)
+
     def cheap_snapshot(self) -> Snapshot | None:
         return self._access.caches.claims_by_id(MACHINES, self.namespace)

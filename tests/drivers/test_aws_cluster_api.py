@@ -97,7 +97,7 @@ def test_instances_that_share_one_name_tag_are_told_apart_by_their_machines(ec2,
     leaked = ec2.add_instance("prod-node", cluster_api_tags("prod", "team/old"))
     ec2.add_instance("untagged", cluster_api_tags("prod", None))
 
-    assert names(driver) == ["new", "old", "untagged"]
+    assert sorted(vm.other_names for vm in driver.list_vms()) == [(), ("new",), ("old",)]
     driver.delete_vm(list(driver.list_vms())[1])
     assert ec2.terminated == [leaked.id]
 

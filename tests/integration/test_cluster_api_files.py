@@ -60,7 +60,7 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
     report = json.loads(result.stdout)
     assert (result.returncode, report["errors"], report["warnings"]) == (0, [], [])
     # On AWS a VM carries the name of its Machine, and elsewhere that of its infrastructure machine.
-    names = [(vm["cluster"], vm["machine"].removeprefix("machine-of-")) for vm in report["vms"]]
+    names = [(vm["cluster"], vm["machine"]) for vm in report["vms"]]
     assert dict(zip(names, (vm["reason"] for vm in report["vms"]), strict=True)) == expected
     assert [each["object"] for each in report["skipped"]] == ["Cluster team/gke"]
     assert len(accounts.names()) == len(expected)
@@ -82,7 +82,7 @@ def test_scan_shows_the_unclaimed_vms_that_it_will_never_delete(accounts, save):
     kept = {
         cells[2]: cells[4] for cells in map(str.split, result.stdout.splitlines()) if "keep" in cells[3:4]
     }
-    assert kept == {"machine-of-aws-old-master": "Protected", "failed": "InFlight"}
+    assert kept == {"aws-old-master": "Protected", "failed": "InFlight"}
     assert "No Machine uses 2 of the kept VMs" in result.stdout
     assert result.returncode == 3
     assert {vm["machine"] for vm in report["vms"] if vm["unclaimed"]} == set(kept)

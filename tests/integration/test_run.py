@@ -130,7 +130,10 @@ def test_each_bad_class_gets_one_line_and_harms_no_other(shoot):
 def test_an_rbac_denial_names_what_to_grant(shoot, tmp_path):
     shoot.vm("leak")
     shoot.kubectl("create", "serviceaccount", "mcm")
-    rules = ("--verb=get,list,create,patch", "--resource=machineclasses,secrets,orphanvms,leases,events")
+    rules = (
+        "--verb=get,list,create,patch",
+        "--resource=machineclasses,secrets,orphanvms,guardedclusters,guardedclusters/status,leases,events",
+    )
     shoot.kubectl("create", "role", "mcm", *rules)
     shoot.kubectl("create", "rolebinding", "mcm", "--role=mcm", f"--serviceaccount={shoot.namespace}:mcm")
     (tmp_path / "config").write_text(

@@ -199,3 +199,14 @@ def test_an_eks_cluster_with_ordinary_machines_is_judged():
 
     assert reasons(bench.run_pass("team/eks")) == {"worker": "Claimed", "leak": "NoMachine"}
     assert bench.deleted == ["leak"]
+
+
+def test_a_machine_protects_the_vm_that_has_its_name_in_another_tag():
+    bench = Bench()
+    prod = bench.cluster()
+    prod.add_machine("worker", "fake:///worker"), prod.add_machine("new", phase="Provisioning")
+    for name in ("worker", "new", "leak"):
+        bench.cloud.add_machine(f"fake:///{name}", "one-name-for-all", other_names=(f"machine-of-{name}",))
+
+    assert reasons(bench.run_pass())["new"] == "InFlight"
+    assert bench.deleted == ["leak"]
