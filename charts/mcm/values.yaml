@@ -6,13 +6,27 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Objects are named mcm-RELEASE, or RELEASE if that begins with mcm. nameOverride replaces the word mcm, and
+# fullnameOverride the whole name. Neither changes a selector.
+nameOverride: ""
+fullnameOverride: ""
+# Added to every object, and to the pods.
+commonLabels: {}
+
 # approved: orphans are recorded, and deleted after `mcm approve`. auto: deleted after the grace period.
 deletion: approved
+# Stop a due orphan, and delete it only after this long, such as 24h. 0s deletes it at once.
+quarantine: 0s
+# How long passes with nothing to do may trust the watches. 0s reads the API server in every pass.
+cacheCheckPeriod: 30m
 # One replica that only logs what it would do. It takes no Lease, and its RBAC allows no write.
 dryRun: false
-# Of orphan-vms, overshooting, unmanaged-nodes, node-readiness and l4-health-checks. RBAC follows this list.
+# Of orphan-vms, vm-locks, overshooting, unmanaged-nodes, node-readiness and l4-health-checks. RBAC follows
+# this list. Taking vm-locks out of it releases the locks, and so does uninstalling.
 controllers:
   - orphan-vms
+# What the controller vm-locks locks. all: every VM that is in use. kept: only kept and quarantined VMs.
+vmLocks: all
 # auto, gardener or cluster-api. auto grants access to both.
 machineAPI: auto
 # Look after every namespace, not only the release's.
@@ -38,6 +52,12 @@ extraVolumeMounts: []
 
 rbac:
   create: true
+  # If any are named, mcm may read only Secrets of these names, and target.kubeconfigSecret.
+  secretNames: []
+  # Who may run `mcm status`, such as [{kind: Group, name: developers}].
+  viewers: []
+  # Who may also approve, keep, restore, pause and resume.
+  approvers: []
   # These two matter only without allNamespaces.
   # Read the Machines, Clusters and keeps of every namespace, as they too can claim a VM or a Node.
   readAllMachines: true
@@ -50,6 +70,14 @@ rbac:
 # It needs Kubernetes 1.30.
 admissionPolicy:
   enabled: false
+
+networkPolicy:
+  # Allow connections to the pods only on their metrics port.
+  enabled: false
+  # The peers that may connect to it. Default: all.
+  metricsFrom: []
+  # If there are rules here, the pods can reach nothing else. They need DNS, the API servers and the clouds.
+  egress: []
 
 serviceAccount:
   create: true
@@ -111,6 +139,9 @@ monitoring:
     disabled: []
     # Keep it above twice --machine-safety-orphan-vms-period.
     listingStaleMinutes: 30
+    # McmLongPause fires when a pause is this old, and McmOldSuspect when a suspect is.
+    pauseHours: 4
+    suspectHours: 24
     # Where you publish docs/runbook.md. Each alert then has a runbook_url.
     runbookURL: ""
   dashboard:

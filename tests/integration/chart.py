@@ -37,7 +37,8 @@ def template(values, *arguments, name="mcm", namespace="home", check=True):
     return call("helm", *arguments, "--values=-", input=json.dumps(values), check=check)
 
 
-def render(values=None, *arguments, **names):
+def render(values=None, *arguments, hooks=False, **names):
+    arguments += () if hooks else ("--no-hooks",)
     return list(filter(None, yaml.safe_load_all(template(values or {}, *arguments, **names).stdout)))
 
 
@@ -57,7 +58,8 @@ def alerts(objects):
 
 
 def dashboard(objects):
-    (text,) = only(objects, "ConfigMap")["data"].values()
+    found = [each for each in objects if each["metadata"]["name"].endswith("-dashboard")]
+    (text,) = only(found, "ConfigMap")["data"].values()
     return json.loads(text)
 
 

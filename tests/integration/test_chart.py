@@ -31,12 +31,16 @@ from tests.integration.chart import (
 ALL = "(all namespaces)"
 
 
-def grants(objects):
-    """Each (namespace, resource, verb) of the roles. A resource has its group, and its names if limited."""
+def grants(objects, holder=""):
+    """Each (namespace, resource, verb) of the controller's roles, or of the viewer's, approver's or unlock's.
+
+    A resource has its group, and its names if it is limited to them.
+    """
     return {
         (role["metadata"].get("namespace", ALL), f"{resource}.{group}".rstrip(".") + names, verb)
         for role in objects
         if role["kind"] in ("Role", "ClusterRole")
+        if "".join(re.findall(":(viewer|approver|unlock)$", role["metadata"]["name"])) == holder
         for rule in role["rules"]
         for names in ["".join(f":{name}" for name in rule.get("resourceNames", ()))]
         for group in rule["apiGroups"]
@@ -98,7 +102,9 @@ def test_a_shoots_release_has_only_these_rights():
         *granting("home", "machineclasses.machine.sapcloud.io", "list watch"),
         *granting("home", "machines.machine.sapcloud.io", "list watch"),
         *granting("home", "orphanvms.safety.mcm.internal", "list watch create patch delete"),
-        *granting(ALL, "machines.machine.sapcloud.io", "list"),
+        *granting("home", "guardedclusters.safety.mcm.internal", "get list watch create delete"),
+        *granting("home", "guardedclusters/status.safety.mcm.internal", "patch"),
+        *granting(ALL, "machines.machine.sapcloud.io", "list watch"),
         *granting(ALL, "orphanvms.safety.mcm.internal", "list"),
         *granting("home", "secrets", "get"),
         *granting("home", "events", "create"),

@@ -8,8 +8,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: mcm-safety-target}
 rules:
-  # orphan-vms
-  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # orphan-vms and vm-locks
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   # unmanaged-nodes
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   # node-readiness

@@ -1,4 +1,4 @@
-{{/* What the schema cannot say in words. */}}
+{{/* The checks for which the schema would give no useful message. */}}
 {{- define "mcm.checks" -}}
 {{- $target := .Values.target }}
 {{- if and $target.kubeconfig $target.kubeconfigSecret }}
@@ -11,11 +11,11 @@
 {{- $none := eq $target.kubeconfig "none" }}
 {{- $unnamed := and .Values.allNamespaces (not $target.kubeconfig) (not $target.kubeconfigSecret) }}
 {{- range .Values.controllers }}
-  {{- $gardenerOnly := has . (list "overshooting" "unmanaged-nodes" "l4-health-checks") }}
+  {{- $gardenerOnly := has . (list "vm-locks" "overshooting" "unmanaged-nodes" "l4-health-checks") }}
   {{- if and $capi $gardenerOnly }}
     {{- fail (printf "controllers: %s serves only Gardener; remove it, or change machineAPI" .) }}
   {{- end }}
-  {{- $needsTarget := not (has . (list "orphan-vms" "overshooting")) }}
+  {{- $needsTarget := not (has . (list "orphan-vms" "vm-locks" "overshooting")) }}
   {{- if and $needsTarget (or $none (and $unnamed (or $gardenerOnly (eq $.Values.machineAPI "gardener")))) }}
     {{- fail (printf "controllers: %s needs a target cluster; remove it, or name one under target" .) }}
   {{- end }}
@@ -29,6 +29,7 @@
   "address" "set address"
   "all-namespaces" "set allNamespaces"
   "ambient-credentials" "set ambientCredentials"
+  "cache-check-period" "set cacheCheckPeriod"
   "cluster-selector" "set clusterSelector"
   "control-kubeconfig" "install the release where the Machines are"
   "controllers" "set controllers"
@@ -42,9 +43,11 @@
   "namespace" "install the release in that namespace"
   "once" "remove it"
   "port" "set port"
+  "quarantine" "set quarantine"
   "require-all-machines" "set rbac.readAllMachines"
   "target-kubeconfig" "set target.kubeconfig"
   "target-kubeconfig-secret" "set target.kubeconfigSecret"
+  "vm-locks" "set vmLocks"
 }}
 {{- range .Values.extraArgs }}
   {{- $flag := splitList "=" . | first }}

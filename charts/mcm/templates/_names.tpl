@@ -1,5 +1,7 @@
 {{- define "mcm.name" -}}
-{{ hasPrefix "mcm" .Release.Name | ternary .Release.Name (printf "mcm-%s" .Release.Name) | replace "." "-" }}
+{{- $prefix := .Values.nameOverride | default "mcm" }}
+{{- $name := hasPrefix $prefix .Release.Name | ternary .Release.Name (printf "%s-%s" $prefix .Release.Name) }}
+{{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{/* For objects outside the release's namespace, where a release's name alone is not unique. */}}
@@ -16,15 +18,16 @@ mcm-safety:{{ .Release.Namespace }}:{{ .Release.Name }}
 mcm-safety{{ with trim .Values.clusterSelector }}-{{ toJson . | sha256sum | trunc 8 }}{{ end }}
 {{- end }}
 
+{{/* No value changes these, because a Deployment's selector is immutable. */}}
 {{- define "mcm.selectorLabels" -}}
 app.kubernetes.io/name: mcm-safety
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* commonLabels yield to the chart's own. */}}
 {{- define "mcm.labels" -}}
-{{ include "mcm.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- $own := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service }}
+{{- merge (include "mcm.selectorLabels" . | fromYaml) $own (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* Takes the root and further labels, which yield to the chart's own. */}}
@@ -41,5 +44,7 @@ labels: {{- merge (include "mcm.labels" $root | fromYaml) (last . | default dict
 {{- $root.Files.Get (last .)
   | replace "$RELEASE" (printf "namespace=%q, job=%q" $root.Release.Namespace (include "mcm.name" $root))
   | replace "$CLUSTER" $root.Values.monitoring.clusterLabel
-  | replace "$STALE_MINUTES" (toString $root.Values.monitoring.alerts.listingStaleMinutes) }}
+  | replace "$STALE_MINUTES" (toString $root.Values.monitoring.alerts.listingStaleMinutes)
+  | replace "$PAUSE_HOURS" (toString ($root.Values.monitoring.alerts.pauseHours | default 4))
+  | replace "$SUSPECT_HOURS" (toString ($root.Values.monitoring.alerts.suspectHours | default 24)) }}
 {{- end }}

@@ -1,15 +1,16 @@
-{{/* Each of these gives a list of RBAC rules, which may be empty. */}}
+{{/* Each of these gives a list of RBAC rules, which may be empty. _roles.tpl makes roles of them. */}}
 
 {{/* Wherever the Machines are: in the release's namespace, or in all. */}}
 {{- define "mcm.rules.machines" -}}
 {{- $on := .Values.controllers }}
 {{- $writes := not .Values.dryRun }}
 {{- $collects := has "orphan-vms" $on }}
+{{- $locks := has "vm-locks" $on }}
 {{- $gardener := ne .Values.machineAPI "cluster-api" }}
 {{- $capi := ne .Values.machineAPI "gardener" }}
 {{- if $gardener }}
 - {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [list, watch]}
-  {{- if or $collects (has "overshooting" $on) (has "unmanaged-nodes" $on) }}
+  {{- if or $collects $locks (has "overshooting" $on) (has "unmanaged-nodes" $on) }}
 - {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list, watch]}
   {{- end }}
 {{- end }}
@@ -27,23 +28,33 @@
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsmachines, azuremachines, gcpmachines]
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsclusters, azureclusters, gcpclusters]
   verbs: [get]
+- {apiGroups: [controlplane.cluster.x-k8s.io], resources: [awsmanagedcontrolplanes], verbs: [get]}
 # For the selector in an identity's allowedNamespaces. In a Role, this reaches only the Role's own Namespace.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   {{- end }}
 {{- end }}
-{{- if $collects }}
+{{- if or $collects $locks }}
 - apiGroups: [safety.mcm.internal]
   resources: [orphanvms]
-  verbs: [list{{ if $writes }}, watch, create, patch, delete{{ end }}]
+  verbs: [list{{ if or $writes $locks }}, watch{{ end }}{{ if $writes }}, patch{{ end }}]
+- apiGroups: [safety.mcm.internal]
+  resources: [guardedclusters]
+  verbs: [get{{ if $writes }}, list, watch, create{{ end }}]
+  {{- if $writes }}
+- {apiGroups: [safety.mcm.internal], resources: [guardedclusters/status], verbs: [patch]}
+  {{- end }}
 {{- end }}
-{{- if and $writes (or $collects (has "overshooting" $on)) }}
+{{- if and $writes $collects }}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms, guardedclusters], verbs: [create, delete]}
+{{- end }}
+{{- if and $writes (or $collects $locks (has "overshooting" $on)) }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
-{{- if or $capi $collects (has "l4-health-checks" $on) }}
+{{- if or $capi $collects $locks (has "l4-health-checks" $on) }}
 {{ include "mcm.rules.credentials" . }}
 {{- else if .Values.target.kubeconfigSecret }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote .Values.target.kubeconfigSecret }}], verbs: [get]}
@@ -53,24 +64,39 @@
 {{- end }}
 {{- end }}
 
+{{- define "mcm.rules.secrets" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+  {{- with .Values.rbac.secretNames }}
+  resourceNames: {{ append . $.Values.target.kubeconfigSecret | compact | uniq | toJson }}
+  {{- end }}
+{{- end }}
+
 {{- define "mcm.rules.credentials" -}}
-- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{ include "mcm.rules.secrets" . }}
 {{- if and (ne .Values.machineAPI "gardener") (has "orphan-vms" .Values.controllers) }}
 - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [azureclusteridentities], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{/* For Gardener, a selector applies to the labels of Namespaces. */}}
+{{- define "mcm.rules.selector" -}}
+{{- if and .Values.clusterSelector (ne .Values.machineAPI "cluster-api") }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list]}
 {{- end }}
 {{- end }}
 
 {{/* What no Role can grant, even for one namespace. */}}
 {{- define "mcm.rules.global" -}}
 {{- $wide := and .Values.rbac.readAllMachines (not .Values.allNamespaces) }}
-{{- if and .Values.clusterSelector (ne .Values.machineAPI "cluster-api") }}
-- {apiGroups: [""], resources: [namespaces], verbs: [list]}
-{{- end }}
+{{ include "mcm.rules.selector" . }}
 {{- $collects := has "orphan-vms" .Values.controllers }}
-{{- if and $wide (or (has "unmanaged-nodes" .Values.controllers) (and $collects (ne .Values.machineAPI "cluster-api"))) }}
-- {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list]}
+{{- $locks := has "vm-locks" .Values.controllers }}
+{{- if and $wide (or $locks (has "unmanaged-nodes" .Values.controllers) (and $collects (ne .Values.machineAPI "cluster-api"))) }}
+- {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list, watch]}
 {{- end }}
-{{- if and $wide $collects }}
+{{- if and $wide (or $collects $locks) }}
 - {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
 {{- end }}
 {{- if and $collects (ne .Values.machineAPI "gardener") }}
@@ -78,12 +104,13 @@
   resources: [awsclustercontrolleridentities, awsclusterroleidentities, awsclusterstaticidentities]
   verbs: [get]
   {{- if $wide }}
-- {apiGroups: [cluster.x-k8s.io], resources: [clusters, machines], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
 # To tell a Cluster from one of its name in another namespace. On AWS the VMs' tags do that.
 - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [azureclusters, gcpclusters], verbs: [get]}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsmachines, azuremachines, gcpmachines]
-  verbs: [list]
+  verbs: [list, watch]
   {{- end }}
 {{- end }}
 {{- end }}
@@ -92,8 +119,8 @@
 {{- define "mcm.rules.target" -}}
 {{- $on := .Values.controllers }}
 {{- $writes := not .Values.dryRun }}
-{{- if has "orphan-vms" $on }}
-- {apiGroups: [""], resources: [nodes], verbs: [list]}
+{{- if or (has "orphan-vms" $on) (has "vm-locks" $on) }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- end }}
 {{- if has "unmanaged-nodes" $on }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list{{ if $writes }}, patch{{ end }}]}
@@ -129,4 +156,42 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "mcm.lease" . }}], verbs: [get, patch]}
 {{- end }}
+{{- end }}
+
+{{- define "mcm.rules.readLease" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "mcm.lease" . }}], verbs: [get]}
+{{- end }}
+
+{{/* For `mcm status`. */}}
+{{- define "mcm.rules.viewer" -}}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms, guardedclusters], verbs: [get, list, watch]}
+{{- end }}
+
+{{/* For `mcm approve`, `keep`, `restore`, `pause` and `resume`. Without delete, nobody can erase a history. */}}
+{{- define "mcm.rules.approver" -}}
+{{ include "mcm.rules.viewer" . }}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms, guardedclusters], verbs: [create, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if ne .Values.machineAPI "cluster-api" }}
+- {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [list]}
+{{- end }}
+{{- if ne .Values.machineAPI "gardener" }}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list]}
+{{- end }}
+{{- end }}
+
+{{/* `mcm keep` checks that no other namespace's controller has begun to delete the VM. */}}
+{{- define "mcm.rules.approverGlobal" -}}
+{{- if and .Values.rbac.readAllMachines (not .Values.allNamespaces) }}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
+{{- end }}
+{{- end }}
+
+{{/* For `mcm unlock --all`. */}}
+{{- define "mcm.rules.unlock" -}}
+- {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [list]}
+- {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
+- {apiGroups: [safety.mcm.internal], resources: [guardedclusters], verbs: [get, list]}
+- {apiGroups: [safety.mcm.internal], resources: [guardedclusters/status], verbs: [patch]}
+{{ include "mcm.rules.secrets" . }}
 {{- end }}

@@ -14,17 +14,9 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "mcm.serviceAccount" . | quote }}
-      automountServiceAccountToken: true
-      # A Service named mcm would set MCM_PORT=tcp://..., and every flag reads MCM_<FLAG>.
-      enableServiceLinks: false
+      {{- include "mcm.pod" . | nindent 6 }}
       # Begun deletions get 20 s, and releasing the Lease on a slow API server up to 16 s more.
       terminationGracePeriodSeconds: 45
-      {{- range list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if get $.Values . }}
-      {{- pick $.Values . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -37,17 +29,25 @@ spec:
             matchLabels: {{- include "mcm.selectorLabels" $ | nindent 14 }}
         {{- end }}
         {{- end }}
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
         - name: mcm
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "mcm.container" . | nindent 10 }}
           args:
             - run
             - {{ ternary "--all-namespaces" (print "--namespace=" .Release.Namespace) .Values.allNamespaces }}
             - --machine-api={{ .Values.machineAPI }}
             - --controllers={{ join "," .Values.controllers }}
             - --deletion={{ .Values.deletion }}
+            {{- /* `helm upgrade --reuse-values` from 0.1.0 leaves these unset. */}}
+            {{- with .Values.quarantine }}
+            - --quarantine={{ . }}
+            {{- end }}
+            {{- with .Values.cacheCheckPeriod }}
+            - --cache-check-period={{ . }}
+            {{- end }}
+            {{- if has "vm-locks" .Values.controllers }}
+            - --vm-locks={{ .Values.vmLocks | default "all" }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- else }}
@@ -77,9 +77,6 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}
@@ -96,18 +93,3 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 10
             timeoutSeconds: 10
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
-          volumeMounts:
-            - name: tmp
-              mountPath: /tmp
-            {{- with .Values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-      volumes:
-        # In memory, as the keys of client certificates pass through it.
-        - name: tmp
-          emptyDir: {medium: Memory, sizeLimit: 16Mi}
-        {{- with .Values.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}

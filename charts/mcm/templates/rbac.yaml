@@ -3,9 +3,9 @@
 {{- $target := .Values.target }}
 {{- $implied := not (or $target.kubeconfig $target.kubeconfigSecret .Values.allNamespaces) }}
 {{- $isTarget := and (ne .Values.machineAPI "cluster-api") (or $implied (eq $target.kubeconfig "inClusterConfig")) }}
+{{- $served := ternary "" $home .Values.allNamespaces }}
 
-{{- /* Pairs of a namespace, which is empty for the ClusterRole, and a list in _rules.tpl. */}}
-{{- $grants := list (list (ternary "" $home .Values.allNamespaces) "machines") (list $home "lease") (list "" "global") }}
+{{- $grants := list (list $served "machines") (list $home "lease") (list "" "global") }}
 {{- if $isTarget }}
   {{- $grants = concat $grants (list (list "" "target") (list "default" "targetDefault")) }}
 {{- end }}
@@ -14,36 +14,11 @@
     {{- $grants = append $grants (list . "credentials") }}
   {{- end }}
 {{- end }}
+{{- include "mcm.roles" (dict "root" . "grants" $grants "subjects" (include "mcm.subjects" . | fromYamlArray)) }}
 
-{{- $roles := dict }}
-{{- range $grants }}
-  {{- $rules := include (print "mcm.rules." (last .)) $ | fromYamlArray | default list }}
-  {{- $_ := concat (get $roles (first .) | default list) $rules | uniq | set $roles (first .) }}
-{{- end }}
+{{- $grants = list (list $served "viewer") (list $home "readLease") }}
+{{- include "mcm.roles" (dict "root" . "grants" $grants "subjects" .Values.rbac.viewers "suffix" "viewer") }}
 
-{{- range $namespace, $rules := $roles }}
-{{- if $rules }}
-{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
-{{- $name := include (eq $namespace $home | ternary "mcm.name" "mcm.globalName") $ }}
-{{- $metadata := dict "name" $name "labels" (include "mcm.labels" $ | fromYaml) }}
-{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata: {{- toYaml $metadata | nindent 2 }}
-rules: {{- toYaml $rules | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $name }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "mcm.serviceAccount" $ | quote }}
-    namespace: {{ $home | quote }}
-{{- end }}
-{{- end }}
+{{- $grants = list (list $served "approver") (list $home "readLease") (list "" "approverGlobal") }}
+{{- include "mcm.roles" (dict "root" . "grants" $grants "subjects" .Values.rbac.approvers "suffix" "approver") }}
 {{- end }}

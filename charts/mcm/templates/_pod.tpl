@@ -1,0 +1,36 @@
+{{/* What the pods of the Deployment and of the unlock Job have in common. */}}
+{{- define "mcm.pod" -}}
+serviceAccountName: {{ include "mcm.serviceAccount" . | quote }}
+automountServiceAccountToken: true
+# A Service named mcm would set MCM_PORT=tcp://..., and every flag reads MCM_<FLAG>.
+enableServiceLinks: false
+{{- range list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- if get $.Values . }}
+{{- pick $.Values . | toYaml | nindent 0 }}
+{{- end }}
+{{- end }}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+volumes:
+  # In memory, as the keys of client certificates pass through it.
+  - name: tmp
+    emptyDir: {medium: Memory, sizeLimit: 16Mi}
+  {{- with .Values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- define "mcm.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- with .Values.extraEnv }}
+env: {{- toYaml . | nindent 2 }}
+{{- end }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+volumeMounts:
+  - name: tmp
+    mountPath: /tmp
+  {{- with .Values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
