@@ -17,10 +17,6 @@ class Overdue(Exception):
     """A call did not end by its deadline, or was refused because too many earlier ones still hang."""
 
 
-def in_background(call: Callable[[], T]) -> "Future[T]":
-    return ThreadRunner(idle_seconds=0).submit(call)
-
-
 def in_parallel(calls: Sequence[Callable[[], T]], most: int, runner: Runner | None = None) -> list[T]:
     """Run at most `most` calls at a time, and return their results in order once all have ended.
 

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 import mcm_gcp
-from mcm.driver import ConfigurationError
-from mcm.runtime.deadlines import in_background
+from mcm.driver import ConfigurationError, Location
+from mcm.runtime.runner import ThreadRunner
 from tests.clouds import gce_wire as wire
 from tests.clouds.gce import is_deletion
 from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
@@ -27,6 +27,10 @@ PERMISSIONS = {
     "compute.globalOperations.get",
     "compute.regionOperations.get",
 }
+
+
+def in_thread(call):
+    return ThreadRunner(idle_seconds=0).submit(call)
 
 
 def gcp_class(cloud, name="pool", *, valid=True, **spec):
@@ -51,6 +55,14 @@ def paths(services, name):
 
 def assert_serves_exactly(cloud, services, *names):
     assert cloud.balancing.resources().keys() == {path for name in names for path in paths(services, name)}
+
+
+def test_its_location_has_the_project_as_the_account(cloud):
+    tags = ("kubernetes-io-cluster-shoot",)
+
+    assert build(gcp_class(cloud)).location == Location(
+        account="my-project", region="europe-west1", cluster="shoot", tags=tags
+    )
 
 
 def test_the_scope_never_changes_its_spelling_and_building_calls_nothing(cloud):
@@ -283,11 +295,11 @@ def ensure_during_a_deletion(cloud, services, deleters_lock, ensurers_lock):
     services.settle()
     services.delete("leaver")
     held = cloud.hang(when=is_deletion)
-    deleting = in_background(services.controller(lock=deleters_lock).run_once)
+    deleting = in_thread(services.controller(lock=deleters_lock).run_once)
     eventually(held.reached.is_set)
 
     services.add("newcomer")
-    ensuring = in_background(services.controller(lock=ensurers_lock).run_once)
+    ensuring = in_thread(services.controller(lock=ensurers_lock).run_once)
     eventually(lambda: ensuring.done() or ensurers_lock.contended)
     held.release()
 
@@ -319,7 +331,7 @@ def test_two_instances_ensure_and_delete_in_parallel(cloud, services):
         for name, kind in zip(old, wave, strict=True):
             services.add(name, kind)
 
-        runs = [in_background(services.controller().run_once) for _ in range(2)]
+        runs = [in_thread(services.controller().run_once) for _ in range(2)]
 
         assert [run.result() for run in runs] == [[], []]
         assert_serves_exactly(cloud, services, *old)
