@@ -80,12 +80,7 @@ class AWSDriver:
             power.start(ec2, self._instance_id(vm))
 
     def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:
-        return {
-            vm.provider_id: locks.listed_lock(
-                vm.tags, spot=vm.original is True
-            )
-            for vm in vms
-        }
+        return {vm.provider_id: locks.listed_lock(vm.tags, spot=vm.original is True) for vm in vms}
 
     def lock_vm(self, vm: VM) -> Lock:
         with self._connect() as ec2, suppress(NotFoundError):

@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 _ROOT = re.compile(rb"\s*(?:<\?xml[^>]*\?>\s*)?<(\w+)Response(?:\s[^<>]*)?(?<!/)>")
 _NAMESPACE = re.compile(rb"""(<\w+)\s+xmlns=(?:"[^"<]*"|'[^'<]*')""")
-_MAYBE_FORBIDDEN = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#(x[0-9a-fA-F]{1,8}|\d{1,8});")
+_MAYBE_FORBIDDEN = re.compile(
+    rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#(x[0-9a-fA-F]{1,8}|\d{1,8});"
+)
 # Only those that hold more than plain ASCII, so that an ordinary page costs no call for each tag.
 _FREE_TEXT = re.compile(rb"<(?:[kK]ey|[vV]alue|description)>[ -%'-;=-~]*+[^<]+")
 # Small enough that a chunk's elements are freed before the garbage collector ages them.

@@ -92,7 +92,7 @@ def _replace_proxy_error(response_dict: dict[str, Any], **_: object) -> None:
 
 
 def _build_handlers() -> Any:
-    """botocore's event handlers, without those for docstrings and other services, which slow down each copy."""
+    """botocore's event handlers, less those for docstrings and other services, so that a copy is cheap."""
     handlers = HierarchicalEmitter()
     by_alias = EventAliaser(handlers)
     register = {REGISTER_FIRST: by_alias.register_first, REGISTER_LAST: by_alias.register_last}

@@ -58,6 +58,21 @@ def test_the_builtin_handlers_are_listed_by_event():
     )
 
 
+@pytest.mark.parametrize(
+    "service", ["ec2", "elastic-load-balancing-v2", "pricing", "signin", "sso", "sso-oidc", "sts"]
+)
+def test_the_services_in_use_have_all_their_builtin_handlers(service):
+    stock = HierarchicalEmitter()
+    botocore.session.Session(event_hooks=stock)
+    parts = (
+        (*event.split("."), "*", "Any") for event, *_ in BUILTIN_HANDLERS if not event.startswith("docs.")
+    )
+
+    for event in {f"{kind}.{service}.{operation}" for kind, _, operation, *_ in parts}:
+        ours, theirs = (each._handlers.prefix_search(event) for each in (sdk._HANDLERS, stock))
+        assert [each for each in ours if each is not sdk._replace_proxy_error] == list(theirs), event
+
+
 def test_a_before_parse_handler_can_replace_the_body_and_add_to_the_result(client):
     def handler(response_dict, customized_response_dict, **_):
         customized_response_dict["Body"] = response_dict["body"]

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from unittest import mock
 
 import botocore.session
 import pytest
@@ -11,6 +12,7 @@ from botocore.parsers import create_parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mcm_aws import repeats, replies
 from mcm_aws.errors import UnreadableReplyError
 from mcm_aws.instances import from_botocore, from_xml
 from tests.clouds.ec2 import Instance, gardener_tags
@@ -132,6 +134,60 @@ def test_fails_on_what_it_does_not_understand(pattern, replacement):
     assert changes
     with pytest.raises(UnreadableReplyError):
         from_xml(body)
+
+
+def outcome(body):
+    try:
+        return from_xml(body)
+    except UnreadableReplyError:
+        return "unreadable"
+
+
+def outcome_without_the_shortcut(body):
+    with mock.patch.object(replies, "read_leading_items", lambda body, start, *_: body[start:]):
+        return outcome(body)
+
+
+def test_items_with_the_same_markup_are_parsed_once():
+    with mock.patch.object(repeats, "fromstring", wraps=repeats.fromstring) as parse:
+        instances, _ = from_xml(fleet(25))
+
+    assert parse.call_count == 1
+    assert [each.id for each in instances] == [f"i-{number:017x}" for number in range(25)]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"", b"x", b"<", b">", b"/", b"&", b"&amp;", b"]]>", b"\r", b"\x01", b"\xff", b"<a/>", b"<!-- <a> -->"],
+)
+def test_the_shortcut_agrees_with_the_parser_whatever_is_wrong_with_one_item(damage):
+    body = fleet(4)
+    start, end = (body.index(b"<item><reservationId>r-%017x" % number) for number in (1, 2))
+    tags = range(body.index(b"<tagSet>", start), body.index(b"</tagSet>", start), 5)
+    results = []
+    for position in (*range(start, end, 37), *tags, *range(end - 8, end + 8)):
+        damaged = body[:position] + damage + body[position + 1 :]
+        results.append(outcome(damaged))
+        assert results[-1] == outcome_without_the_shortcut(damaged), damaged[position - 40 : position + 40]
+    assert "unreadable" in results
+
+
+def test_the_shortcut_tells_apart_items_with_equally_many_tags():
+    body = fleet(4).replace(
+        b"<hypervisor>xen</hypervisor>", b"<instanceLifecycle>spot</instanceLifecycle>", 2
+    )
+    body = body.replace(b"<instanceLifecycle>spot</instanceLifecycle>", b"<hypervisor>spot</hypervisor>", 1)
+
+    assert [each.spot for each in from_xml(body)[0]] == [False, True, False, False]
+
+
+@pytest.mark.parametrize("character", [b"\x01", b"\x00", b"&#1;", b"&#x1B;", b"&#xD800;", "\uffff".encode()])
+def test_a_forbidden_character_is_replaced_in_a_tag_and_an_error_elsewhere(character):
+    in_tags = fleet(3).replace("wörker".encode(), b"a%b&#10;&#xE9;&lt;" % character, 2)
+
+    assert [each.tags["Name"] for each in from_xml(in_tags)[0]] == [*["a\ufffd\né<"] * 2, "wörker"]
+    assert outcome(fleet(3).replace(b"<nextToken>", b"<nextToken>" + character)) == "unreadable"
+    assert outcome(fleet(3).replace(b"<vpcId>", b"<vpcId>" + character, 1)) == "unreadable"
 
 
 def test_fails_wherever_a_reply_is_cut_off():
