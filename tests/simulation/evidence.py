@@ -33,6 +33,7 @@ class Evidence:
     # What a pass is shown
 
     def pass_begins(self, view):
+        self._seen["pass"] += 1
         view.current = Look(self._world.now, disturbed=view.working > 0)
         self.forget_if_gone(view)
 

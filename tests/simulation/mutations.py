@@ -153,6 +153,8 @@ _TABLE = (
 
     # Keeps and pauses
     ("keep-retention", "kept", "outlasts_a_week", _PLAN, "now) and not record.is_kept(now)", "now)"),
+    ("keep-too-late", "kept", "reports_no_success", "orphans/keeps.py", "in (State.DELETING, State.DELETED):", "in ():"),
+    ("keep-recreated", "kept", "was_re_created", "orphans/keeps.py", "if (c.name, each.key) not in have", "if False"),
     ("keep-parts", "kept", "covers_the_parts", "records.py", "if vm.parts_only else", "if False else"),
     ("cluster-paused", "paused", "paused_in_the_middle", "sources/cluster_api.py", " or after.paused", ""),
     ("cluster-pause-event", "called off", "paused_in_the_middle", "sources/cluster_api_clusters.py",
@@ -161,7 +163,7 @@ _TABLE = (
     ("pause-last-check", "paused", "approved_and_queued", "orphans/objections.py",
      "return reading.refusal", 'return ""'),
     ("pause-event", "called off", "event_of_a_pause", "sources/events.py",
-     "yield PauseChanged(changed.spec.cluster)", "pass"),
+     "yield PauseChanged(changed.spec.cluster)", "yield from ()"),
     ("pause-unread", "paused", "pause_that_cannot_be_read", "guarded.py", "if self.problem:", "if False:"),
 
     # The quarantine
@@ -206,7 +208,7 @@ _TABLE = (
 
     # Caches and copies
     ("cache-check", "progress", "a_stalled_watch", _SHORTCUT, "self._clock.monotonic() >= self._trusted_until or ", ""),
-    ("cache-suspect", "progress", "a_new_suspect", _SHORTCUT, "record is not None and self._waits", "record is None or self._waits"),
+    ("cache-suspect", "grace", "a_new_suspect", _SHORTCUT, "record is not None and self._waits", "record is None or self._waits"),
     ("cache-approval", "progress", "not_hide_an_approval", _SHORTCUT, " and record.spec.approved_at is None", ""),
     ("catch-up", "unowned", "has_not_caught_up", "kube/catch_up.py", "        if reached < goal:", "        if False:"),
     ("catch-up-count", "unowned", "a_copy_of_one_namespace", "kube/catch_up.py", "len(items) == size.count", "True"),

@@ -1,18 +1,29 @@
 """What people ask of mcm, and what they do behind its back."""
 
+import contextlib
 import math
+from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 
+from mcm.cloud.plugins import Plugins
+from mcm.errors import Failure
 from mcm.guarded import guarded_name
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
+from mcm.orphans.approvals import approve, select
+from mcm.orphans.keeps import keep, restore
 from mcm.orphans.ledger import Ledger
-from mcm.records import PREFIX, Key, Record, Status
+from mcm.orphans.lookup import RecordFinder
+from mcm.orphans.overview import Overview
+from mcm.orphans.requester import Requester
+from mcm.records import Key, Record, Status
+from mcm.sources.connection import Connection, ConnectionOptions
+from mcm.testing.loop import FixedDrivers
+from mcm.testing.manual_runner import ManualRunner
 from mcm.testing.scenery import Scenery
 from mcm.text import format_time
-from tests.simulation.facts import Approval, Keep, Pause
+from tests.simulation.facts import CAPI, Approval, Keep, Pause
 from tests.simulation.world import spell
-
-WAITING = ("Pending", "AwaitingApproval", "Held", "Quarantined", "Deleting", "DeleteFailed")
 
 
 class People:
@@ -42,49 +53,87 @@ class People:
         }
 
     def approve(self, vm, cluster=None):
-        """As `mcm approve`, which refuses a VM that is kept or not waiting."""
+        """`mcm approve`, with the name of the VM's record."""
         world, cluster = self._world, cluster or self._world.listing_it(vm)[0]
-        record, keep = self.records(cluster).get(vm.serial), self.keeps.get((cluster, vm.serial))
-        if record and record.status.state in WAITING and not (keep and keep.until > world.now):
-            self._ask(record, approvedAt=format_time(world.clock.now()))
-            self.approvals[cluster, vm.serial] = Approval(world.now)
+        if record := self.records(cluster).get(vm.serial):
+            requester, finder = self._connect(cluster)
+            overview = Overview(requester.connection)
+            with contextlib.suppress(Failure):
+                (chosen,) = select(finder, overview, [record.metadata.name], world.clock.now()).records
+                approve(requester, overview, chosen)
+                self.approvals[cluster, vm.serial] = Approval(world.now)
 
     def keep(self, vm, seconds=None, cluster=None):
-        world, cluster = self._world, cluster or self._world.listing_it(vm)[0]
-        until = format_time(world.clock.now() + timedelta(seconds=seconds)) if seconds else None
-        record = self.records(cluster).get(vm.serial) or self._ledger(cluster).create(
-            Key("fake", vm.id, str(vm.serial)), spell(vm.id), Status(state="Kept", reason="Protected")
+        """`mcm keep`, with the VM's provider ID."""
+        self._keep(
+            vm, seconds, cluster, lambda requester, finder: keep(requester, finder, spell(vm.id), seconds)
         )
-        self._ask(record, keep=None if seconds else True, keepUntil=until, approvedAt=None)
-        records = [each for each in self._all() if each.spec.vm_id == vm.id]
-        # A record that was deleted in mid-deletion cannot say that the deletion has begun.
-        unknown = world.now - self.ledger_lost_at <= 30
-        keep = self.keeps[cluster, vm.serial] = Keep(
-            cluster,
-            vm,
-            world.now + (seconds or math.inf),
-            promised=not (unknown or any(each.status.state in ("Deleting", "Deleted") for each in records)),
-            before_stop=not (unknown or any(each.notes.stop == "requested" for each in records)),
-        )
-        self.approvals.pop((cluster, vm.serial), None)
-        self.awaiting_start.discard((cluster, vm.serial))
-        self.once_kept.add((cluster, vm.serial))
-        if not (record.spec.keep or record.spec.keep_until):
-            world.announce(keep)
 
     def restore(self, vm, cluster=None):
-        """As `mcm restore`: keep a quarantined VM, and ask for it to be started."""
-        cluster = cluster or self._world.listing_it(vm)[0]
-        record = self.records(cluster).get(vm.serial)
-        if record and record.status.state == "Quarantined":
-            self.keep(vm, cluster=cluster)
-            patch = {"metadata": {"annotations": {f"{PREFIX}restore": format_time(self._world.clock.now())}}}
-            self._world.cluster.patch(ORPHAN_VMS, record.metadata.name, patch, cluster.namespace)
-            self.restored.add((cluster, vm.serial))
+        """`mcm restore`, which starts the VM itself if no controller is running."""
+        world, cluster = self._world, cluster or self._world.listing_it(vm)[0]
+
+        def command(requester, finder):
+            return restore(requester, finder, Overview(requester.connection), spell(vm.id))
+
+        started = len(world.drivers[vm.scope].started)
+        self.restored.add((cluster, vm.serial))
+        if self._keep(vm, None, cluster, command):
             self.awaiting_start.add((cluster, vm.serial))
+        if len(world.drivers[vm.scope].started) > started:
+            self.switch(vm, on=True)
+
+    def _keep(self, vm, seconds, cluster, command):
+        """Run a command that keeps a VM, and return whether it reported success."""
+        world, cluster = self._world, cluster or self._world.listing_it(vm)[0]
+        before = self.records(cluster)
+        try:
+            command(*self._connect(cluster))
+            succeeded = True
+        except Failure:
+            succeeded = False
+        # A record that was deleted in mid-deletion cannot say that the deletion has begun.
+        promised = succeeded and world.now - self.ledger_lost_at > 30
+        stopping = any(each.spec.vm_id == vm.id and each.notes.stop == "requested" for each in self._all())
+        # It may have marked the record of an earlier VM of this ID too, or have marked it and then failed.
+        written = {
+            serial: each for serial, each in self.records(cluster).items() if each != before.get(serial)
+        }
+        meant = {vm.serial} if succeeded and cluster in world.present else set()  # or it cannot list
+        for serial in written.keys() | meant:
+            until = math.ceil(world.now + seconds) if seconds else math.inf
+            news = Keep(cluster, replace(vm, serial=serial), until, promised, promised and not stopping)
+            self.keeps[cluster, serial] = news
+            self.once_kept.add((cluster, serial))
+            self.approvals.pop((cluster, serial), None)
+            old = before.get(serial)
+            if serial in written and not (old and (old.spec.keep or old.spec.keep_until)):
+                world.news[written[serial].metadata.resource_version] = news
+        if seconds:
+            self.awaiting_start.discard((cluster, vm.serial))
+        return succeeded
+
+    def _connect(self, cluster):
+        """A person's own way to the API server and the cloud. No fault hits it."""
+        world = self._world
+        world.unusual.add("request")
+        connection = Connection(
+            ConnectionOptions(namespace=cluster.namespace),
+            control=world.cluster,
+            target_of=lambda _: None,
+            clock=world.clock,
+            plugins=self._plugins,
+            runner=ManualRunner(world.clock),
+        )
+        return Requester(connection=connection, user="somebody"), RecordFinder(connection)
+
+    @cached_property
+    def _plugins(self):
+        drivers = self._world.drivers
+        return Plugins({"fixed": FixedDrivers(drivers | {"web": drivers[CAPI.scopes[0]]})})
 
     def withdraw(self, vm, cluster=None):
-        """End a keep or an approval."""
+        """End a keep or an approval by editing the record, as with kubectl."""
         cluster = cluster or self._world.listing_it(vm)[0]
         if record := self.records(cluster).get(vm.serial):
             self._ask(record, keep=None, keepUntil=None, approvedAt=None)

@@ -70,6 +70,9 @@ class _Runner(ManualRunner):
         super().__init__(replica.clock)
         self._replica = replica
 
+    def named(self, ending):
+        return sorted(job for job in self._queued.values() if job.name.endswith(ending))
+
     def schedule(self, name, call, delay=0):
         if name.endswith(" deletions"):
             call = partial(self._replica.run_worker, self._replica.simulation.thread.view, call)
@@ -146,7 +149,7 @@ class Replica:
         return renewed and self._world.lease_holder == self.identity and not self.dead
 
     def jobs(self, ending):
-        return [] if self.dead else [job for job in self.runner.jobs if job.name.endswith(ending)]
+        return [] if self.dead else self.runner.named(ending)
 
     # Tasks
 

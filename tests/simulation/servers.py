@@ -32,7 +32,9 @@ class _Server:
         look = view.current if view and kind else None
         if look:
             view.last = look
-            look.failed &= kind != "OrphanVM"  # a pass that gives up on the cache starts over with the records
+            look.failed &= (
+                kind != "OrphanVM"
+            )  # a pass that gives up on the cache starts over with the records
         try:
             self._reach(point)
             answer = read()

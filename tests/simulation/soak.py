@@ -4,6 +4,7 @@ python -m tests.simulation.soak [--steps N] [--seed FIRST] [--jobs N]
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -42,6 +43,7 @@ def main():
         parser.error("--steps and --jobs must be at least 1")
     seeds = range(arguments.seed, arguments.seed - (-arguments.steps // walks.LENGTH))
     seen, steps, deleted, failures = Counter(), 0, 0, 0
+    gc.set_threshold(20_000)  # each simulated process is a large cycle of objects
     with multiprocessing.Pool(arguments.jobs) as pool:
         for situations, deletions, failure in pool.imap(_run, seeds, chunksize=5):
             seen += situations

@@ -12,12 +12,12 @@ LATE_POINTS = ["pass gets pause", "pass writes OrphanVM", "worker writes OrphanV
 
 @pytest.mark.parametrize("approved", [False, True])
 def test_a_cluster_that_returns_deletes_nothing_before_it_has_its_target(approved):
-    with story(fleet="all", grace=0, limits=NO_BREAKER) as (simulation, world):
+    with story(fleet="all", grace=0, limits=NO_BREAKER, watches="prompt") as (simulation, world):
         vm, _ = world.launch("live"), world.launch("gone with the cluster")
         world.join(vm)
         simulation.cycle()
         simulation.remove_cluster(MAIN)
-        simulation.elect(), simulation.discover()
+        simulation.deliver_events(), simulation.discover()
         world.add_cluster(MAIN)
         world.refused["MachineClass"] = Forbidden
         simulation.cycle()
@@ -124,11 +124,13 @@ def test_rejected_credentials_never_mean_that_nobody_keeps_a_vm():
 
 @pytest.mark.parametrize("point", ["get Cluster done", "list Machine", "pass lists keeps"])
 def test_a_cluster_that_is_paused_in_the_middle_of_a_pass_loses_no_vm(point):
-    with story(fleet="capi", grace=0, watches="prompt" if "keeps" in point else "never") as (
+    with story(fleet="capi", watches="prompt" if "keeps" in point else "never") as (
         simulation,
         world,
     ):
         vm = world.launch("leaked")
+        simulation.cycle()
+        simulation.elapse(600)
         simulation.at(point, lambda: world.pause(CAPI))
         simulation.cycle()
         assert world.exists(vm)

@@ -98,3 +98,21 @@ def test_a_vm_that_one_listing_omits_is_neither_gone_nor_new():
         world.catch_up()
         simulation.tick()
         assert simulation.people.records()[vm.serial].notes.suspect_since == first_seen
+
+
+def test_a_keep_that_comes_after_the_last_check_reports_no_success():
+    with story(grace=0) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at("worker gets pause", lambda: simulation.people.keep(vm))
+        simulation.cycle()
+        assert not simulation.people.keeps[MAIN, vm.serial].promised
+
+
+def test_a_keep_covers_the_vm_that_was_re_created_since_its_record():
+    with story() as (simulation, world):
+        first, _ = world.launch("kept"), world.launch("leaked")
+        simulation.cycle()
+        simulation.people.keep(second := world.recreate(first))
+        for _ in range(4):
+            simulation.tick()
+        assert world.exists(second)

@@ -184,7 +184,7 @@ class World:
         driver.add_machine(
             spell(vm.id),
             vm.name,
-            uid=str(vm.serial),
+            uid=f"{vm.serial:04}",
             node_names=(f"node-{vm.id}",),
             protected=vm.protected,
             owner="a scaling group" if vm.foreign else "",
