@@ -154,7 +154,7 @@ _TABLE = (
     # Keeps and pauses
     ("keep-retention", "kept", "outlasts_a_week", _PLAN, "now) and not record.is_kept(now)", "now)"),
     ("keep-too-late", "kept", "reports_no_success", "orphans/keeps.py", "in (State.DELETING, State.DELETED):", "in ():"),
-    ("keep-recreated", "kept", "was_re_created", "orphans/keeps.py", "if (c.name, each.key) not in have", "if False"),
+    ("keep-recreated", "kept", "was_re_created", "orphans/keeps.py", "name != first.metadata.name", "False"),
     ("keep-parts", "kept", "covers_the_parts", "records.py", "if vm.parts_only else", "if False else"),
     ("cluster-paused", "paused", "paused_in_the_middle", "sources/cluster_api.py", " or after.paused", ""),
     ("cluster-pause-event", "called off", "paused_in_the_middle", "sources/cluster_api_clusters.py",
