@@ -23,15 +23,15 @@ def sandbox() -> None:
     from mcm.testing.moto_scene import set_scene, start_moto
     from mcm.testing.scenery import Scenery
 
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-    def end(number: int, frame: object) -> None:
-        for each in endings:  # nothing may cut the clean-up short
+    def exit_on_signal(number: int, frame: object) -> None:
+        for each in stop_signals:  # a second signal must not interrupt the clean-up
             signal.signal(each, signal.SIG_IGN)
         sys.exit(0)
 
-    for number in endings:
-        signal.signal(number, end)
+    for number in stop_signals:
+        signal.signal(number, exit_on_signal)
     say("Starting etcd, kube-apiserver and moto ...")
     with start_moto() as cloud, ControlPlane() as plane:
         vms = set_scene(Scenery(plane.client, SystemClock()), cloud)
@@ -49,6 +49,7 @@ def sandbox() -> None:
 The sandbox is ready. In another terminal:
 
   . {shlex.quote(str(script))}
+  mcm audit --provider=aws
   mcm scan --all
   mcm run --once --deletion=approved
   kubectl get orphanvms
@@ -57,6 +58,7 @@ The sandbox is ready. In another terminal:
   mcm run --once --deletion=approved
   kubectl get orphanvms,events
 
+Or run only the first line, and follow docs/tutorial.md.
 Ctrl-C here stops it and removes everything.""",
             flush=True,
         )
