@@ -5,7 +5,7 @@ The fake's last look would hide a mistake of the sweep's own, so a call counts e
 
 from contextlib import suppress
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from mcm.audit.sweep_rules import Mode
@@ -18,8 +18,6 @@ PLAIN = {"clusters": ("old",), "region": "north", "network": "net-1", "tags": {}
 ODDITIES = [
     *({"clusters": marks} for marks in ((), ("OLD",), ("old-2",), ("ol",), ("old", "web"), ("a", "old"))),
     *({"role": role} for role in GUARDED_ROLES),
-    {"region": "south"},
-    {"network": "net-2"},
     {"shared": True},
     {"tags": {KEEP_TAG: ""}},
     {"protection": Protection.DELETION_PROTECTION},
@@ -28,7 +26,8 @@ ODDITIES = [
     {"kept": True},
 ]
 KINDS = [kind for kind in ResourceKind if kind is not ResourceKind.VM]
-oddity = st.one_of(st.just({}), st.sampled_from(ODDITIES))
+places = st.sampled_from([{}] * 8 + [{"region": "south"}, {"network": "net-2"}])
+oddity = st.builds(dict.__or__, places, st.one_of(st.just({}), st.sampled_from(ODDITIES)))
 vms = st.lists(st.tuples(oddity, st.booleans()), min_size=1, max_size=4)
 others = st.lists(st.tuples(st.sampled_from(KINDS), oddity, st.integers(0, 7), st.booleans()), max_size=5)
 requests = st.fixed_dictionaries(
@@ -41,6 +40,12 @@ requests = st.fixed_dictionaries(
 )
 modes = st.lists(st.sampled_from([Mode.NOW, Mode.TWO_STEPS, *Mode]), min_size=1, max_size=3)
 troubles = st.sampled_from(["", "", "", "", "", "known", "Machine", "managed", "unlisted"])
+
+# Random accounts are small, so one fixed account has every oddity: on a VM, on a VM's part, and on its own.
+EVERY_ODDITY = [{}, *ODDITIES, {"region": "south"}, {"network": "net-2"}]
+EVERY_VM = [(each, False) for each in EVERY_ODDITY]
+EVERY_OTHER = [(ResourceKind.DISK, each, user, True) for each in EVERY_ODDITY for user in (0, 1, 999)]
+NARROW = {"regions": ("north",), "networks": ("net-1",), "leftovers": True, "include": frozenset()}
 
 
 def build_account(vms, others, by_region):
@@ -84,11 +89,20 @@ def check_touched(touched, before, after, request, mode, kept):
             assert mode in (Mode.NOW, Mode.TWO_STEPS)
         if each.id not in after and each.kind is ResourceKind.VM and mode is not Mode.NOW:
             assert each.state is PowerState.STOPPED and SWEEP_TAG in each.tags
-    assert len({(before[id].region, before[id].network) for id in touched}) <= 1
+    places = {
+        (each.region, each.network)
+        for each in before.values()
+        if "old" in each.clusters and each.region in (request["regions"] or [each.region])
+        if each.network in (request["networks"] or [each.network])
+    }
+    assert len(places) == 1 or not touched
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
+@settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 @given(vms, others, st.booleans(), requests, modes, troubles)
+@example(EVERY_VM, EVERY_OTHER, True, NARROW, [Mode.TWO_STEPS] * 2, "")
+@example(EVERY_VM, EVERY_OTHER, False, NARROW | {"leftovers": False}, [Mode.NOW], "")
+@example([({"region": "south"}, False)], [], True, NARROW | {"regions": ()}, [Mode.NOW], "")
 def test_a_sweep_never_touches_a_resource_outside_the_named_cluster(
     vms, others, by_region, request, modes, trouble
 ):
