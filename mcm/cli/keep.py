@@ -1,14 +1,16 @@
 """mcm keep and mcm restore"""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Annotated
 
 import typer
 
 from mcm.cli import flags, requests
-from mcm.cli.output import complain
+from mcm.cli.output import complain, say
 from mcm.errors import Failure
 from mcm.guarded import namespace_of
+from mcm.locks.keep_cover import Cover, KeepCover
 from mcm.orphans import keeps
 from mcm.orphans.keeps import Kept, Start
 from mcm.orphans.lookup import RecordFinder
@@ -18,6 +20,17 @@ from mcm.orphans.requester import Requester
 _Duration = Annotated[
     float | None, flags.duration_option("--for", help="How long to keep it. Default: for good.")
 ]
+_ONCE_LOCKED = (
+    "The keep holds against Gardener's own collector once vm-locks has locked it, which takes seconds. "
+    "`mcm scan -o wide` shows the lock."
+)
+_WITHOUT_LOCK = MappingProxyType(
+    {
+        Cover.UNLOCKABLE: "it cannot be locked, so Gardener's own collector does not honour this keep.",
+        Cover.NOT_YET: f"it is not locked yet. {_ONCE_LOCKED}",
+        Cover.UNKNOWN: f"its lock could not be read. {_ONCE_LOCKED}",
+    }
+)
 
 
 def keep(
@@ -66,7 +79,7 @@ def keep(
     if kept:
         overview, clusters = Overview(connection), (r.spec.cluster for each in kept for r in each.records)
         requests.warn_without_controller(overview, clusters, "The keep is stored, and holds when one starts.")
-        _warn_of_gardener(kept, overview)
+        _report_cover(kept, overview, KeepCover(connection))
     if failed:
         raise typer.Exit(1)
 
@@ -123,7 +136,7 @@ def restore(
                 f"{cause}: {restored.problem}. {advice}",
             )
         failed |= bool(restored.problem or restored.kept.stopped_by)
-    _warn_of_gardener(kept, overview)
+    _report_cover(kept, overview, KeepCover(connection))
     if failed:
         raise typer.Exit(1)
 
@@ -137,10 +150,23 @@ def _report(requester: Requester, kept: Kept, start: str = "") -> None:
         complain("warning", warning)
 
 
-def _warn_of_gardener(kept: Sequence[Kept], overview: Overview) -> None:
+def _report_cover(kept: Sequence[Kept], overview: Overview, covers: KeepCover) -> None:
     """Say whether the keeps hold against Gardener's own collector. A Gardener cluster is a namespace."""
-    clusters = {record.spec.cluster for each in kept for record in each.records}
-    if any(cluster == namespace_of(cluster) for cluster in clusters):
+    uncovered = False
+    for record in (record for each in kept for record in each.records):
+        cluster, vm = record.spec.cluster, record.spec.provider_id
+        if cluster != namespace_of(cluster):
+            continue
+        cover = covers.of(record, overview.status(cluster), overview.controller(cluster).lease)
+        if cover is Cover.NO_CONTROLLER:
+            uncovered = True
+        elif cover is Cover.LOCKED:
+            say(f"{vm}: it is locked, so the keep holds against Gardener's own collector too")
+        else:
+            complain("warning", f"VM {vm}: {_WITHOUT_LOCK[cover]}")
+    if uncovered:
         complain(
-            "warning", "Gardener's own machine controller has a collector that does not honour this keep"
+            "warning",
+            "Gardener's own machine controller has a collector that does not honour this keep. "
+            "Run the controller vm-locks to make it hold.",
         )

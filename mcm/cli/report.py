@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from types import MappingProxyType
 from typing import Any
 
 import yaml
 
 from mcm.cli.output import complain, is_wide, say, table
+from mcm.driver import Lock
 from mcm.orphans.assessment import Assessment
 from mcm.orphans.breaker import Breaker
 from mcm.orphans.findings import Finding
@@ -17,6 +19,16 @@ from mcm.orphans.verdicts import Kind
 from mcm.text import count, format_duration, format_time
 
 _KINDS = (Kind.ORPHAN, Kind.HOLD, Kind.LEAVE)
+_LOCKS = MappingProxyType(
+    {
+        Lock.OURS: "locked",
+        Lock.FOREIGN: "foreign",
+        Lock.NONE: "unlocked",
+        Lock.INCOMPLETE: "unlocked",
+        Lock.UNSUPPORTED: "unlockable",
+        None: "unknown",
+    }
+)
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -32,7 +44,10 @@ def print_document(report: ScanResult, format: str) -> None:
         return [{"cluster": name, "object": each.object, "message": each.message} for name, each in problems]
 
     document = {
-        "vms": [_describe_vm(name, finding) for name, finding in _list_findings(report)],
+        "vms": [
+            _describe_vm(name, finding, _lock(report, name, finding))
+            for name, finding in _list_findings(report)
+        ],
         "clusters": [_describe_cluster(name, each) for name, each in report.assessments.items()],
         "errors": describe(report.errors),
         "warnings": describe(report.warnings),
@@ -55,7 +70,8 @@ def print_tables(report: ScanResult, *, everything: bool, fleet: bool) -> None:
         table(("CLUSTER", "VMS", "ORPHANED", "HELD", "KEPT", "BREAKER", "ERRORS"), totals)
         say()
     rows = [
-        ({"CLUSTER": name} if fleet else {}) | _vm_cells(each, report.assessments[name].now)
+        ({"CLUSTER": name} if fleet else {})
+        | _vm_cells(each, report.assessments[name].now, _lock(report, name, each))
         for name, each in _list_findings(report)
         if everything or _needs_attention(each)
     ]
@@ -64,6 +80,7 @@ def print_tables(report: ScanResult, *, everything: bool, fleet: bool) -> None:
         say()
     if report.assessments:
         _print_summary(report, everything)
+        _print_locks(report)
     for name, assessment in report.assessments.items():
         prefix, breaker, parts = f"{name}: " if fleet else "", assessment.breaker, assessment.parts_breaker
         if breaker and (breaker.tripped or not fleet):
@@ -108,6 +125,22 @@ def _print_summary(report: ScanResult, everything: bool) -> None:
         say(f"No Machine uses {unclaimed} of the kept VMs, and mcm never deletes those. The table says why.")
 
 
+def _lock(report: ScanResult, cluster: str, finding: Finding) -> str:
+    """A VM's lock in a word; empty outside Gardener clusters, where mcm sets none."""
+    return _LOCKS[report.locks[cluster].get(finding.key)] if cluster in report.locks else ""
+
+
+def _print_locks(report: ScanResult) -> None:
+    """Where mcm has locked nothing, only `-o wide` shows this."""
+    locks = Counter(_lock(report, name, each) for name, each in _list_findings(report))
+    if not (locks["locked"] or (is_wide() and report.locks)):
+        return
+    counts = [f"{locks[each]} {each}" for each in ("locked", "unlocked", "unlockable")]
+    counts += [f"{locks['foreign']} locked by somebody else"] if locks["foreign"] else []
+    counts += [f"{locks['unknown']} unknown ({report.lock_problems[0]})"] if locks["unknown"] else []
+    say(f"Deletion locks: {', '.join(counts)}")
+
+
 def _explain_parts_breaker(parts: Breaker) -> str:
     return (
         f"{parts.suspects} of {parts.total} are only NICs, disks or addresses that have no VM. "
@@ -116,12 +149,13 @@ def _explain_parts_breaker(parts: Breaker) -> str:
     )
 
 
-def _vm_cells(finding: Finding, now: datetime) -> dict[str, str]:
+def _vm_cells(finding: Finding, now: datetime, lock: str) -> dict[str, str]:
     vm, verdict, location = finding.vm, finding.verdict, finding.binding.location
     cells = {"VM": vm.provider_id, "MACHINE": vm.machine_name, "VERDICT": verdict.kind}
     cells |= {"REASON": verdict.reason, "AGE": age(vm.created, now), "SIZE": vm.size}
     if is_wide():
         cells |= {"STATE": vm.state, "ACCOUNT": location.account, "REGION": location.region, "ZONE": vm.zone}
+        cells["LOCK"] = lock
     return cells | {"WHY": verdict.message + (" (approved)" if finding.approved else "")}
 
 
@@ -138,7 +172,7 @@ def _breaker_cell(assessment: Assessment) -> str:
     return f"{cell}, parts tripped ({parts.suspects}/{parts.total})" if parts and parts.tripped else cell
 
 
-def _describe_vm(cluster: str, finding: Finding) -> dict[str, Any]:
+def _describe_vm(cluster: str, finding: Finding, lock: str) -> dict[str, Any]:
     vm, location = finding.vm, finding.binding.location
     return {
         "cluster": cluster,
@@ -154,6 +188,7 @@ def _describe_vm(cluster: str, finding: Finding) -> dict[str, Any]:
         "region": location.region,
         "zone": vm.zone,
         "state": str(vm.state),
+        "lock": lock,
         "partsOnly": vm.parts_only,
         "tags": dict(sorted(vm.tags.items())),
     }

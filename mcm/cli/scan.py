@@ -90,7 +90,7 @@ def scan(
     try:
         connection = FileConnection(options, from_file) if from_file else LiveConnection(options)
         limits = Limits(count=count, percent=percent, limit=limit)
-        job = Scan(connection, limits, Timeouts(listing=list_timeout), cloud_qps)
+        job = Scan(connection, limits, Timeouts(listing=list_timeout), cloud_qps, with_locks=True)
         with progress(("Clusters", len(job.clusters)), ("VMs listed", None)) as (done, listed):
             report = job.run(done, listed)
     except Failure as failure:

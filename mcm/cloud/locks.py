@@ -1,8 +1,14 @@
 """Reads the locks of listed VMs."""
 
+from collections.abc import Sequence
+from concurrent.futures import wait
+from functools import partial
+
 from mcm.cloud.calls import CloudCalls
 from mcm.driver import DriverError, Lock, LockingDriver
+from mcm.errors import Failure, Problem
 from mcm.model import Binding, Key, ScopeListing
+from mcm.runtime.runner import ThreadRunner
 
 
 def can_lock(binding: Binding) -> bool:
@@ -22,3 +28,26 @@ def list_locks(calls: CloudCalls, scope: ScopeListing) -> dict[Key, Lock]:
         return {key: Lock(locks[vm.provider_id]) for key, vm in scope.vms}
 
     return calls.follow_listing(scope.binding, "list_locks", read)
+
+
+class BackgroundLockListing:
+    """Lists the locks of some scopes while the caller does other work, for a report that can do without."""
+
+    def __init__(self, calls: CloudCalls, scopes: Sequence[ScopeListing]) -> None:
+        runner = calls.runner or ThreadRunner(idle_seconds=0)
+        self._reads = {runner.submit(partial(list_locks, calls, each)): each.binding for each in scopes}
+
+    def result(self, seconds: float) -> tuple[dict[Key, Lock], list[Problem]]:
+        """The locks that have been read within `seconds`, and why the others have not."""
+        locks: dict[Key, Lock] = {}
+        problems = []
+        done = wait(self._reads, seconds).done
+        for read, binding in self._reads.items():
+            if read not in done:
+                problems.append(Problem(binding.object, f"its locks were not listed within {seconds:g}s"))
+                continue
+            try:
+                locks |= read.result()
+            except Failure as failure:
+                problems.append(failure.problem)
+        return locks, problems

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
+from mcm.cloud.locks import BackgroundLockListing
+from mcm.driver import Lock
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled
 from mcm.model import Key
@@ -33,6 +35,8 @@ from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection, FileConnection, no_cluster_found
 
 _PARALLEL_CLUSTERS = 16
+_WAIT_FOR_LOCKS = 3.0
+"""Seconds that a scan waits for the locks after it has read the cluster."""
 ClusterProblems = list[tuple[str, Problem]]
 """Problems, each with the name of its cluster or an empty string."""
 Progress = Callable[[int], object]
@@ -54,6 +58,10 @@ class ScanResult:
     errors: ClusterProblems = field(default_factory=list)
     warnings: ClusterProblems = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)
+    locks: dict[str, Mapping[Key, Lock]] = field(default_factory=dict)
+    """For each Gardener cluster, the locks that could be read."""
+    lock_problems: list[Problem] = field(default_factory=list)
+    """Why the others could not. That is no error, as only those who use vm-locks grant the permission."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -79,8 +87,15 @@ class Scan:
     """One scan. The constructor finds the clusters, and raises Failure if there is none."""
 
     def __init__(
-        self, connection: Connection | FileConnection, limits: Limits, timeouts: Timeouts, cloud_qps: float
+        self,
+        connection: Connection | FileConnection,
+        limits: Limits,
+        timeouts: Timeouts,
+        cloud_qps: float,
+        *,
+        with_locks: bool = False,
     ) -> None:
+        self._with_locks = with_locks
         self._connection, self._limits, self._timeouts = connection, limits, timeouts
         self._rates = RateLimits(connection.clock, cloud_qps)
         self._fleet = fleet = connection.finder.find()
@@ -120,10 +135,17 @@ class Scan:
         self, found: DiscoveredCluster, result: ScanResult, done: Progress, listed: Progress
     ) -> Assessment:
         cluster, clock, history = self._connection.open(found), self._connection.clock, PassHistory()
-        listing = list_cloud(
-            cluster.bindings, CloudCalls(clock, self._rates, MetricSet(), self._timeouts), listed
+        calls = CloudCalls(clock, self._rates, MetricSet(), self._timeouts)
+        listing = list_cloud(cluster.bindings, calls, listed)
+        locks = (
+            BackgroundLockListing(calls, listing.scopes)
+            if self._with_locks and found.api == gardener.API
+            else None
         )
         reading = read_cluster(cluster, listing, partial(self._read_records, found, result), history, clock)
+        if locks:
+            result.locks[found.name], problems = locks.result(_WAIT_FOR_LOCKS)
+            result.lock_problems.extend(problems)
         done(1)
         return assess_cluster(found.name, reading, history, self._limits)
 

@@ -52,6 +52,7 @@ def test_json_yaml_and_kubectls_output_agree(shoot):
         "region": REGION,
         "zone": f"{REGION}a",
         "state": "running",
+        "lock": "unlocked",
         "partsOnly": False,
         "tags": gardener_tags(shoot.namespace) | {"Name": "leak"},
     }

@@ -38,6 +38,11 @@ def test_lost_machines_cost_no_vm_until_a_person_approves(shoot):
     mcm = shoot.start("--deletion=approved")
     mcm.wait(lambda: counts(shoot) == LockCounts(locked=3, unlockable=1))
     assert mcm.metric("mcm_safety_vm_locks", state="unlockable") == 1
+    scanned = {
+        each["machine"]: each["lock"] for each in json.loads(shoot.mcm("scan", "-o=json").stdout)["vms"]
+    }
+    wanted = dict.fromkeys(shoot.names("lost"), "locked") | dict.fromkeys(shoot.names("leak"), "unlocked")
+    assert scanned == wanted | {"spot": "unlockable"}
 
     shoot.lose("lost")
     mcm.wait(lambda: len(mcm.logged("recorded", reason="MassDeletion")) == 6)
@@ -155,3 +160,24 @@ def test_a_single_run_locks_and_saved_files_are_enough_to_unlock(shoot, tmp_path
     assert (result.returncode, result.stdout) == (0, "Unlocked 3 VMs.\n")
     assert shoot.is_unlocked("named")
     assert shoot.is_locked("other")
+
+
+def test_a_keep_holds_against_gardener_until_it_ends_and_the_command_says_so(shoot):
+    shoot.add("worker"), shoot.add("kept", machine=False)
+    assert "does not honour this keep" in shoot.mcm("keep", *shoot.names("kept")).stderr
+    mcm = shoot.start("--vm-locks=kept")
+    mcm.wait(lambda: counts(shoot) == LockCounts(locked=3))
+
+    again = shoot.mcm("keep", *shoot.names("kept"))
+    assert (again.stdout.count("so the keep holds against Gardener"), again.stderr) == (3, "")
+    shoot.delete_as_gardener("kept", "worker")
+    eventually(lambda: shoot.accounts.names() == shoot.names("kept"))
+
+    shoot.clouds["azure"].cloud.denied.add("Microsoft.Authorization/locks/read")
+    scan = shoot.mcm("scan", "-o=wide")
+    assert (scan.returncode, "locks/read" in scan.stderr) == (0, False)
+    assert "Deletion locks: 2 locked, 0 unlocked, 0 unlockable, 1 unknown" in scan.stdout
+    shoot.clouds["azure"].cloud.denied.clear()
+
+    assert shoot.mcm("keep", "--undo", *shoot.names("kept")).returncode == 0
+    mcm.wait(lambda: shoot.is_unlocked("kept"))
