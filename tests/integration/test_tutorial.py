@@ -6,6 +6,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.integration.process import COMMAND
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -30,10 +32,11 @@ def steps(page):
 
 
 def comparable(output):
-    """Mask what varies, and group the rows by Machine, as tables are sorted by the VMs' random IDs."""
+    """Mask what varies. Rows and hints come in the order of random IDs, so sort them by Machine and verb."""
     for pattern, name in VARYING.items():
         output = re.sub(pattern, name, output)
-    return sorted(output.splitlines(), key=lambda line: re.findall(r"^(?:TIME )?aws:\S+ (\S+)", line))
+    subject = re.compile(r"^(?:(?:TIME )?aws:\S+|To) (\S+)")
+    return sorted(output.splitlines(), key=subject.findall)
 
 
 @contextmanager
@@ -57,6 +60,7 @@ def sandbox_terminal(folder):
             box.terminate()
 
 
+@pytest.mark.timeout(600)  # two dozen processes in a row
 def test_the_tutorials_commands_print_what_it_shows(tmp_path):
     outputs = {}
     with sandbox_terminal(tmp_path) as run:
