@@ -41,7 +41,7 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
         account.add_vm(cluster, f"{name}-master", "control-plane")
         account.add_vm(cluster, f"{name}-member", pool=True)
         account.add_vm(cluster, f"{name}-new")
-        cluster.add_machine(f"{name}-new", phase="Provisioning")
+        cluster.add_infra_machine(f"{name}-new")
         control.add_node(f"{name}-node", provider_id=account.add_vm(cluster, f"{name}-live"))
         reasons = {
             "worker": "Claimed",
@@ -59,9 +59,7 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
 
     report = json.loads(result.stdout)
     assert (result.returncode, report["errors"], report["warnings"]) == (0, [], [])
-    # On AWS a VM carries the name of its Machine, and elsewhere that of its infrastructure machine.
-    names = [(vm["cluster"], vm["machine"]) for vm in report["vms"]]
-    assert dict(zip(names, (vm["reason"] for vm in report["vms"]), strict=True)) == expected
+    assert {(vm["cluster"], vm["machine"]): vm["reason"] for vm in report["vms"]} == expected
     assert [each["object"] for each in report["skipped"]] == ["Cluster team/gke"]
     assert len(accounts.names()) == len(expected)
 
