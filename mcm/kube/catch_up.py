@@ -128,6 +128,8 @@ class CatchingUpReader:
             changes = self._client.watch(resource, earlier.namespace, str(reached), _WATCH_SECONDS)
             with contextlib.closing(cast("Generator[Any, None, None]", changes)):
                 for change in changes:
+                    if not change.resource_version.isdecimal():
+                        raise Failure(resource.qualified, "the watch sent a version that is not a number")
                     reached = int(change.resource_version)
                     if change.type != "BOOKMARK" and reached <= goal:
                         changed: Any = decode(change.body, into, resource)

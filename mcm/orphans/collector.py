@@ -109,13 +109,15 @@ class Collector:
         self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
         self._grace = GraceClocks(clock, settings.grace)
         self._history = PassHistory()
+        self._has_records = False
         self._one_at_a_time = threading.Lock()
         self._schedule = Schedule(settings.period)
 
     def restart_clocks(self) -> None:
         """Call off everything that has not destroyed anything yet, and restart every grace period."""
-        self.gate.call_off_everything()
+        # The grace periods come first, so that any pass that has seen the old ones is called off.
         self._grace.restart()
+        self.gate.call_off_everything()
         self.shortcut.distrust()
 
     def run_pass(self, spawn: Spawn, *, resume_grace: bool = False, once: bool = False) -> Outcome:
@@ -165,7 +167,7 @@ class Collector:
         bad_pass = bool(problems or (policy.blocked and not pause.pause))
         next_in = self._schedule.next_pass_in(waits, bad_pass=bad_pass)
         if reading.consistent:
-            self.shortcut.note_consistent_pass(clean=not assessment.problems and not assessment.paused)
+            self.shortcut.note_consistent_pass(assessment)
         outcome = Outcome(
             assessment,
             policy,
@@ -174,6 +176,7 @@ class Collector:
             next_in,
             reading.consistent,
         )
+        self._has_records = bool(outcome.records)
         outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
         return outcome
@@ -187,14 +190,15 @@ class Collector:
         """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
         busy = self.workers.drop_queue()
         history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
-        if reading := self.shortcut.read(listing, self._records_unless_none_is_watched, history):
+        if reading := self.shortcut.read(listing, self._read_records_if_any, history):
             return reading, self._watched_pause() or self._objections.read_pause(), busy
         reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
         return reading, self._objections.read_pause(), busy
 
-    def _records_unless_none_is_watched(self) -> Mapping[Key, Record]:
+    def _read_records_if_any(self) -> Mapping[Key, Record]:
+        """Read the records from the server, unless both the last pass and the watch show none."""
         watched = self._context.control_watches.cached(ORPHAN_VMS, Record, self._cluster.namespace)
-        return {} if watched and not watched.items else self._ledger.read()
+        return {} if watched and not watched.items and not self._has_records else self._ledger.read()
 
     def _watched_pause(self) -> PauseReading | None:
         """A pass that can do nothing needs the pause only to report it, so a cache will do."""

@@ -10,7 +10,7 @@ from mcm.model import ClusterListing, Key, Snapshot
 from mcm.orphans.assessment import Reading
 from mcm.orphans.findings import Finding, judge_vms
 from mcm.orphans.history import PassHistory
-from mcm.records import Record
+from mcm.records import STOPPED_BY_MCM, Record, State
 from mcm.runtime.clock import Clock
 from mcm.sources.base import Cluster
 
@@ -33,9 +33,12 @@ def read_cluster(
         records = read_records()
         if not listing.scopes:
             return Reading(listing=listing, now=clock.now(), records=records)
-        # Other clusters' Machines are read only for a suspect, as they may claim it.
-        suspects_known = bool(history.suspects) or any(each.suspect for each in records.values())
-        snapshot = cluster.snapshot(wide=suspects_known)
+        # Other clusters' Machines are read only if they may claim a suspect or a VM that mcm has stopped.
+        claim_matters = bool(history.suspects) or any(
+            each.suspect or (each.notes.stop in STOPPED_BY_MCM and each.status.state != State.DELETED)
+            for each in records.values()
+        )
+        snapshot = cluster.snapshot(wide=claim_matters)
         judged, findings = judge_listing(listing, snapshot, records, history, clock.now())
         if not snapshot.complete and _has_suspect(findings.values()):
             first, wide = findings, cluster.snapshot(wide=True)

@@ -8,6 +8,7 @@ import contextlib
 import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from itertools import islice
 
 from mcm.errors import Failure
 from mcm.model import ClusterListing, Key, Snapshot
@@ -15,6 +16,7 @@ from mcm.orphans.assessment import Assessment, Reading, assess_cluster
 from mcm.orphans.breaker import Limits
 from mcm.orphans.findings import Finding
 from mcm.orphans.history import PassHistory
+from mcm.orphans.plan import MAX_OPEN
 from mcm.orphans.quarantine import owes_start
 from mcm.orphans.reading import judge_listing
 from mcm.orphans.verdicts import OWNED
@@ -59,9 +61,13 @@ class CacheShortcut:
         self._doubts += 1
         self._trusted_until = float("-inf")
 
-    def note_consistent_pass(self, *, clean: bool) -> None:
-        """After a pass that read the server. The cache is trusted again only if nothing went wrong."""
-        trusted = clean and self._doubts == self._doubts_before_read
+    def note_consistent_pass(self, assessment: Assessment) -> None:
+        """Trust the cache again after a pass that read the server, unless that pass met an obstacle.
+
+        A cache does not show faults, all kinds of pause, or Nodes, so it would seem to lift the obstacle.
+        """
+        obstacle = assessment.problems or assessment.paused or assessment.wrong_target
+        trusted = not obstacle and self._doubts == self._doubts_before_read
         self._trusted_until = self._clock.monotonic() + self._check_period if trusted else float("-inf")
 
     def read(
@@ -114,10 +120,18 @@ class CacheShortcut:
 
 def watched_vms(assessment: Assessment) -> list[Key]:
     """The VMs for which a Machine that claims them brings the next pass forward: suspects and stopped VMs."""
-    return [
+    findings, records = assessment.findings, assessment.records
+    recorded = [
         key
-        for key, record in assessment.records.items()
-        if key in assessment.findings
-        and assessment.findings[key].verdict.reason not in OWNED
+        for key, record in records.items()
+        if key in findings
+        and findings[key].verdict.reason not in OWNED
         and (record.suspect or record.notes.stop)
     ]
+    # The limit bounds the cost of each event. While a suspect has no record, no pass ends on a cache.
+    new = (
+        key
+        for key, each in findings.items()
+        if each.suspect and not (key in records and records[key].suspect)
+    )
+    return [*recorded, *islice(new, MAX_OPEN)]

@@ -160,3 +160,18 @@ def test_a_pause_or_thaw_in_the_middle_of_a_pass_is_not_overwritten(call):
 
     world.run()
     assert world.deleted == ["leak"]
+
+
+def test_a_pass_that_overtakes_the_end_of_an_outage_does_not_use_the_old_grace_period(monkeypatch):
+    world = World()
+    world.vm("leak")
+    world.run()
+    world.clock.advance(600)
+    call_off = world.collector.gate.call_off_everything
+    monkeypatch.setattr(world.collector.gate, "call_off_everything", lambda: (call_off(), world.run()))
+
+    world.collector.restart_clocks()
+    assert world.deleted == []
+
+    world.run(after=600)
+    assert world.deleted == ["leak"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcm.kube.api import Forbidden, Named, Size
+from mcm.kube.api import Change, Forbidden, Named, Size
 from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.resources import MACHINES
 from mcm.kube.watches import Watches
@@ -110,3 +110,11 @@ def test_a_watchs_cache_serves_as_the_copy_even_if_it_has_stalled(watched, elsew
         server.in_namespace("other").add_machine("theirs")
 
     assert server.read() == lists
+
+
+def test_a_change_whose_version_is_not_a_number_leads_to_a_list(server, monkeypatch):
+    server.change()
+    bookmark = Change(type="BOOKMARK", resource_version="", body=b"{}")
+    monkeypatch.setattr(server, "watch", lambda *_: (each for each in [bookmark]))
+
+    assert server.read() == 1

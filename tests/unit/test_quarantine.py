@@ -226,3 +226,15 @@ def test_turning_it_off_shortens_no_quarantine_that_has_begun():
     world.run(after=DAY - 1)
 
     assert world.deleted == ["later"]
+
+
+def test_a_kept_vm_that_mcm_stopped_is_started_when_another_namespaces_machine_claims_it(world):
+    world.run()
+    world.edit("leak", spec={"keep": True})
+    world.run()
+    assert world.power() == "stopped"
+
+    world.cluster.in_namespace("other").add_machine("m", provider_id="fake:///leak")
+    world.run()
+
+    assert world.power() == "running"

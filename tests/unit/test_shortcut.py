@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcm.kube.resources import MACHINE_CLASSES
 from mcm.testing import FakeCloudDriver
 from tests.unit.cluster_api_bench import Bench
 from tests.unit.world import GRACE, World, deliver_events
@@ -113,10 +114,12 @@ def test_a_stale_claim_starts_no_quarantined_vm_and_closes_no_record():
     assert (world.state("worker"), world.driver.started) == ("Quarantined", ())
 
 
-def test_another_namespaces_claim_on_a_waiting_suspect_is_noticed():
+@pytest.mark.parametrize("passes", [1, 2])
+def test_another_namespaces_claim_on_a_waiting_suspect_is_noticed(passes):
     world = Cached(approval_only=True, connection={"namespace": "", "all_namespaces": True})
     world.vm("adopted")
-    world.reads(), world.reads()
+    for _ in range(passes):
+        world.reads()
 
     world.cluster.in_namespace("other").add_machine("m", provider_id="fake:///adopted")
     world.reads()
@@ -147,3 +150,43 @@ def test_cluster_api_takes_the_shortcut_too_and_still_reports_a_pause(watching):
 
     prod.pause()
     assert "is paused" in collector.run_pass().policy.blocked
+
+
+def test_a_pass_without_nodes_does_not_lift_the_doubt_about_a_wrong_target():
+    world = Cached(grace=0)
+    world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="ours")
+    world.reads(), world.reads(CHECK)
+    world.cluster.delete(MACHINE_CLASSES, "pool", "default")
+    world.reads()
+    world.add_class("pool", world.driver)
+    world.reads()
+
+    world.cluster.add_machine("anchor", provider_id="fake:///anchor", phase="Failed", node="ours")
+    world.vm("leak")
+    world.reads()
+    assert world.deleted == []
+
+    world.cluster.add_node("ours")
+    world.reads()
+    assert world.deleted == ["leak"]
+
+
+def test_a_stalled_watch_of_the_records_does_not_revive_an_approval_that_a_claim_ended():
+    world = Cached(approval_only=True)
+    world.vm("adopted")
+    world.reads()
+    world.approve("adopted")
+    world.cluster.add_machine("adopted", provider_id="fake:///adopted")
+    (machines,) = (job for job in world.manual.runner.jobs if job.name.startswith("watch machines."))
+    world.manual.runner.run(machines)
+    world.cluster.fail("patch", "OrphanVM", times=None)
+    world.reads(watching=False), world.reads(watching=False)
+    world.cluster.clear_faults()
+
+    world.cluster.remove_machine("adopted")
+    world.vm("leak")
+    world.reads(watching=False)
+    world.approve("leak")
+    world.reads(watching=False)
+
+    assert world.deleted == ["leak"]
