@@ -42,7 +42,7 @@ def test_the_second_run_deletes_only_the_vms_that_are_still_stopped(account):
     account.sweep(mode=Mode.NOW)
 
     assert (account.changed("delete"), second.problems) == (["b", "loose"], ())
-    assert "somebody has started it" in second.plan.items[0].reason
+    assert "somebody has started it" in {each.id: each.reason for each in second.plan.items}["a"]
 
 
 def test_a_vm_that_somebody_else_stopped_waits_for_the_second_run_too(account):
