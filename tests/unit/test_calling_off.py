@@ -174,4 +174,20 @@ def test_a_pass_that_overtakes_the_end_of_an_outage_does_not_use_the_old_grace_p
     assert world.deleted == []
 
     world.run(after=600)
+
+
+def test_a_pause_or_thaw_in_the_middle_of_a_pass_stops_a_deletion_in_its_last_look():
+    world = World(grace=0)
+    world.vm("leak")
+
+    def next_pass_is_interrupted(vm):
+        thaw = once(lambda *_: world.collector.restart_clocks(), lambda *call: call == ("list", "Machine"))
+        world.cluster.on_call(thaw)
+        world.run(wait=False)
+
+    world.driver.on_delete(once(next_pass_is_interrupted))
+    world.run()
+    assert world.deleted == []
+
+    world.run(after=1)
     assert world.deleted == ["leak"]
