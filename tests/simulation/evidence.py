@@ -83,7 +83,13 @@ class Evidence:
             for (home, serial), each in people.approvals.items()
             if home is cluster and each not in self._ended_approvals
         }
-        return {"keeps": keeps, "approvals": approvals, "recorded_suspects": dict(self.stored.suspects)}
+        records = people.records(cluster) if approvals else {}
+        return {
+            "keeps": keeps,
+            "approvals": approvals,
+            "stored_approvals": {serial for serial, each in records.items() if each.spec.approved_at},
+            "recorded_suspects": dict(self.stored.suspects),
+        }
 
     def _machines(self, look, kind, api, namespace):
         world = self._world
@@ -299,7 +305,8 @@ class Evidence:
         if approval is None or approval in view.ended_approvals or vm.serial in look.restarted:
             return False
         if surely:
-            return not self.clock_error and look.ended - approval.given < DAY
+            stored = vm.serial in look.stored_approvals
+            return stored and not self.clock_error and look.ended - approval.given < DAY - 1
         used = min(look.began, self.stored.quarantined_at.get(vm.serial, math.inf))
         return used - approval.given < DAY + self.clock_error
 

@@ -26,6 +26,8 @@ class Look:
     keeps: list | None = None
     once_kept: frozenset = frozenset()
     approvals: dict = field(default_factory=dict)
+    stored_approvals: set = field(default_factory=set)
+    """The VMs whose approval no earlier pass has removed from the record."""
     recorded_suspects: dict = field(default_factory=dict)
     paused: bool = False
     """Cluster API has paused the Cluster."""

@@ -104,12 +104,12 @@ _TABLE = (
     ("breaker-ledger", "breaker", "breaker_outlasts", _ASSESSMENT, "record.unapproved_lately(now)", "False"),
     ("breaker-memory", "breaker", "breaker_outlasts", _ACTIONS, "frozenset(self._unapproved)", "frozenset()"),
     ("breaker-parts", "breaker", "a_breaker_of_their_own", _ASSESSMENT, "and parts_breaker.tripped:", "and False:"),
-    ("one-by-one", "one by one", "releases_no_other", _ASSESSMENT, "elif key in need_approval:", "elif False:"),
-    ("one-by-one-keep", "one by one", "releases_no_other", _ASSESSMENT,
+    ("one-at-a-time", "one at a time", "releases_no_other", _ASSESSMENT, "elif key in need_approval:", "elif False:"),
+    ("one-at-a-time-keep", "one at a time", "releases_no_other", _ASSESSMENT,
      "finding.verdict.reason == Reason.PROTECTED", "False"),
-    ("one-by-one-stored", "one by one", "releases_no_other", _ASSESSMENT,
+    ("one-at-a-time-stored", "one at a time", "releases_no_other", _ASSESSMENT,
      "if each.notes.needs_approval", "if False"),
-    ("one-by-one-memory", "one by one", "records_are_lost", _ASSESSMENT, "*history.need_approval,", ""),
+    ("one-at-a-time-memory", "one at a time", "records_are_lost", _ASSESSMENT, "*history.need_approval,", ""),
 
     # The lease
     ("lease-wait", "leader", "a_machine_that_only_names", "kube/lease.py",

@@ -203,7 +203,7 @@ class Oracle:
         require(not excess, "breaker", excess)
         require(
             vm.serial not in view.waiting,
-            "one by one",
+            "one at a time",
             "the breaker held it when a person dealt with another",
         )
         return False

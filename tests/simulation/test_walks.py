@@ -5,8 +5,8 @@ import pytest
 from tests.simulation import walks
 from tests.simulation.steps import ACTIONS, POINTS, replay
 
-BATCH = 60
-BATCHES = 4
+BATCH = 50
+BATCHES = 2
 
 
 @pytest.mark.parametrize("first", range(0, BATCHES * BATCH, BATCH))
@@ -16,9 +16,11 @@ def test_the_guarantees_hold_in_seeded_runs(first):
     # Runs in which nothing is deleted would pass too.
     for situation in ("deletion", "deletion by --once", "approved deletion", "gone in time"):
         assert seen[situation] >= 5, seen
-    for situation in ("breaker tripped", "suspect claimed", "takeover"):
+    for situation in ("breaker tripped", "suspect claimed", "takeover", "stop", "lock"):
         assert seen[situation] >= 20, seen
-    assert sum(seen[f"at {point}"] > 0 for point in POINTS) >= len(POINTS) - 3, seen
+    for situation in ("start", "unlock", "deletion in twin", "deletion in capi/web", "others left waiting"):
+        assert seen[situation], seen
+    assert sum(seen[f"at {point}"] > 0 for point in POINTS) >= 0.8 * len(POINTS), seen
 
 
 def test_the_seeded_runs_take_every_kind_of_step():

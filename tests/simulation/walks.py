@@ -89,7 +89,7 @@ def _shrink(setup, steps, error):
     def kind(error):
         return type(error), getattr(error, "guarantee", "")
 
-    for size in (32, 16, 8, 4, 2, 1, 2, 1, 1):
+    for size in (64, 32, 16, 8, 4, 2, 1, 2, 1, 1):
         for start in range(len(steps) - size, -size, -size):
             fewer = steps[: max(0, start)] + steps[start + size :]
             try:
