@@ -67,7 +67,8 @@ class KeepCover:
         return status.locks is not None and not status.once
 
     def _list_locks(self, cluster: str) -> dict[Key, Lock]:
-        finder, locks = self._connection.finder, {}
+        finder = self._connection.finder
+        locks: dict[Key, Lock] = {}
         if found := finder.cluster_of_namespace(cluster, finder.sources):
             for scope in list_cloud(found.open(None).bindings, self._calls).scopes:
                 if not can_lock(scope.binding):

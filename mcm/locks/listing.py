@@ -23,6 +23,7 @@ class Lister:
     def __init__(self, cluster: Cluster, calls: CloudCalls, table: LockTable, clock: Clock) -> None:
         self._cluster, self._calls, self._table, self._clock = cluster, calls, table, clock
         self._began = float("-inf")
+        self._under_way = False
         self._missing_since: dict[Hashable, float] = {}
         self._without_locks: set[str] = set()
         self.complete = False
@@ -31,7 +32,13 @@ class Lister:
 
     def list(self) -> tuple[Problem, ...]:
         """Make one listing. Returns what failed."""
-        self._began = self._clock.monotonic()
+        self._began, self._under_way = self._clock.monotonic(), True
+        try:
+            return self._list()
+        finally:
+            self._under_way = False
+
+    def _list(self) -> tuple[Problem, ...]:
         self._table.begin_listing()
         listing = list_cloud(self._cluster.bindings, self._calls)
         problems = listing.problems
@@ -50,7 +57,7 @@ class Lister:
         return problems
 
     def next_in(self, state: ClusterState, mode: LockMode) -> float | None:
-        """In how many seconds to list again for a VM that is missing; None if none is.
+        """In how many seconds to list again for a VM that is missing; None if none is, or during a listing.
 
         The wait grows with the time for which it has been missing, because some Machines never get a VM.
         """
@@ -58,7 +65,7 @@ class Lister:
         self._missing_since = {
             each: self._missing_since.get(each, now) for each in self._missing(state, mode)
         }
-        if not self._missing_since:
+        if not self._missing_since or self._under_way:
             return None
         searched_for = self._began - max(self._missing_since.values())
         return max(0, self._began + searched_for - now) if searched_for >= 0 else 0

@@ -6,6 +6,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+from structlog.testing import capture_logs
+
 from mcm.cloud.plugins import Plugins
 from mcm.kube.resources import MACHINES
 from mcm.operator.config import VM_LOCKS, Config
@@ -91,7 +93,7 @@ def steady_hour(shoot):
     cluster.add_class("pool", provider=account.provider, provider_spec=account.spec, secret=account.secret)
     for each in shoot.owned:
         cluster.add_machine(each.name, provider_id=each.provider_id)
-    with mock.patch.dict(os.environ, account.env):
+    with mock.patch.dict(os.environ, account.env), capture_logs():
         config, options = Config(controllers=(VM_LOCKS,)), ConnectionOptions(namespace=NAME)
         manual = ManualOperator(Control(cluster), clock, Plugins.discover(), config, options)
 

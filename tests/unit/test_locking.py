@@ -78,6 +78,16 @@ def test_a_scale_up_is_locked_within_seconds_and_shares_listings():
     assert scene.calls("list") - before <= 3
 
 
+def test_a_machine_that_the_running_listing_covers_costs_no_second_one():
+    scene = Scene("a").start(settle=False)
+    list_vms = scene.driver.list_vms
+    scene.driver.list_vms = lambda: (scene.run(2), list_vms())[1]
+
+    scene.run(30)
+
+    assert (scene.calls("list"), len(scene.driver.locked)) == (1, 1)
+
+
 def test_a_machine_whose_vm_is_listed_late_gets_its_lock_and_one_without_a_vm_stops_costing_listings():
     scene = Scene("first").start()
     scene.cluster.add_machine("late", provider_id="fake:///late")
