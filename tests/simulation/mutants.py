@@ -19,7 +19,7 @@ from tests.simulation.mutations import MUTANTS
 
 ROOT = Path(__file__).parents[2]
 _STORIES = ["-k", "stories"]
-_RANDOM = ["-k", "seeded_runs or whatever_happens"]
+_RANDOM = ["-k", "hold_in_seeded_runs or whatever_happens"]
 
 
 def mutate(mutant, root=ROOT):

@@ -251,7 +251,7 @@ class Simulation:
             replica.discover()
 
     def find_leader(self):
-        """A long-running leader, if there can be one. Otherwise it is the turn of `--once`, which runs now."""
+        """A long-running leader, if there can be one. If it is the turn of `--once`, that runs now."""
         if not (self.leader and self.leader.leading):
             self.elect()
         if not self.replicas and (replica := self._start()).once:

@@ -15,7 +15,7 @@ from tests.simulation import walks
 from tests.simulation.facts import Violation
 from tests.simulation.simulation import only_crashes_logged
 
-_REPORT_EVERY = 50_000
+_REPORT_EVERY = 60_000
 _MOST_FAILURES = 5
 
 

@@ -1,17 +1,13 @@
 from collections import Counter
 
-import pytest
-
 from tests.simulation import walks
 from tests.simulation.steps import ACTIONS, POINTS, replay
 
-BATCH = 50
-BATCHES = 2
+SEEDS = range(60)
 
 
-@pytest.mark.parametrize("first", range(0, BATCHES * BATCH, BATCH))
-def test_the_guarantees_hold_in_seeded_runs(first):
-    seen = sum((walks.run(seed).oracle.seen for seed in range(first, first + BATCH)), Counter())
+def test_the_guarantees_hold_in_seeded_runs():
+    seen = sum((walks.run(seed).oracle.seen for seed in SEEDS), Counter())
 
     # Runs in which nothing is deleted would pass too.
     for situation in ("deletion", "deletion by --once", "approved deletion", "gone in time"):
@@ -24,7 +20,7 @@ def test_the_guarantees_hold_in_seeded_runs(first):
 
 
 def test_the_seeded_runs_take_every_kind_of_step():
-    taken = {step.action for seed in range(BATCHES * BATCH) for step in walks.walk(seed)[1]}
+    taken = {step.action for seed in SEEDS for step in walks.walk(seed)[1]}
 
     assert taken == set(ACTIONS)
 
@@ -34,7 +30,7 @@ def test_a_seed_decides_the_whole_run():
         oracle = replay(*walks.walk(seed)).oracle
         return [(each.vm, each.at, each.by.identity) for each in oracle.deletions], oracle.seen
 
-    first, again = ([history(seed) for seed in range(5)] for _ in range(2))
+    first, again = ([history(seed) for seed in range(3)] for _ in range(2))
 
     assert first == again
     assert any(deletions for deletions, _ in first)

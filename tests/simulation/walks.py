@@ -6,7 +6,7 @@ import random
 from tests.simulation.facts import Setup
 from tests.simulation.steps import ACTIONS, POINTS, Step, replay
 
-LENGTH = 200
+LENGTH = 300
 SETUPS = {
     "mode": ("run", "run", "once", "mixed"),
     "grace": (600, 600, 60, 0),
@@ -24,7 +24,7 @@ SETUPS = {
     "nodes": (False, False, True),
     "machines": (4, 2, 3, 6),
 }
-_ALWAYS = {"tick": 1, "leak VM": 0.7}
+_ALWAYS = {"tick": 0.7, "leak VM": 0.7}
 _OFTEN = ("fail", "fail", "kill", "take over", "elapse", "pass", "approve", "claim for one pass")
 _COSTLY = {"tick", "cycle", "pass", "stale pass", "claim for one pass", "take over", "kill", "stop", "locks"}
 _COSTLY |= {"elapse", "elapse long", "outage", "find clusters", "keep", "restore", "approve"}
@@ -66,7 +66,7 @@ def walk(seed):
     for action in actions:
         for _ in range(2):
             kinds.append((action, rng.choice(points) if action == "fail" or rng.random() < 0.4 else ""))
-            weights.append(rng.uniform(0.1, 1) * (0.3 if action in _COSTLY else 1))
+            weights.append(rng.uniform(0.1, 1) * (0.2 if action in _COSTLY else 1))
     return setup, [
         Step(action, rng.randrange(240), at) for action, at in rng.choices(kinds, weights, k=LENGTH)
     ]
