@@ -22,6 +22,11 @@ class Key(NamedTuple):
     vm_id: str
     uid: str
 
+    @property
+    def without_uid(self) -> tuple[str, str]:
+        """What a VM has in common with one that is re-created under its name."""
+        return self.provider, self.vm_id
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Machine:

@@ -211,8 +211,8 @@ class Record(_Stored, frozen=True):
         given = parse_time(self.spec.approved_at)
         if self.closed or given is None or given - now > _CLOCK_SKEW:
             return False
-        used = parse_time(self.notes.quarantined_at) or now
-        return min(now, used) - given < APPROVAL_LIFE
+        quarantine_began = parse_time(self.notes.quarantined_at) or now
+        return min(now, quarantine_began) - given < APPROVAL_LIFE
 
     def attempted_lately(self, now: datetime) -> bool:
         """Whether a deletion was begun in the last hour."""
@@ -232,14 +232,14 @@ class Keeps:
 
     def __init__(self, records: Iterable[Record], now: datetime) -> None:
         self._by_key = {each.key: each for each in records if each.is_kept(now)}
-        self._by_name = {(key.provider, key.vm_id): each for key, each in self._by_key.items()}
+        self._by_name = {key.without_uid: each for key, each in self._by_key.items()}
 
     def covering(self, key: Key, vm: VM) -> Record | None:
         """The record whose keep covers this VM.
 
         The uid of a machine changes as it loses its VM or its parts, so parts are matched without it.
         """
-        return self._by_name.get((key.provider, key.vm_id)) if vm.parts_only else self._by_key.get(key)
+        return self._by_name.get(key.without_uid) if vm.parts_only else self._by_key.get(key)
 
 
 def _within_the_hour(stored: str | None, now: datetime) -> bool:

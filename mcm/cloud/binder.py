@@ -37,7 +37,11 @@ class Binder:
         secrets: Sequence[bytes],
         references: Sequence[object] = (),
     ) -> Binding | Problem:
-        """`secrets` and `references` are all else that the driver is made from; `build` may add to them."""
+        """Build the driver of the class named `object`, or return why that failed.
+
+        An earlier driver is reused if `configuration`, `secrets` and `references` are unchanged. `build` may
+        append to the last two as it reads more.
+        """
 
         def build_and_check() -> tuple[Driver, str, Location]:
             driver = build()

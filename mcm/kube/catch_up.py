@@ -30,7 +30,7 @@ _WATCH_SECONDS = 3
 """The server sends a bookmark about two seconds before it ends a watch."""
 _MAX_WATCHES = 8
 _COPY_LIFE = 900.0
-_REST_AFTER_FAILURE = 600.0
+_RETRY_AFTER = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class CatchingUpReader:
         """If set, their caches serve as the earlier copy."""
         self._lock = threading.Lock()
         self._copies: dict[tuple[Resource, type[Any], str], _Copy] = {}
-        self._resting_until: dict[tuple[Resource, str], float] = {}
+        self._no_retry_before: dict[tuple[Resource, str], float] = {}
 
     def find(self, group: str, kind: str) -> Resource | None:
         return self._client.find(group, kind)
@@ -59,22 +59,19 @@ class CatchingUpReader:
         return self._client.get(resource, into, name, namespace)
 
     def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        if (
-            labels
-            or not resource.kind.endswith(("Machine", "Node"))
-            or not isinstance(self._client, CheapReads)
-        ):
+        can_be_large = resource.kind.endswith(("Machine", "Node"))
+        if labels or not can_be_large or not isinstance(self._client, CheapReads):
             return self._client.list(resource, into, namespace, labels=labels)
         slot = (resource, into, namespace)
         with self._lock:
-            own = self._copies.pop(slot, None)  # it is put back only after a read that succeeds
+            last_read = self._copies.pop(slot, None)  # it is put back only after a read that succeeds
         watched = self._watched(resource, into, namespace)
         # A watch of just one namespace is the last choice for a read of all.
-        earlier = watched if watched and (watched.namespace == namespace or not own) else own
+        earlier = watched if watched and (watched.namespace == namespace or not last_read) else last_read
         listing = earlier and self._try_catching_up(self._client, resource, into, namespace, earlier)
-        if listing and earlier is watched:
+        if listing and earlier is watched:  # the watch stays up to date, so no copy is needed
             return listing
-        del own, watched, earlier  # or two copies would be in memory during the list
+        del last_read, watched, earlier  # or two copies would be in memory during the list
         listing = listing or self._client.list(resource, into, namespace)
         if len(listing.items) >= self._large:
             with self._lock:
@@ -98,7 +95,7 @@ class CatchingUpReader:
     def _try_catching_up(
         self, server: CheapReads, resource: Resource, into: type[T], namespace: str, earlier: _Copy
     ) -> Listing[T] | None:
-        if self._clock.monotonic() < self._resting_until.get((resource, namespace), 0):
+        if self._clock.monotonic() < self._no_retry_before.get((resource, namespace), 0):
             return None
         size = server.size(resource, namespace)
         if size is None or not (size.version.isdecimal() and earlier.listing.resource_version.isdecimal()):
@@ -112,7 +109,7 @@ class CatchingUpReader:
         except Expired:
             return None
         except Failure as failure:
-            self._resting_until[resource, namespace] = self._clock.monotonic() + _REST_AFTER_FAILURE
+            self._no_retry_before[resource, namespace] = self._clock.monotonic() + _RETRY_AFTER
             structlog.get_logger().warning("listing instead of catching up", cause=str(failure))
             return None
         # This also shows that a copy of one namespace lacks nothing of the others.

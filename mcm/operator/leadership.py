@@ -19,9 +19,9 @@ Lead = Callable[[Tasks, Refusal], object]
 
 
 class Leadership:
-    """Without an elector, it always leads.
+    """Starts and stops the work as the lease is won and lost. Without an elector, it always leads.
 
-    A lease that lapses in an outage only fences the work, so that it can go on reporting the outage. The
+    If the lease lapses in an outage, the work may change nothing but goes on reporting the outage. The
     work stops when another replica is seen to lead, or when it has made no progress for `stall_limit`.
     """
 
@@ -43,7 +43,7 @@ class Leadership:
         )
 
     def acquire(self, stop: threading.Event) -> bool:
-        """Take the lease, for a run that does not stand by. It waits as long as a dead holder's can last."""
+        """Take the lease for a single run. Waits until a dead holder's lease must have run out."""
         if not (elector := self._elector):
             return True
         settings = elector.settings

@@ -20,7 +20,7 @@ from mcm.sources.connection import Connection
 
 _PASSES_AT_ONCE = (24, 6)
 _PROBES_AT_ONCE = (6, 4)
-"""The sizes of each pool's two lanes. A pass takes one more thread for each scope that it is listing."""
+"""The sizes of each pool's quick and slow lanes. A pass also takes a thread for each scope that it lists."""
 DRAIN = 20.0
 """How long a shutdown waits for begun deletions. A pod has 30 s from SIGTERM to SIGKILL by default."""
 
@@ -54,12 +54,12 @@ class Operator:
         stall_limit = min(max(300, 3 * config.orphans.timeouts.listing + 60), STUCK_AFTER * 2 / 3)
         self._leadership = Leadership(self._tasks, clock, elector, self._own_metrics, stall_limit=stall_limit)
         self.supervisor: Supervisor | None = None
-        """That of the current or the last term as leader."""
+        """The supervisor of the current or the last term as leader."""
         self._was_ready = False
 
     def start(self) -> None:
         """Start working in the background, until `stop`."""
-        # This probe also speaks for a standby, and for a leader that has found no cluster yet.
+        # Each cluster has a probe. This one reports outages on a standby, and before any cluster is found.
         ApiServerProbe(
             {"control": self._connection.control},
             self._connection.clock,

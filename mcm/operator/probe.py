@@ -26,12 +26,8 @@ class ApiServerProbe:
         timeout: float,
         on_outage_end: Callable[[], object] = lambda: None,
     ) -> None:
-        self._servers, self._clock, self._timeout, self._on_outage_end = (
-            servers,
-            clock,
-            timeout,
-            on_outage_end,
-        )
+        self._servers, self._clock, self._timeout = servers, clock, timeout
+        self._on_outage_end = on_outage_end
         self._loop = Loop("API server probe", self.probe, period)
         self._gauge = metrics.gauge("frozen", "1 while an API server has been unreachable past the timeout.")
         self._down_since: float | None = None

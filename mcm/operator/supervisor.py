@@ -110,19 +110,30 @@ class Supervisor:
         finder, namespace = self._connection.finder, self._connection.namespace
         needs_api = any(CONTROLLERS[name].needs_machine_api for name in self._config.controllers)
         if namespace and not needs_api and (home := finder.cluster_of_namespace(namespace, finder.sources)):
-            return Fleet([home])
+            return Fleet([home])  # no controller reads Machines, so no machine API need be installed
         fleet = finder.find(self._records())
         self._report_once(fleet)
-        # The one namespace that was asked for has Nodes and MachineSets even while it has no class.
+        return self._with_home_cluster(fleet)
+
+    def _with_home_cluster(self, fleet: Fleet) -> Fleet:
+        """Treat the one namespace that was asked for as a live cluster, even while it has no class.
+
+        It still has Nodes and MachineSets to guard. That does not apply if it holds only other clusters.
+        """
+        finder, namespace = self._connection.finder, self._connection.namespace
         others = [each for each in fleet.clusters if each.name != namespace]
         found_itself = len(others) < len(fleet.clusters)
         found_nothing = not (others or fleet.skipped or self._connection.options.selector)
         home = finder.cluster_of_namespace(namespace, fleet.sources) if namespace else None
         return replace(fleet, clusters=[home, *others]) if home and (found_itself or found_nothing) else fleet
 
+    def _view(self, resource: Resource) -> View[Any] | None:
+        subscription = self._subscriptions.get(resource)
+        return subscription[0] if subscription else None
+
     def _records(self) -> Iterable[Record]:
         """The records only show which clusters have gone, so the watch's cache is good enough."""
-        view, _ = self._subscriptions.get(resources.ORPHAN_VMS, (None, None))
+        view = self._view(resources.ORPHAN_VMS)
         return view.items() if view and view.synced.is_set() else self._connection.finder.read_records()
 
     def _remove_leftovers(self, fleet: Fleet) -> list[Problem]:
@@ -132,15 +143,13 @@ class Supervisor:
         shared = connection.options.selector and not config.lease
         if ORPHAN_VMS not in config.controllers or config.dry_run or fleet.problems or shared:
             return []
-        view, _ = self._subscriptions.get(resources.GUARDED_CLUSTERS, (None, None))
         try:
-            stored = (
-                view.items()
-                if view
-                else connection.control.list(
+            if view := self._view(resources.GUARDED_CLUSTERS):
+                stored = view.items()
+            else:
+                stored = connection.control.list(
                     resources.GUARDED_CLUSTERS, GuardedCluster, connection.namespace
                 ).items
-            )
         except (Forbidden, NotInstalled):  # the collectors report that
             return []
         except Failure as failure:
@@ -166,7 +175,9 @@ class Supervisor:
         def run(name: str, controller: Controller) -> None:
             failed = controller.run_once()
             problems.extend(failed)
-            for problem in () if name == ORPHAN_VMS else failed:  # the collector logs its own
+            if name == ORPHAN_VMS:  # the collector logs its own problems
+                return
+            for problem in failed:
                 structlog.get_logger().error("run failed", error=str(problem))
 
         cluster = ClusterControllers(
@@ -204,7 +215,7 @@ class Supervisor:
         self._target_watches = self._target_watches or Watches(client, self._tasks)
         return self._target_watches
 
-    def _update_watches(self, fleet: Fleet) -> list[Problem]:
+    def _choose_watches(self, fleet: Fleet) -> tuple[dict[Resource, Watch], list[Problem]]:
         watches_machines = any(CONTROLLERS[name].watches_machines for name in self._config.controllers)
         wanted: dict[Resource, Watch] = {}
         problems = []
@@ -225,8 +236,13 @@ class Supervisor:
                     wanted[guarded] = Watch(guarded, GuardedCluster, events.pause_events)
             except Failure as failure:
                 problems.append(failure.problem)
-        for resource in () if fleet.unknown or problems else self._subscriptions.keys() - wanted.keys():
-            self._subscriptions[resource][1].stop()
+        return wanted, problems
+
+    def _update_watches(self, fleet: Fleet) -> list[Problem]:
+        wanted, problems = self._choose_watches(fleet)
+        if not (fleet.unknown or problems):  # after a failure, a watch that is needed may be missing here
+            for resource in self._subscriptions.keys() - wanted.keys():
+                self._subscriptions[resource][1].stop()
         self._subscriptions = {
             key: each for key, each in self._subscriptions.items() if not each[1].stopping.is_set()
         }
@@ -240,8 +256,11 @@ class Supervisor:
         return problems
 
     def _dispatch(self, watch: Watch, old: object, new: object) -> None:
-        """Pass an event to its cluster; and to all if it may concern their VMs, except in a first list."""
-        view, _ = self._subscriptions.get(watch.resource, (None, None))
+        """Pass each event to its cluster.
+
+        A Machine or a request may concern any cluster's VMs, so all are told, except of a watch's first list.
+        """
+        view = self._view(watch.resource)
         is_news = view is not None and view.synced.is_set()
         for event in watch.translate(old, new):
             if isinstance(event, events.FleetChanged):

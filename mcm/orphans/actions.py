@@ -86,7 +86,7 @@ class Actions:
         self._calls.admit(finding.binding)
         record = self._record_attempt(order)
         try:
-            # After the write: `mcm keep` writes first and reads second too, so one of us sees the other.
+            # We write and then read, and so does `mcm keep`. So at least one side sees the other.
             objection = self._objection(finding)
             structlog.get_logger().info(
                 "deleting" if order.step == Step.DELETE else "stopping VM", **_evidence(order, permit)

@@ -13,7 +13,7 @@ from mcm.orphans.lookalikes import hold_lookalikes
 from mcm.orphans.verdicts import Reason
 from mcm.records import Record, State
 
-SETTLED_HOLD = timedelta(days=1)
+LONG_HOLD = timedelta(days=1)
 """A Node that lives this long without a Machine is no sign of an accident, so the breaker ignores its VM."""
 
 
@@ -36,6 +36,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assessment:
+    """A Reading after the cluster-wide holds have been applied to its findings."""
+
     listing: ClusterListing
     now: datetime
     records: Mapping[Key, Record]
@@ -48,6 +50,7 @@ class Assessment:
     acted_on: Set[Key] = frozenset()
     """The suspects that a person has approved or kept, and that are about to leave the breaker's count."""
     need_approval: Set[Key] = frozenset()
+    """The VMs that the breaker held when a person approved or kept another."""
     wrong_target: bool = False
     fault: Problem | None = None
     """Why the read cannot justify a deletion."""
@@ -87,28 +90,15 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
     hidden = not listing.complete and any(machine.provider_id for machine in snapshot.machines)
     findings = hold_lookalikes(reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden)
     breaker, parts_breaker = evaluate_breaker(reading, history, limits, has_machines=bool(snapshot.machines))
-    causes = {
-        key: _breaker_cause(each, breaker, parts_breaker) for key, each in findings.items() if each.orphan
-    }
-
     acted_on = _acted_on(reading, history)
     need_approval = {
         *history.need_approval,
         *(key for key, each in records.items() if each.notes.needs_approval),
     }
-    if acted_on:
+    if acted_on:  # the count is about to fall, and that must not release the other VMs
         need_approval |= _counted_while_tripped(reading, history, breaker, parts_breaker)
     need_approval -= {key for key, each in findings.items() if not each.suspect}
-
-    held = {}
-    for key, cause in causes.items():
-        if cause:
-            held[key] = findings[key].held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
-        elif key in need_approval:
-            doubt = (
-                "the breaker held it when a person dealt with another VM, so it needs an approval of its own"
-            )
-            held[key] = findings[key].held(Reason.MASS_DELETION, doubt)
+    held = _hold_for_breaker(findings, need_approval, breaker, parts_breaker)
 
     wrong_target, fault = is_wrong_target(snapshot, doubted=doubted), snapshot.problem
     if wrong_target and not fault:
@@ -138,7 +128,7 @@ def evaluate_breaker(
     findings, records, now = reading.findings, reading.records, reading.now
     ours = {key for key, finding in findings.items() if not finding.vm.owner}
     alive = {
-        key for key in ours if findings[key].suspect and not _exempt(findings[key], records.get(key), now)
+        key for key in ours if findings[key].suspect and not _is_exempt(findings[key], records.get(key), now)
     }
     # A deleted VM counts even while it looks claimed, because the listing may lag.
     deleted = {key for key, record in records.items() if record.unapproved_lately(now)}
@@ -148,7 +138,11 @@ def evaluate_breaker(
         known = {key for key, record in records.items() if record.suspect}.union(history.suspects)
         closed = {key for key, each in records.items() if each.status.state in (State.DELETED, State.GONE)}
         known |= {key for key, each in reading.unlisted.items() if each.suspect} - closed
-        alive |= {key for key in known - findings.keys() - deleted if not _settled(records.get(key), now)}
+        alive |= {
+            key
+            for key in known - findings.keys() - deleted
+            if not _is_long_live_node_hold(records.get(key), now)
+        }
     parts = {key for key, each in records.items() if each.notes.parts_only}
     parts |= {key for key, each in (*findings.items(), *reading.unlisted.items()) if each.vm.parts_only}
 
@@ -161,7 +155,7 @@ def evaluate_breaker(
             has_machines=has_machines,
         )
 
-    everything = ours | alive | deleted
+    everything = ours | alive | deleted  # the share of parts is measured against VMs and parts together
     return count(everything - parts, everything - parts), count(parts, everything)
 
 
@@ -187,8 +181,9 @@ def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
     approvals: set[Approval] = {
         (key, each.spec.approved_at) for key, each in records.items() if each.spec.approved_at
     }
-    ended = {each for each in approvals if each[0] in findings and each[0] not in suspects}
-    ended |= history.ended_approvals & approvals if complete else history.ended_approvals
+    ended = {(key, given) for key, given in approvals if key in findings and key not in suspects}
+    # An ended approval is forgotten only once a complete pass finds it gone from its record.
+    ended |= (history.ended_approvals & approvals) if complete else history.ended_approvals
     if not complete:
         unseen = history.suspects - findings.keys()
         suspects |= {key for key in unseen if history.scope_of.get(key) not in listed}
@@ -196,7 +191,7 @@ def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
     return PassHistory(
         suspects=suspects,
         ended_approvals=ended,
-        held_by_breaker=held | (history.held_by_breaker & suspects - findings.keys()),
+        held_by_breaker=held | (history.held_by_breaker & (suspects - findings.keys())),
         need_approval=assessment.need_approval & (suspects | records.keys()),
         wrong_target=assessment.wrong_target,
         listings=_last_good_listings(history, assessment.listing),
@@ -217,6 +212,24 @@ def _last_good_listings(history: PassHistory, listing: ClusterListing) -> tuple[
     return (*listing.scopes, *listing.not_renewed(history.listings))
 
 
+def _hold_for_breaker(
+    findings: Mapping[Key, Finding], need_approval: Set[Key], breaker: Breaker, parts_breaker: Breaker
+) -> dict[Key, Finding]:
+    """Hold the orphans that a tripped breaker covers, and those that need an approval of their own."""
+    held = {}
+    for key, finding in findings.items():
+        if not finding.orphan:
+            continue
+        if cause := _breaker_cause(finding, breaker, parts_breaker):
+            held[key] = finding.held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
+        elif key in need_approval:
+            doubt = (
+                "the breaker held it when a person dealt with another VM, so it needs an approval of its own"
+            )
+            held[key] = finding.held(Reason.MASS_DELETION, doubt)
+    return held
+
+
 def _breaker_cause(finding: Finding, breaker: Breaker | None, parts_breaker: Breaker | None) -> str:
     if breaker and breaker.tripped:
         return breaker.cause
@@ -226,6 +239,7 @@ def _breaker_cause(finding: Finding, breaker: Breaker | None, parts_breaker: Bre
 
 
 def _acted_on(reading: Reading, history: PassHistory) -> set[Key]:
+    """The earlier suspects that are now protected, or approved and not yet in quarantine."""
     acted_on = set()
     for key in history.suspects | reading.records.keys():
         record, finding = reading.records.get(key), reading.findings.get(key)
@@ -240,12 +254,11 @@ def _counted_while_tripped(
     reading: Reading, history: PassHistory, breaker: Breaker, parts_breaker: Breaker
 ) -> set[Key]:
     """The suspects that a tripped breaker covers now, or covered in the last pass."""
-    recorded = {key for key, each in reading.records.items() if each.suspect and each.notes.breaker}
-    # Records of 0.1.0 have no notes.
-    recorded |= {
+    recorded = {
         key
         for key, each in reading.records.items()
-        if each.suspect and each.status.reason == Reason.MASS_DELETION
+        # Records of 0.1.0 have no notes, so the reason counts too.
+        if each.suspect and (each.notes.breaker or each.status.reason == Reason.MASS_DELETION)
     }
     now = {
         key
@@ -255,14 +268,14 @@ def _counted_while_tripped(
     return {*recorded, *now, *history.held_by_breaker}
 
 
-def _exempt(finding: Finding, record: Record | None, now: datetime) -> bool:
+def _is_exempt(finding: Finding, record: Record | None, now: datetime) -> bool:
     """Whether the breaker leaves a suspect out: a long LiveNode hold, or a quarantine that was approved."""
     if finding.verdict.reason == Reason.LIVE_NODE:
-        return _settled(record, now)
+        return _is_long_live_node_hold(record, now)
     return finding.approved and record is not None and record.quarantined
 
 
-def _settled(record: Record | None, now: datetime) -> bool:
+def _is_long_live_node_hold(record: Record | None, now: datetime) -> bool:
     if record is None or (record.status.state, record.status.reason) != (State.HELD, Reason.LIVE_NODE):
         return False
-    return record.unchanged_for(SETTLED_HOLD, now)
+    return record.unchanged_for(LONG_HOLD, now)

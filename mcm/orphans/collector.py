@@ -2,13 +2,18 @@
 
 A VM is deleted only if all of these hold:
 
-1. It is an orphan: nothing claims or protects it (`verdicts.py`), and no hold applies (`assessment.py`).
-2. The cluster is not paused or otherwise blocked (`policy.py`).
-3. A person has approved it, or no approval is needed and its grace period is over (`Collector._due`).
-4. Its quarantine, if there is one, is over (`quarantine.py`).
-5. No cluster holds a keep for it (`objections.py`).
-6. The read is fresh, this replica leads, and no watch has reported a claim, keep or pause since (`gate.py`).
-7. Its record says that the deletion has begun (`actions.py`).
+1. It is an orphan: nothing claims or protects it, and it has no live Node (`verdicts.py`).
+2. A person has approved it, or nothing holds it: a restart in quarantine (`findings.py`), its unusual
+   network or tags (`lookalikes.py`), the breaker, or a wait that the breaker left behind (`assessment.py`).
+3. The cluster is not paused, and its Nodes could be read from the right target (`policy.py`).
+4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
+5. Its quarantine, if there is one, is over (`quarantine.py`).
+6. No cluster holds a keep for it (`objections.py`).
+7. The read was consistent and is fresh, this replica leads, the API servers answer, and no watch has
+   reported a claim, keep or pause since (`gate.py`).
+8. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
+
+A stop for a quarantine has the same conditions, except the fifth.
 """
 
 import threading
@@ -43,7 +48,7 @@ from mcm.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
 from mcm.orphans.policy import ClusterSetup, Policy, decide_policy, why_approval_only
 from mcm.orphans.quarantine import Step, next_step, owes_start
 from mcm.orphans.reading import read_cluster
-from mcm.orphans.schedule import Schedule, waits_for_vms
+from mcm.orphans.schedule import Schedule, waits_for_pause, waits_for_vms
 from mcm.orphans.shortcut import CacheShortcut, watched_vms
 from mcm.orphans.verdicts import OWNED
 from mcm.orphans.workers import Spawn, Workers
@@ -89,7 +94,7 @@ class Collector:
             calls,
             clock,
             metrics,
-            objection=self._objections.to_one,
+            objection=self._objections.check_vm,
             leading=context.leading,
             quarantine=settings.quarantine,
         )
@@ -147,8 +152,10 @@ class Collector:
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
-        due = self._due(assessment, policy, grace) if reading.consistent else {}
-        steps, objections = self._without_objections(due, assessment, read.began)
+        due = self._find_due(assessment, policy, grace) if reading.consistent else {}
+        steps, objections = self._drop_kept(due, assessment)
+        if due and (too_slow := self._check_read_time(read.began)):
+            steps, objections = {}, [*objections, too_slow]
         permits = read.permit(assessment.findings, steps, watched_vms(assessment))
 
         # Record
@@ -159,24 +166,19 @@ class Collector:
 
         # Report
         problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *ledger_problems)
-        read_age = self._clock.monotonic() - read.began
-        waits = [*backoffs.values(), *waits_for_vms(assessment, policy, grace, busy, read_age)]
-        if pause.pause and (ends := parse_time(pause.pause.until)):
-            waits.append((ends - self._clock.now()).total_seconds())
+        waits = [
+            *backoffs.values(),
+            *waits_for_vms(assessment, policy, grace, busy, self._clock.monotonic() - read.began),
+            *waits_for_pause(pause, self._clock.now()),
+        ]
         # A watch reports the end of a person's pause, so that need not be polled for.
         bad_pass = bool(problems or (policy.blocked and not pause.pause))
         next_in = self._schedule.next_pass_in(waits, bad_pass=bad_pass)
         if reading.consistent:
             self.shortcut.note_consistent_pass(assessment)
-        outcome = Outcome(
-            assessment,
-            policy,
-            {**assessment.records, **written.records},
-            problems,
-            next_in,
-            reading.consistent,
-        )
-        self._has_records = bool(outcome.records)
+        all_records = {**assessment.records, **written.records}
+        self._has_records = bool(all_records)
+        outcome = Outcome(assessment, policy, all_records, problems, next_in, reading.consistent)
         outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
         return outcome
@@ -201,7 +203,7 @@ class Collector:
         return {} if watched and not watched.items and not self._has_records else self._ledger.read()
 
     def _watched_pause(self) -> PauseReading | None:
-        """A pass that can do nothing needs the pause only to report it, so a cache will do."""
+        """The pause as the watch last saw it. A pass that ends on a cache only reports it."""
         watched = self._context.control_watches.cached(
             GUARDED_CLUSTERS, GuardedCluster, self._cluster.namespace
         )
@@ -217,6 +219,7 @@ class Collector:
     def _count_grace(
         self, assessment: Assessment, policy: Policy, read_began: float, resume: bool
     ) -> dict[Key, GracePeriod]:
+        """The grace period of each orphan. While the cluster is blocked, none runs."""
         if resume:
             stored = {key: parse_time(each.status.orphan_since) for key, each in assessment.records.items()}
             self._grace.resume({key: time for key, time in stored.items() if time})
@@ -230,7 +233,7 @@ class Collector:
         orphans = {key for key, finding in assessment.findings.items() if finding.orphan}
         return self._grace.observe(set() if policy.blocked else orphans, read_began)
 
-    def _due(
+    def _find_due(
         self, assessment: Assessment, policy: Policy, grace: Mapping[Key, GracePeriod]
     ) -> dict[Key, Step]:
         """The orphans to delete or stop now. `grace` has every orphan, or none if the cluster is blocked."""
@@ -243,22 +246,26 @@ class Collector:
                     steps[key] = step
         return steps
 
-    def _without_objections(
-        self, steps: Mapping[Key, Step], assessment: Assessment, read_began: float
+    def _drop_kept(
+        self, steps: Mapping[Key, Step], assessment: Assessment
     ) -> tuple[Mapping[Key, Step], list[Problem]]:
+        """Drop the VMs that any cluster keeps, or all of them if the keeps cannot be read."""
         if not steps:
             return steps, []
         try:
-            objections = self._objections.to_all([assessment.findings[key] for key in steps])
+            kept = self._objections.find_kept([assessment.findings[key] for key in steps])
         except Failure as failure:
             return {}, [failure.problem]
-        if (took := self._clock.monotonic() - read_began) > BEGIN_WITHIN:
-            cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
-            return {}, [
-                Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")
-            ]
-        problems = [problem for problem in objections.values() if problem]
-        return {key: step for key, step in steps.items() if key not in objections}, problems
+        problems = [problem for problem in kept.values() if problem]
+        return {key: step for key, step in steps.items() if key not in kept}, problems
+
+    def _check_read_time(self, read_began: float) -> Problem | None:
+        """The gate would refuse so old a read anyway. This tells the operator why nothing is deleted."""
+        took = self._clock.monotonic() - read_began
+        if took <= BEGIN_WITHIN:
+            return None
+        cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
+        return Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")
 
     def _record(
         self,
@@ -268,7 +275,7 @@ class Collector:
         permitted: Set[Key],
         busy: Set[Key],
     ) -> tuple[Mapping[Key, Record], Written, list[Problem]]:
-        """Bring the records up to date. Returns those that now are, what was written, and what failed."""
+        """Bring the records up to date. Returns the up-to-date ones, what was written, and what failed."""
         planned = plan(
             PlanInput(
                 assessment=assessment,

@@ -77,9 +77,8 @@ class OrphanVMs:
             case events.MachineSeen(cluster, machines):
                 gate.notice_machines(machines, own=cluster == self._context.cluster)
             case events.RequestChanged(cluster, record):
-                if not record.is_approved(self._context.clock.now()) or record.is_kept(
-                    self._context.clock.now()
-                ):
+                now = self._context.clock.now()
+                if record.is_kept(now) or not record.is_approved(now):
                     gate.call_off_vm(record.key)
                 if cluster == self._context.cluster:
                     self._loop.wake()
@@ -90,7 +89,7 @@ class OrphanVMs:
                 self._ask_for_early_pass()
 
     def _ask_for_early_pass(self) -> None:
-        """A scale-down deletes many Machines, and each of them must not cost a listing."""
+        """Bring the next pass forward, but not so often that a scale-down costs a listing per Machine."""
         with self._lock:
             self._early_pass_asked = True
             wait = self._last_early_pass + _MIN_GAP - self._context.clock.monotonic()

@@ -43,6 +43,7 @@ class _News:
     own: set[Machine] = field(default_factory=set)
     neighbours: set[Machine] = field(default_factory=set)
     vms: set[tuple[str, str]] = field(default_factory=set)
+    """The VMs that a person has kept or no longer approves."""
 
 
 class Gate:
@@ -71,8 +72,8 @@ class Gate:
         """Void the permits for a VM of this name, whatever its uid."""
         with self._lock:
             if self._news:
-                self._news.vms.add((key.provider, key.vm_id))
-            self._void(self._decided, _News(vms={(key.provider, key.vm_id)}))
+                self._news.vms.add(key.without_uid)
+            self._void(self._decided, _News(vms={key.without_uid}))
 
     def notice_machines(self, machines: Iterable[Machine], *, own: bool) -> None:
         """Void the permits for the VMs that these Machines claim."""
@@ -84,9 +85,10 @@ class Gate:
             self._void(self._decided, news)
 
     def _void(self, decided: _Round, news: _News) -> None:
+        """Withdraw the steps that the news contradicts, and ask for another pass. Needs the lock."""
         if not decided.watched:
             return
-        affected = {key for key in decided.watched if (key.provider, key.vm_id) in news.vms}
+        affected = {key for key in decided.watched if key.without_uid in news.vms}
         if news.own or news.neighbours:
             try:
                 affected |= contradicted_by(

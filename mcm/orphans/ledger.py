@@ -141,9 +141,9 @@ class Ledger:
         failed_creates = outages = 0
         for entry in changes:
             key, record, status, notes = entry.key, entry.record, entry.status, entry.notes
-            if (key in acted_on and unwritten_waits) or (
-                not record and failed_creates >= _MAX_FAILED_CREATES
-            ):
+            if key in acted_on and unwritten_waits:
+                continue
+            if not record and failed_creates >= _MAX_FAILED_CREATES:
                 continue
             if problems and record and record.suspect and status and status.state == State.RECLAIMED:
                 # While this record is open it restarts all grace periods, including those not written.

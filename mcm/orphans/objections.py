@@ -28,7 +28,7 @@ class Objections:
     def read_pause(self) -> PauseReading:
         return read_pause(self._everywhere, self._cluster, self._clock.now())
 
-    def to_all(self, findings: Sequence[Finding]) -> dict[Key, Problem | None]:
+    def find_kept(self, findings: Sequence[Finding]) -> dict[Key, Problem | None]:
         """The VMs that are kept, each with a Problem if only another cluster keeps it."""
         keeps = self._ledger.read_keeps(self._everywhere, [each.key for each in findings], self._clock.now())
         objections: dict[Key, Problem | None] = {}
@@ -43,7 +43,7 @@ class Objections:
                 )
         return objections
 
-    def to_one(self, finding: Finding) -> str:
+    def check_vm(self, finding: Finding) -> str:
         """Why a worker must not go ahead; empty if it may. Workers that ask at once share one read."""
         with self._lock:
             self._asked[finding.key] += 1

@@ -21,6 +21,7 @@ MAX_OPEN = 1000
 """The most records of suspects in one cluster."""
 MAX_CLOSED = 1000
 """The most closed records in one cluster, and also the most Unreachable ones."""
+_NOT_COUNTED = CLOSED | {State.KEPT, State.UNREACHABLE}
 _MAX_FINGERPRINTS = 5
 _MAX_TEXT = 1500
 
@@ -79,25 +80,20 @@ def plan(given: PlanInput) -> Plan:
     suspects = [
         finding
         for key, finding in assessment.findings.items()
-        if finding.suspect and key not in given.busy and not _excused(key, assessment)
+        if finding.suspect and key not in given.busy and not _goes_unrecorded_in_pause(key, assessment)
     ]
-    others, evicted = _evict_oldest(_not_suspects(given), assessment.now)
+    others, evicted = _evict_oldest(_plan_others(given), assessment.now)
 
-    taken = sum(1 for entry in others if entry.status and entry.status.state not in _NOT_COUNTED)
-    taken += sum(1 for key in given.busy if key in records and records[key].suspect)
-    room = max(0, MAX_OPEN - taken)
-    if assessment.need_approval and assessment.breaker:
-        # Those left without a record must be enough to trip the breaker, or a restart would release them.
-        room += (
-            min(assessment.breaker.limits.limit + 1, MAX_OPEN)
-            if len(suspects) - room <= assessment.breaker.limits.limit
-            else 0
-        )
+    room = _count_room(given, others, len(suspects))
     suspects.sort(key=lambda finding: _priority(finding, records.get(finding.key)))
     crowded_out = [(each, records.get(each.key)) for each in suspects[room:]]
-    removals = [Entry(f.key, r, None, r.notes) for f, r in crowded_out if r and _dispensable(f, r)]
+    removals = [
+        Entry(finding.key, record, None, record.notes)
+        for finding, record in crowded_out
+        if record and _dispensable(finding, record)
+    ]
     unrecorded = len(removals) + sum(1 for _, record in crowded_out if not record or record.closed)
-    recorded = [_suspect(finding, given) for finding in suspects[:room]]
+    recorded = [_plan_suspect(finding, given) for finding in suspects[:room]]
     if unrecorded and recorded:
         recorded[-1] = replace_fields(
             recorded[-1], notes=replace(recorded[-1].notes, unrecorded=str(unrecorded))
@@ -106,7 +102,18 @@ def plan(given: PlanInput) -> Plan:
     return Plan([*removals, *recorded, *others], unrecorded, evicted)
 
 
-_NOT_COUNTED = CLOSED | {State.KEPT, State.UNREACHABLE}
+def _count_room(given: PlanInput, others: Sequence[Entry], suspects: int) -> int:
+    """How many of the listed suspects may have a record, beside the `others` and those of busy VMs."""
+    assessment, records = given.assessment, given.assessment.records
+    taken = sum(1 for entry in others if entry.status and entry.status.state not in _NOT_COUNTED)
+    taken += sum(1 for key in given.busy if key in records and records[key].suspect)
+    room = max(0, MAX_OPEN - taken)
+    if assessment.need_approval and assessment.breaker:
+        # If those left without a record are too few to trip the breaker, a restart would release them.
+        limit = assessment.breaker.limits.limit
+        if suspects - room <= limit:
+            room += min(limit + 1, MAX_OPEN)
+    return room
 
 
 def describe(old: Status, finding: Finding, state: State, now: datetime, message: str = "") -> Status:
@@ -141,12 +148,13 @@ def _text(text: str) -> str:
     return printable(text[:_MAX_TEXT])
 
 
-def _excused(key: Key, assessment: Assessment) -> bool:
+def _goes_unrecorded_in_pause(key: Key, assessment: Assessment) -> bool:
     """A paused Cluster opens no records: in a move all its Machines go, and their VMs live on elsewhere."""
     return bool(assessment.paused) and (key not in assessment.records or assessment.records[key].closed)
 
 
 def _priority(finding: Finding, record: Record | None) -> tuple[bool, bool, bool, Key]:
+    """The sort key for scarce records: approved or stopped VMs first, then orphans, then recorded ones."""
     acted_on = finding.approved or bool(record and record.notes.stop)
     return not acted_on, not finding.orphan, not record or record.closed, finding.key
 
@@ -159,7 +167,7 @@ def _dispensable(finding: Finding, record: Record) -> bool:
     )
 
 
-def _suspect(finding: Finding, given: PlanInput) -> Entry:
+def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
     key, now, policy = finding.key, given.assessment.now, given.policy
     record = given.assessment.records.get(key)
     old, notes = record.status if record else Status(), _suspect_notes(finding, record, given)
@@ -221,24 +229,24 @@ def _flag(value: bool) -> str | None:
     return "true" if value else None
 
 
-def _not_suspects(given: PlanInput) -> list[Entry]:
+def _plan_others(given: PlanInput) -> list[Entry]:
     """The entries of the recorded VMs that are claimed, protected or not listed."""
     assessment, entries = given.assessment, []
     scopes = {each.binding.scope for each in assessment.listing.scopes}
     fingerprints = {fingerprint for each in assessment.listing.scopes for fingerprint in each.fingerprints}
-    unrecorded = assessment.records.keys() - assessment.findings.keys()
-    successors = {key[:2]: each for key, each in assessment.findings.items()} if unrecorded else {}
+    unlisted = assessment.records.keys() - assessment.findings.keys()
+    successors = {key.without_uid: each for key, each in assessment.findings.items()} if unlisted else {}
     for key, record in assessment.records.items():
         finding = assessment.findings.get(key)
         if key in given.busy or (finding and finding.suspect):
             continue
         if finding:
-            status, notes = _accounted_for(record, finding, assessment.now)
+            status, notes = _plan_accounted_for(record, finding, assessment.now)
         else:
             listed = given.scope_of.get(key) in scopes or not fingerprints.isdisjoint(
                 record.status.covered_by
             )
-            status, notes = _not_listed(record, assessment, listed, successors.get(key[:2]))
+            status, notes = _plan_unlisted(record, assessment, listed, successors.get(key.without_uid))
         ends = status is not None and (finding is not None or status.state in CLOSED)
         entries.append(
             Entry(key, record, status, notes, end_approval=ends and record.spec.approved_at is not None)
@@ -246,10 +254,10 @@ def _not_suspects(given: PlanInput) -> list[Entry]:
     return entries
 
 
-def _accounted_for(record: Record, finding: Finding, now: datetime) -> tuple[Status | None, Notes]:
+def _plan_accounted_for(record: Record, finding: Finding, now: datetime) -> tuple[Status | None, Notes]:
     if finding.verdict.reason == Reason.DELETING and not record.closed:
         if _deleted_by_us(record, now):
-            return _vanished(record, now)
+            return _close_vanished(record, now)
         return describe(record.status, finding, State.HELD, now), record.notes
     # The suspicion is over. What remains is the history, and a start that mcm may still owe.
     stop = observe_stop(record.notes, finding.vm, now)
@@ -263,7 +271,7 @@ def _accounted_for(record: Record, finding: Finding, now: datetime) -> tuple[Sta
     return describe(record.status, finding, State.RECLAIMED, now), notes
 
 
-def _not_listed(
+def _plan_unlisted(
     record: Record, assessment: Assessment, scope_was_listed: bool, successor: Finding | None
 ) -> tuple[Status | None, Notes]:
     """`successor` is a listed VM that has the same ID and another uid."""
@@ -278,7 +286,7 @@ def _not_listed(
         return describe(record.status, successor, State.KEPT, now), Notes(actions=notes.actions)
     if scope_was_listed:
         if successor or notes.missing_since or _deleted_by_us(record, now):
-            return _vanished(record, now)
+            return _close_vanished(record, now)
         return waiting, replace(notes, missing_since=format_time(now))  # a listing can omit a VM
     if not assessment.listing.complete:
         return waiting, notes
@@ -290,7 +298,7 @@ def _deleted_by_us(record: Record, now: datetime) -> bool:
     return record.status.state == State.DELETING or record.attempted_lately(now)
 
 
-def _vanished(record: Record, now: datetime) -> tuple[Status, Notes]:
+def _close_vanished(record: Record, now: datetime) -> tuple[Status, Notes]:
     notes = replace(record.notes, missing_since=None, unrecorded=None)
     if not _deleted_by_us(record, now):
         return moved(record.status, State.GONE, "something else deleted it", now), notes
@@ -321,6 +329,5 @@ def _evict_oldest(entries: list[Entry], now: datetime) -> tuple[list[Entry], int
         ]
         spare.sort(key=lambda each: each.status.since or "")
         evicted |= {each.key for each in spare[: max(0, len(group) - MAX_CLOSED)]}
-    return [replace_fields(each, status=None) if each.key in evicted else each for each in entries], len(
-        evicted
-    )
+    remaining = [replace_fields(each, status=None) if each.key in evicted else each for each in entries]
+    return remaining, len(evicted)

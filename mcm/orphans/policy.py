@@ -1,4 +1,4 @@
-"""May this cluster delete, and must a person approve? The collector asks on every pass."""
+"""Decides, on every pass, whether a cluster may delete VMs and whether a person must approve each."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,6 +1,6 @@
 """Reads the cluster after the cloud has been listed, and gives each VM its own verdict."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -40,12 +40,13 @@ def read_cluster(
         )
         snapshot = cluster.snapshot(wide=claim_matters)
         judged, findings = judge_listing(listing, snapshot, records, history, clock.now())
-        if not snapshot.complete and _has_suspect(findings.values()):
+        if not snapshot.complete and any(each.suspect for each in findings.values()):
             first, wide = findings, cluster.snapshot(wide=True)
             snapshot = replace(
                 wide, problem=wide.problem or snapshot.problem, paused=wide.paused or snapshot.paused
             )
             judged, findings = judge_listing(listing, snapshot, records, history, clock.now())
+            # A VM that either read accounts for is left alone.
             findings |= {key: each for key, each in first.items() if not each.suspect}
     except Failure as failure:
         unjudged = ClusterListing(
@@ -60,10 +61,6 @@ def read_cluster(
     return Reading(
         listing=judged, now=now, records=records, snapshot=snapshot, findings=findings, unlisted=unlisted
     )
-
-
-def _has_suspect(findings: Iterable[Finding]) -> bool:
-    return any(each.suspect for each in findings)
 
 
 def judge_listing(

@@ -1,7 +1,9 @@
 """Works out when a cluster's next pass is wanted. It does no I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import datetime
 
+from mcm.guarded import PauseReading
 from mcm.model import Key
 from mcm.orphans.assessment import Assessment
 from mcm.orphans.grace import GracePeriod
@@ -26,6 +28,12 @@ class Schedule:
         self._bad_passes = self._bad_passes + 1 if bad_pass else 0
         retry = backoff(self._bad_passes, _FIRST_RETRY, self._period) if bad_pass else self._period
         return max(0, min((retry, *waits)))
+
+
+def waits_for_pause(reading: PauseReading, now: datetime) -> Iterator[float]:
+    """The seconds until the pause ends, if it has an end."""
+    if reading.pause and (ends := parse_time(reading.pause.until)):
+        yield (ends - now).total_seconds()
 
 
 def waits_for_vms(

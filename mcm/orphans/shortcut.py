@@ -47,6 +47,7 @@ class CacheShortcut:
         self._trusted_until: float | None = None
         """None before the first pass."""
         self._doubts = self._doubts_before_read = 0
+        """The calls of `distrust`, now and when the pass began. One during a pass outlasts that pass."""
         self._first_read: Future[Snapshot | None] | None = None
 
     def begin_pass(self) -> None:
@@ -74,14 +75,16 @@ class CacheShortcut:
         self, listing: ClusterListing, read_records: Callable[[], Mapping[Key, Record]], history: PassHistory
     ) -> Reading | None:
         """Judge the listing by a cache. Returns None unless that shows that there is nothing to do."""
-        first_pass, first_read, self._first_read = self._trusted_until is None, self._first_read, None
+        first_pass = self._trusted_until is None
+        first_read, self._first_read = self._first_read, None
         if self._trusted_until is None:
             self._trusted_until = self._clock.monotonic() + self._check_period
         if self._clock.monotonic() >= self._trusted_until or not (listing.complete and listing.scopes):
             return None
         try:
             snapshot = first_read.result() if first_read else self._cluster.watched_snapshot()
-            snapshot = snapshot or (None if first_pass else self._cluster.cheap_snapshot())
+            if snapshot is None and not first_pass:
+                snapshot = self._cluster.cheap_snapshot()
             if snapshot is None:
                 return None
             records, now = read_records(), self._clock.now()
@@ -94,7 +97,7 @@ class CacheShortcut:
             listing=judged, now=now, records=records, snapshot=snapshot, findings=findings, consistent=False
         )
         if any(each.suspect for each in findings.values()):
-            if first_pass:
+            if first_pass:  # a new process checks its suspects against the server at least once
                 return None
             findings = dict(assess_cluster(self._cluster.name, reading, history, self._limits).findings)
         if all(self._changes_nothing(each, records.get(key), history) for key, each in findings.items()):

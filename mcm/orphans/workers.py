@@ -43,11 +43,14 @@ class Workers:
         self._queue: deque[Order] = deque()
         self._running = self._preparing = 0
         self._active: set[Key] = set()
+        """The VMs that a worker has in hand."""
         self._touched: set[Key] = set()
+        """Those that were active at any time since `start_tracking`."""
         self._setbacks: dict[Key, _Setback] = {}
         self.unfinished = False
         """Something that was due has not been begun, and needs a fresh verdict."""
         self.begun = 0
+        """How many orders have passed their checks."""
 
     def start_tracking(self) -> None:
         """Begin a pass: from now on, note which VMs the workers handle."""
@@ -73,6 +76,7 @@ class Workers:
             return [each.problem for each in self._setbacks.values()]
 
     def submit(self, orders: Iterable[Order], spawn: Spawn, *, more_to_come: bool) -> None:
+        """Queue the orders and start workers. With `more_to_come`, a pass follows when the queue is empty."""
         with self._changed:
             self._queue.extend(orders)
             self.unfinished |= more_to_come

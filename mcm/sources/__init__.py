@@ -1,1 +1,1 @@
-"""Machine APIs: their objects in, clusters of model records out."""
+"""Reads each machine API's objects, and turns them into clusters, Machines and Nodes of `mcm.model`."""

@@ -106,7 +106,7 @@ class Source(Protocol):
         """Find its clusters. `recorded` names those that have OrphanVM records. Raises Failure."""
 
     def cluster_of_namespace(self, namespace: str) -> DiscoveredCluster | None:
-        """The cluster that a namespace is even without any object in it; None if this API has no such."""
+        """The cluster of this namespace, even if it is empty. None unless a cluster is a namespace."""
 
     def machines(self) -> Sequence[Machine]:
         """The Machines of all clusters, including those that `discover` does not find."""

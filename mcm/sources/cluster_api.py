@@ -86,10 +86,14 @@ class ClusterApi:
         resource = require(access.control, CORE, "Cluster")
         found, skipped, providers = {}, [], set()
         for each in read_clusters(access.control, access.namespace, access.selector):
-            meta, kind, reference = each.metadata, each.spec.infrastructure_ref.kind, self.place_of(each)
-            if self._takes(reference.kind):
+            meta, kind, reference = (
+                each.metadata,
+                each.spec.infrastructure_ref.kind,
+                self.infra_reference(each),
+            )
+            if self._has_driver(reference.kind):
                 providers.add(reference.provider)
-                found[meta.namespace, meta.name] = self._found(meta.namespace, meta.name, meta.uid)
+                found[meta.namespace, meta.name] = self._describe_cluster(meta.namespace, meta.name, meta.uid)
             else:
                 cause = (
                     f"no driver takes its infrastructure kind {kind}"
@@ -98,16 +102,18 @@ class ClusterApi:
                 )
                 skipped.append(Problem(resource.describe(meta.name, meta.namespace), cause))
         self._providers = providers
-        ended = {
-            (home, name) for home, _, name in (each.partition("/") for each in recorded) if name
-        } - found.keys()
-        if ended and access.selector:  # the others may be another release's
+        # A name without a slash is a Gardener cluster's.
+        gone_clusters = {(home, name) for home, _, name in (each.partition("/") for each in recorded) if name}
+        gone_clusters -= found.keys()
+        if gone_clusters and access.selector:  # the others may be another release's
             existing = access.control.list(resource, Named, access.namespace).items
-            ended -= {(each.metadata.namespace, each.metadata.name) for each in existing}
-        found |= {place: self._found(*place, gone=True) for place in sorted(ended)}
+            gone_clusters -= {(each.metadata.namespace, each.metadata.name) for each in existing}
+        found |= {place: self._describe_cluster(*place, gone=True) for place in sorted(gone_clusters)}
         return Discovery(list(found.values()), skipped)
 
-    def _found(self, namespace: str, name: str, uid: str = "", *, gone: bool = False) -> DiscoveredCluster:
+    def _describe_cluster(
+        self, namespace: str, name: str, uid: str = "", *, gone: bool = False
+    ) -> DiscoveredCluster:
         return DiscoveredCluster(
             name=f"{namespace}/{name}",
             namespace=namespace,
@@ -119,18 +125,18 @@ class ClusterApi:
             open=partial(ClusterApiCluster, self._access, self, namespace, name, gone),
         )
 
-    def place_of(self, cluster: ClusterObject) -> Reference:
+    def infra_reference(self, cluster: ClusterObject) -> Reference:
         """The object that says where a cluster's VMs are.
 
         That is its infrastructure cluster, unless a driver takes only its managed control plane, as on EKS.
         """
         infrastructure, control_plane = cluster.spec.infrastructure_ref, cluster.spec.control_plane_ref
         managed = control_plane.kind.endswith("ManagedControlPlane")
-        if managed and not self._takes(infrastructure.kind) and self._takes(control_plane.kind):
+        if managed and not self._has_driver(infrastructure.kind) and self._has_driver(control_plane.kind):
             return control_plane
         return infrastructure
 
-    def _takes(self, kind: str) -> bool:
+    def _has_driver(self, kind: str) -> bool:
         """Whether a driver takes this kind. It is asked with an empty spec, as RBAC may hide the real one."""
         blank = InfraCluster(kind=kind, name="", namespace="", cluster_name="", spec={})
         try:
@@ -160,20 +166,20 @@ class ClusterApiCluster:
         self._access, self._source, self._name, self._gone, self._target = access, source, name, gone, target
         self._binder = Binder(access.build_timeout, access.runner)
         self._bound_uid: str | None = None
-        self._place = Reference()
+        self._reference = Reference()
         self._paused = ""
-        """This and `_place` are as `bindings` last saw them."""
+        """This and `_reference` are as `bindings` last saw them."""
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
             return []
         access, cluster = self._access, self._read()
-        self._bound_uid, reference = cluster.metadata.uid, self._source.place_of(cluster)
+        self._bound_uid, reference = cluster.metadata.uid, self._source.infra_reference(cluster)
         resource = require(access.control, reference.group, reference.kind)
         stored = read_infra(access.control, cluster, reference)
         spec = read_only(stored.spec)
         self._paused = self._describe_pause(cluster.paused or PAUSED in stored.metadata.annotations)
-        self._place = reference
+        self._reference = reference
         infra = InfraCluster(
             kind=reference.kind,
             name=reference.name,
@@ -201,12 +207,13 @@ class ClusterApiCluster:
         `clusterctl move` pauses a Cluster while its Machines are missing. It may begin or end at any time.
         """
         control, before = self._access.control, self._read()
-        reference = self._source.place_of(before)
+        reference = self._source.infra_reference(before)
         infra = read_infra(control, before, reference)
         nodes, problem = read_nodes(self._target)
         kind = require(control, _infrastructure_group(reference), f"{reference.provider}Machine")
         # Hand-written manifests lack the label that Cluster API adds.
-        wide, twin = wide or self._access.from_files, ""
+        wide = wide or self._access.from_files
+        twin = ""
         if wide:
             found, clusters = self._source.read_everything(kind)
             twin = find_twin(control, before, infra, clusters)
@@ -232,10 +239,10 @@ class ClusterApiCluster:
         )
 
     def watched_snapshot(self) -> Snapshot | None:
-        control, place = self._access.control, self._place
+        control, reference = self._access.control, self._reference
         kinds = (
             require(control, CORE, "Machine"),
-            require(control, _infrastructure_group(place), f"{place.provider}Machine"),
+            require(control, _infrastructure_group(reference), f"{reference.provider}Machine"),
         )
         found = watched_machines(self._access.caches, *kinds, self.namespace)
         if found is None:

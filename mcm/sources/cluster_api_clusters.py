@@ -9,8 +9,6 @@ from mcm.sources.events import ClusterEdited, Event, FleetChanged, PauseChanged
 
 PAUSED = "cluster.x-k8s.io/paused"
 _PLACE = ("project", "region", "subscriptionID", "resourceGroup", "location")
-_TAGS_NAMESPACE = "AWS"
-"""The one provider whose VMs name their namespace, in the tag MachineName."""
 
 
 class Reference(Wire, frozen=True):
@@ -81,7 +79,9 @@ def find_twin(
     An unclaimed VM may be the twin's, whose pause, Nodes, keeps and breaker we do not see.
     """
     meta, kind = ours.metadata, ours.spec.infrastructure_ref.kind
-    for other in () if kind.startswith(_TAGS_NAMESPACE) else clusters:
+    if kind.startswith("AWS"):  # only its VMs name their namespace, in the tag MachineName
+        return ""
+    for other in clusters:
         namesake = (other.metadata.name, other.spec.infrastructure_ref.kind) == (meta.name, kind)
         if not namesake or other.metadata.namespace == meta.namespace:
             continue
@@ -95,4 +95,5 @@ def find_twin(
 
 
 def _differ(*values: object) -> bool:
+    """Whether all values are set and not the same. "West Europe" and "westeurope" are the same."""
     return all(values) and len({str(value).replace(" ", "").lower() for value in values}) > 1

@@ -27,7 +27,7 @@ class _Allowed(Wire, frozen=True):
 
 
 class ClusterReferences:
-    """Reads them for a driver. It remembers what it read, to detect changes and to redact error messages."""
+    """Reads identities and Secrets for a driver, and remembers them to detect changes and redact errors."""
 
     def __init__(self, access: Access, group: str, namespace: str) -> None:
         self._access, self._group, self._namespace = access, group, namespace
@@ -51,8 +51,8 @@ class ClusterReferences:
                 )
                 raise Failure(resource.describe(name, namespace), message)
         self.read.append(spec)
-        frozen: Mapping[str, Any] = read_only(spec)
-        return frozen
+        immutable: Mapping[str, Any] = read_only(spec)
+        return immutable
 
     def secret(self, name: str, namespace: str) -> Mapping[str, bytes]:
         with _for_drivers():

@@ -124,7 +124,8 @@ class LiveConnection(Connection):
             return ApiServer(connector, clock, RateLimit(clock, options.qps, options.burst))
 
         target_path = "" if options.target == NONE else options.target
-        # --kubeconfig stands in for whichever is not named. But a named control never becomes the target.
+        # The plain kubeconfig (--kubeconfig or the default) is the target unless a target is named or there
+        # are many. Beside --control-kubeconfig it must be given, as the default may be any cluster's.
         plain_is_target = not (options.target or options.target_secret or options.all_namespaces)
         plain_is_target &= bool(options.kubeconfig) or not options.control
         if options.control:

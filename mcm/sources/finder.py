@@ -39,6 +39,8 @@ class _ForeignMachines:
 
 
 class _WithForeignMachines:
+    """A Cluster whose wide snapshots also have another API's Machines as neighbours."""
+
     def __init__(
         self, opener: Callable[[Reader | None], Cluster], foreign: _ForeignMachines, target: Reader | None
     ) -> None:
@@ -75,14 +77,14 @@ class Finder:
         self._foreign = [_ForeignMachines(build(widest)) for build in MACHINE_APIS.values() if api == AUTO]
 
     def cluster_of_namespace(self, name: str, sources: Iterable[Source]) -> DiscoveredCluster | None:
-        """The cluster that a namespace is, to one of these sources, even while it has no class."""
+        """The cluster of this namespace, even without a class, if a source's clusters are namespaces."""
         for source in sources:
             if found := source.cluster_of_namespace(name):
                 return self._with_foreign_machines(found)
         return None
 
     def find(self, records: Iterable[Record] = ()) -> Fleet:
-        """Find the clusters. One of which only some of `records` are left is returned as `gone`."""
+        """Find the clusters. A cluster that exists only in `records` is returned as `gone`."""
         # A record speaks only for its own namespace.
         recorded: Set[str] = {
             each.spec.cluster

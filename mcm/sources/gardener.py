@@ -233,11 +233,9 @@ class GardenerCluster:
 
     def watched_snapshot(self) -> Snapshot | None:
         found = self._access.caches.watched(MACHINES, WireMachine, self.namespace)
-        return (
-            None
-            if found is None
-            else Snapshot(machines=tuple(map(to_machine, found)), nodes=None, complete=False)
-        )
+        if found is None:
+            return None
+        return Snapshot(machines=tuple(map(to_machine, found)), nodes=None, complete=False)
 
     def is_watched(self) -> bool:
         return self._access.caches.has(MACHINES.group, MACHINES.kind)

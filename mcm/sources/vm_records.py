@@ -19,5 +19,5 @@ def read_records_of(everywhere: Reader, keys: Collection[Key]) -> list[Record]:
     found = (
         each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
     )
-    names = {key[:2] for key in keys}
-    return [each for each in found if each.key[:2] in names]
+    names = {key.without_uid for key in keys}
+    return [each for each in found if each.key.without_uid in names]

@@ -1,4 +1,4 @@
-"""Readers that tell "there is none" from "it has gone out of sight"."""
+"""Readers that fail when a kind or a permission disappears, instead of returning fewer objects."""
 
 import structlog
 
