@@ -40,6 +40,7 @@ class StatusPublisher:
             lease=lease, quarantine=format_duration(quarantine) if quarantine else ""
         )
         self._warned = False
+        self._last: GuardedStatus | None = None
         gauge = context.metrics.gauge
         self._paused = gauge("paused", "1 while a person's pause is in force.")
         self._paused_since = gauge(
@@ -47,12 +48,25 @@ class StatusPublisher:
         )
         self._crd_missing = gauge("pause_unavailable", "1 while the GuardedCluster CRD is not installed.")
 
+    def read_from_watch(self) -> PauseReading | None:
+        """The GuardedCluster as the watch last saw it, for a pass that ends on a cache and only reports.
+
+        None if the watch lacks the last pass's status. It lags then, and would cause a write in every pass.
+        """
+        context, name = self._context, guarded_name(self._context.cluster)
+        watched = context.control_watches.cached(GUARDED_CLUSTERS, GuardedCluster, context.namespace)
+        for each in watched.items if watched else ():
+            if each.metadata.name == name and msgspec.structs.replace(each.status, locks=None) == self._last:
+                return PauseReading(stored=each, pause=each.pause_in_force(context.clock.now()))
+        return None
+
     def publish(self, outcome: Outcome, reading: PauseReading, *, once: bool) -> list[Problem]:
         """Write the status if it differs from the stored one. Returns what failed."""
         if reading.problem:
             return []
         old = reading.stored.status if reading.stored else GuardedStatus()
         new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once, locks=old.locks))
+        self._last = msgspec.structs.replace(new, locks=None)
         self._measure(reading, new)
         if not reading.installed and not self._warned:
             structlog.get_logger().warning(

@@ -28,9 +28,9 @@ from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controller import Context
 from mcm.errors import Failure, Problem
-from mcm.guarded import GuardedCluster, PauseReading, guarded_name
+from mcm.guarded import PauseReading
 from mcm.kube.api import Reader
-from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
+from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import ClusterListing, Key
 from mcm.orphans.actions import Actions, Order
 from mcm.orphans.assessment import Assessment, Reading, assess_cluster, remember
@@ -193,7 +193,7 @@ class Collector:
         busy = self.workers.drop_queue()
         history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
         if reading := self.shortcut.read(listing, self._read_records_if_any, history):
-            return reading, self._watched_pause() or self._objections.read_pause(), busy
+            return reading, self._publisher.read_from_watch() or self._objections.read_pause(), busy
         reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
         return reading, self._objections.read_pause(), busy
 
@@ -201,16 +201,6 @@ class Collector:
         """Read the records from the server, unless both the last pass and the watch show none."""
         watched = self._context.control_watches.cached(ORPHAN_VMS, Record, self._cluster.namespace)
         return {} if watched and not watched.items and not self._has_records else self._ledger.read()
-
-    def _watched_pause(self) -> PauseReading | None:
-        """The pause as the watch last saw it. A pass that ends on a cache only reports it."""
-        watched = self._context.control_watches.cached(
-            GUARDED_CLUSTERS, GuardedCluster, self._cluster.namespace
-        )
-        for each in watched.items if watched else ():
-            if each.metadata.name == guarded_name(self._cluster.name):
-                return PauseReading(stored=each, pause=each.pause_in_force(self._clock.now()))
-        return None
 
     def _wake_for_a_claim(self, wake: Callable[[float], object]) -> None:
         self.shortcut.distrust()  # the Machine may be another namespace's, which the shortcut does not see

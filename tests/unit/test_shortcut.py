@@ -2,7 +2,8 @@
 
 import pytest
 
-from mcm.kube.resources import MACHINE_CLASSES
+from mcm.guarded import guarded_name
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
 from mcm.testing import FakeCloudDriver
 from tests.unit.cluster_api_bench import Bench
 from tests.unit.world import GRACE, World, deliver_events
@@ -190,3 +191,27 @@ def test_a_stalled_watch_of_the_records_does_not_revive_an_approval_that_a_claim
     world.reads(watching=False)
 
     assert world.deleted == ["leak"]
+
+
+def test_a_stalled_watch_of_the_status_causes_no_writes_and_hides_no_pause_that_was_read():
+    world = Cached()
+    world.manual.operator.supervisor.sync()
+    world.reads(), world.reads()
+    name = guarded_name("default")
+    world.cluster.patch(GUARDED_CLUSTERS, name, {"spec": {"pause": {"reason": "a restore"}}}, "default")
+    world.reads(CHECK, watching=False)
+    writes = world.cluster.writes
+
+    world.reads(watching=False)
+
+    assert "a restore" in world.outcome.policy.blocked
+    assert world.cluster.writes == writes
+
+
+def test_a_steady_pass_takes_the_status_from_the_watch():
+    world = Cached()
+    world.reads(), world.reads()
+
+    world.reads()
+
+    assert ("get", "GuardedCluster") not in world._calls
