@@ -29,7 +29,7 @@ from mcm.runtime.tasks import log_failure
 from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 
 # The sections of `--help`.
-_ORPHANS, _FREEZE = "Orphaned VMs", "API server outages"
+_ORPHANS, _OUTAGES = "Orphaned VMs", "API server outages"
 _OTHERS, _LEASE, _ENDPOINTS = "The other controllers", "Leader election", "Health and metrics"
 
 
@@ -99,14 +99,14 @@ def run(
     probe_period: Annotated[
         float,
         duration_option(
-            "--machine-safety-apiserver-statuscheck-period", section=_FREEZE, help="Time between probes."
+            "--machine-safety-apiserver-statuscheck-period", section=_OUTAGES, help="Time between probes."
         ),
     ] = default("1m"),
     probe_timeout: Annotated[
         float,
         duration_option(
             "--machine-safety-apiserver-statuscheck-timeout",
-            section=_FREEZE,
+            section=_OUTAGES,
             zero=True,
             help="Stop deleting after an outage this long.",
         ),

@@ -21,12 +21,15 @@ class Binder:
     def __init__(self, timeout: float, runner: Runner | None = None) -> None:
         self._timeout, self._runner = timeout, runner
         self._deadlines: dict[str, Deadline] = {}
+        self._hanging: dict[str, str] = {}
+        """The providers whose plugin hung in this pass. Their other classes do not wait for it again."""
         self._previous: dict[str, Driver] = {}
         self._current: dict[str, Driver] = {}
 
     def next_pass(self) -> None:
         """Drop the drivers that the last pass did not use."""
         self._previous, self._current = self._current, {}
+        self._hanging.clear()
 
     def bind(
         self,
@@ -51,11 +54,14 @@ class Binder:
                 )
             return driver, driver.scope, locate(driver, driver.scope)
 
+        if provider in self._hanging:
+            return Problem(object, self._hanging[provider])
         deadline = self._deadlines.setdefault(provider, Deadline(self._timeout, 8, self._runner))
         try:
             driver, scope, location = deadline.call(build_and_check)
         except Overdue as error:
-            return Problem(object, f"building its driver hangs ({error}); report this to its authors")
+            self._hanging[provider] = f"building its driver hangs ({error}); report this to its authors"
+            return Problem(object, self._hanging[provider])
         except (Exception, SystemExit) as error:
             return Problem(object, Redactor(secrets).describe(error))
         key = digest((provider, scope, configuration, secrets, references))

@@ -104,6 +104,14 @@ class CloudCalls:
         """
         return self._run(access, name, function, self._limits(access).changes, refusal)
 
+    def start_listing(self) -> Callable[[], bool]:
+        """Return a function that says when a cluster's listing should begin no further call.
+
+        Without this bound, a cluster with many hanging scopes would look like a stalled leader.
+        """
+        deadline = self._clock.monotonic() + 1.5 * self._timeouts.listing
+        return lambda: self._clock.monotonic() > deadline
+
     def list_vms(self, binding: Binding, progress: Callable[[int], object]) -> list[tuple[Key, VM]]:
         def collect() -> list[tuple[Key, VM]]:
             found, expired = [], current_call.get().expired

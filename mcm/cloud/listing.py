@@ -28,8 +28,9 @@ def list_cloud(
         if isinstance(each, Binding):
             groups.setdefault((each.provider, each.scope), []).append(each)
     calls.retain({scope for _, scope in groups})
+    out_of_time = calls.start_listing()
     results = in_parallel(
-        [partial(_list_scope, group, calls, progress) for group in groups.values()],
+        [partial(_list_scope, group, calls, progress, out_of_time) for group in groups.values()],
         _PARALLEL_SCOPES,
         calls.runner,
     )
@@ -43,11 +44,19 @@ def list_cloud(
 
 
 def _list_scope(
-    group: Sequence[Binding], calls: CloudCalls, progress: Callable[[int], object]
+    group: Sequence[Binding],
+    calls: CloudCalls,
+    progress: Callable[[int], object],
+    out_of_time: Callable[[], bool],
 ) -> tuple[ScopeListing | None, list[Problem]]:
     """List a scope with the first of its classes that works."""
     problems, outages = [], 0
     for binding in group:
+        if out_of_time():
+            message = (
+                "was not listed, because earlier listings took too long; check the way to the cloud's API"
+            )
+            return None, problems or [Problem(binding.object, message)]
         try:
             vms = calls.list_vms(binding, progress)
         except CallFailed as failure:

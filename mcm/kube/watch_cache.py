@@ -101,7 +101,7 @@ class Cache(Generic[T]):
     def update(self, changes: dict[Key, T | Problem | None]) -> list[Problem]:
         """Store all changes, then announce them. None deletes an object. Return the problems that are new.
 
-        An object that cannot be decoded keeps its last value, so that it is not mistaken for deleted.
+        An object that cannot be decoded retains its last value, so that it is not mistaken for deleted.
         """
         problems, events = [], []
         for key, value in changes.items():

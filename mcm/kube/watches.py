@@ -108,7 +108,7 @@ class _WatchedKind:
         self._watch_tasks: Tasks | None = None
         self._lock = threading.Lock()
         self.announcing = threading.RLock()
-        """Held while the caches change and subscribers are told, so that events keep their order."""
+        """Held while the caches change and subscribers are told, so that events stay in order."""
         self.caches: _Caches = {}
         """Replaced and never changed, so that it can be read without a lock."""
 
@@ -159,7 +159,7 @@ class _Watch:
     def _step(self) -> None:
         try:
             self._version = self._version or self._list()
-            # The pause keeps us from spinning when a proxy ends each watch at once.
+            # The wait avoids spinning when a proxy ends each watch at once.
             self.loop.wake(0 if self._follow() else 1)
         except Failure as failure:
             self._failures += 1

@@ -114,7 +114,8 @@ class Collector:
         self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
         self._grace = GraceClocks(clock, settings.grace)
         self._history = PassHistory()
-        self._has_records = False
+        self._settled_records: Mapping[Key, Record] | None = {}
+        """The records as the last pass left them; None if a write failed or a worker may have made one."""
         self._one_at_a_time = threading.Lock()
         self._schedule = Schedule(settings.period)
 
@@ -177,7 +178,7 @@ class Collector:
         if reading.consistent:
             self.shortcut.note_consistent_pass(assessment)
         all_records = {**assessment.records, **written.records}
-        self._has_records = bool(all_records)
+        self._settled_records = None if problems or permits or busy else all_records
         outcome = Outcome(assessment, policy, all_records, problems, next_in, reading.consistent)
         outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
@@ -192,15 +193,19 @@ class Collector:
         """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
         busy = self.workers.drop_queue()
         history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
-        if reading := self.shortcut.read(listing, self._read_records_if_any, history):
+        if reading := self.shortcut.read(listing, self._read_records_if_changed, history):
             return reading, self._publisher.read_from_watch() or self._objections.read_pause(), busy
         reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
         return reading, self._objections.read_pause(), busy
 
-    def _read_records_if_any(self) -> Mapping[Key, Record]:
-        """Read the records from the server, unless both the last pass and the watch show none."""
+    def _read_records_if_changed(self) -> Mapping[Key, Record]:
+        """Read the records from the server, unless the watch shows just those that the last pass left."""
         watched = self._context.control_watches.cached(ORPHAN_VMS, Record, self._cluster.namespace)
-        return {} if watched and not watched.items and not self._has_records else self._ledger.read()
+        if watched and self._settled_records is not None:
+            own = {each.key: each for each in watched.items if each.spec.cluster == self._cluster.name}
+            if own == self._settled_records:
+                return own
+        return self._ledger.read()
 
     def _wake_for_a_claim(self, wake: Callable[[float], object]) -> None:
         self.shortcut.distrust()  # the Machine may be another namespace's, which the shortcut does not see

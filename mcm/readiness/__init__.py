@@ -1,1 +1,1 @@
-"""Keeps pods off a Node until it meets its NodeReadinessRules."""
+"""Taints a Node until it meets its NodeReadinessRules."""

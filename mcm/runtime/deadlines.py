@@ -46,7 +46,7 @@ def in_parallel(calls: Sequence[Callable[[], T]], most: int, runner: Runner | No
 class Deadline:
     """Stops waiting for a call after `seconds`, and leaves it behind in its thread.
 
-    To keep the number of threads bounded, it refuses new calls while `most_hung` late ones still run.
+    To bound the number of threads, it refuses new calls while `most_hung` late ones still run.
     """
 
     def __init__(self, seconds: float, most_hung: int, runner: Runner | None = None) -> None:

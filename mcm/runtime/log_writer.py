@@ -15,7 +15,7 @@ class LogWriter:
     """Buffers lines, and writes them to a file descriptor from a thread of its own.
 
     A line is dropped and counted if the buffer is full or its write fails. It does not go through
-    `sys.stderr`, because a blocked write would hold that stream's lock and keep the process from exiting.
+    `sys.stderr`, because a blocked write would hold that stream's lock and stop the process from exiting.
     """
 
     def __init__(self, descriptor: int, most_bytes: int = _MOST_BYTES) -> None:

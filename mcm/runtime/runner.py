@@ -48,7 +48,7 @@ def resolve(future: "Future[T]", call: Callable[[], T]) -> None:
 class ThreadRunner:
     """Runs calls in real time, on daemon threads that start on demand and end when idle.
 
-    ThreadPoolExecutor does not fit: one hung call would keep the process from exiting.
+    ThreadPoolExecutor does not fit: one hung call would stop the process from exiting.
     """
 
     def __init__(self, idle_seconds: float = 5) -> None:

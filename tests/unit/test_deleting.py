@@ -255,3 +255,16 @@ def test_a_read_that_is_too_slow_to_delete_on_is_an_error_and_backs_off():
 
     assert (waits, world.deleted, world.record("leak").status.attempts) == ([5, 10, 20], [], 0)
     assert "--kube-api-qps" in world.outcome.problems[0].message
+
+
+def test_many_slow_scopes_do_not_make_a_pass_look_stalled():
+    world = World(grace=0)
+    world.vm("leak")
+    for number in range(10):
+        world.add_class(f"slow-{number}", FakeDriver(f"slow-{number}")).on_list(
+            lambda: world.clock.advance(119)
+        )
+
+    problems = world.run().problems
+
+    assert (world.clock.monotonic(), len(problems), world.deleted) == (238, 8, ["leak"])

@@ -215,3 +215,13 @@ def test_a_steady_pass_takes_the_status_from_the_watch():
     world.reads()
 
     assert ("get", "GuardedCluster") not in world._calls
+
+
+def test_records_that_have_not_changed_are_not_read_again():
+    world = Cached(approval_only=True)
+    world.vm("deleted"), world.vm("waiting")
+    world.reads(), world.approve("deleted"), world.reads(), world.reads()
+
+    world.reads()
+
+    assert (world.deleted, ("list", "OrphanVM") in world._calls) == (["deleted"], False)
