@@ -1,6 +1,7 @@
 """Measures mcm against its speed targets. docs/performance.md has the method."""
 
 import argparse
+import compileall
 import itertools
 import math
 import os
@@ -83,6 +84,8 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a fleet has thousands of sockets
+    for source in ("mcm", "drivers"):  # as pip does at an install, and whatever PYTHONDONTWRITEBYTECODE says
+        compileall.compile_dir(ROOT / source, quiet=1)
     run = Run(arguments.scale, folder / "performance.svg")
     rows, results = list(dict.fromkeys(arguments.rows or ROWS)), {}
     page = folder / "performance.md"

@@ -137,6 +137,9 @@ def controller(env, *flags):
             yield mcm
             assert mcm.get("/readyz")[0] == 200, "mcm has no watches"
             assert mcm.stop() == 0, mcm.output[-4000:]  # which frees the lease for the next process
+        except AssertionError as error:
+            error.add_note(f"the last errors that mcm logged: {mcm.logged('pass error')[-5:]}")
+            raise
         finally:
             mcm.kill()
 

@@ -77,8 +77,8 @@ class Fleet:
             mcm.wait(also, "the guards act")
             passes, threads, mib = _passes(mcm), mcm.peak_threads, mcm.peak_mib()
             assert len(mcm.logged("cluster added")) == len(self.members)
-        for each in healthy:
-            check_passes(passes[each.name], each.verdicts)
+            for each in healthy:
+                check_passes(passes[each.name], each.verdicts)
         recorded = {record.metadata.namespace for record in self.plane.records()}
         assert {each.name for each in healthy if each.leaked} <= recorded, "a suspect has no record"
         assert not self.ec2.terminated, "a VM was deleted within its grace period"
