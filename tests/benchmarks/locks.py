@@ -29,7 +29,7 @@ def locks(run):
         with shoot_on(kind, size, leaked=0) as shoot:
             first = lock_all(shoot)
             calls, requests = steady_hour(shoot)
-            single, many = release(shoot, at_once)
+            single, many, cpu = release(shoot, at_once)
         work = f"vm-locks on {kind.provider}, {size:,} VMs"
         yield Figure(f"{work}: first start", "", f"all locked in {first:.0f} s")
         yield Figure(
@@ -38,7 +38,8 @@ def locks(run):
             f"{single:.2f} s, the slowest of {SINGLES}",
             single < 2,
         )
-        yield Figure(f"{work}: {at_once} deleted at once", "under 10 s", f"{many:.1f} s", many < 10)
+        took = f"{many:.1f} s, with {cpu:.1f} s of CPU"
+        yield Figure(f"{work}: {at_once} deleted at once", "under 10 s", took, many < 10)
         cost = f"{calls['list']:.0f} listings and {calls['lock']:.0f} drift checks"
         yield Figure(f"{work}: a steady hour", "", f"{cost}: {requests} requests, no write")
 
@@ -67,7 +68,7 @@ def lock_all(shoot):
 
 
 def release(shoot, at_once):
-    """Seconds from the first Machine's deletion to the last unlock in the log: for one, and for many."""
+    """Seconds from the first Machine's deletion to the last unlock: for one, for many, and in CPU."""
     client, names = shoot.plane.client, [each.name for each in shoot.owned]
     batches = [*([name] for name in names[:SINGLES]), names[SINGLES : SINGLES + at_once]]
     times, released = [], 0
@@ -76,14 +77,15 @@ def release(shoot, at_once):
         mcm.until_pass(1)
         for batch in batches:
             time.sleep(1)
-            began, released = time.time(), released + len(batch)
+            began, cpu, released = time.time(), mcm.cpu(), released + len(batch)
             list(pool.map(lambda name: client.delete(MACHINES, name, NAME), batch))
             mcm.wait(lambda goal=released: len(mcm.logged("unlocked")) >= goal, "the releases")
             times.append(max(map(ended, mcm.logged("unlocked"))) - began)
+            cpu = mcm.cpu() - cpu
     assert locked_in_cloud(shoot) == set(names[released:]), (
         "other VMs were unlocked than the deleted Machines'"
     )
-    return max(times[:-1]), times[-1]
+    return max(times[:-1]), times[-1], cpu
 
 
 def steady_hour(shoot):
