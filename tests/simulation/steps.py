@@ -124,6 +124,13 @@ def _create(simulation, choice, *, launch=False):
             _launch(world, name, choice // 2)
 
 
+def _crash_loop(world, name, choice):
+    """Its failed attempt often leaves a second VM, which only the crash loop protects."""
+    world.crash_loop(name)
+    if choice % 4 and sum(vm.name == name for vm in _vms(world)) < 2:
+        world.launch(name, _of(world.scopes, choice))
+
+
 def _restore(world, vm, choice, home=None):
     name = vm.name if vm.name and vm.name not in world.machines else world.new_name()
     if choice % 5 == 4:
@@ -238,7 +245,7 @@ ACTIONS = {
     # Machines and Nodes
     "create machine": _create,
     "create machine and VM": lambda s, c: _create(s, c, launch=True),
-    "crash loop": _on(_namesakes, lambda w, name, c: w.crash_loop(name)),
+    "crash loop": _on(_namesakes, _crash_loop),
     "get provider ID": _on(_adoptable, lambda w, vm, c: w.claim(vm.name, vm, spelling=c)),
     "garble provider ID": _on(_machines, lambda w, name, c: w.garble(name)),
     "lose provider ID": _on(_machines, lambda w, name, c: w.disown(name)),
