@@ -40,8 +40,12 @@ class AuditRequest:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Holdings:
+    """What one account holds."""
+
     account: AuditedAccount
     groups: Sequence[ClusterGroup]
+    managed: Set[str]
+    """The names of the account's managed clusters, including those that the request leaves out."""
     prices: PriceList | None
     errors: Sequence[Problem]
 
@@ -99,6 +103,8 @@ class Auditor:
         # A resource with several marks is shown under the cluster that was asked for, or one that exists.
         prefer = request.clusters.__contains__ if request.clusters else self._is_known
         groups, unmarked = group_by_cluster(listing.resources, prefer)
+        managed = {group.name for group in groups if group.managed_by}
+        misspelled = _find_misspelled(request.clusters, {group.name for group in groups})
         groups = [
             group
             for group in groups
@@ -114,8 +120,9 @@ class Auditor:
                 unmarked=Counter(each.kind for each in unmarked),
             ),
             groups=groups,
+            managed=managed,
             prices=self.prices.look_up(account, keys) if self.prices else None,
-            errors=[each.problem for each in listing.problems],
+            errors=[*(each.problem for each in listing.problems), *misspelled],
         )
 
     def _is_known(self, name: str) -> bool:
@@ -124,12 +131,13 @@ class Auditor:
     def _judge(self, group: ClusterGroup, holdings: _Holdings, orphans: Orphans) -> AuditedCluster:
         evidence, account, prices = self.known.find(group.name), holdings.account.id, holdings.prices
         status = Status.KNOWN if evidence else Status.MANAGED if group.managed_by else Status.UNKNOWN
+        other_managed = holdings.managed - {group.name}
         resources = [
             AuditedResource(
                 each,
                 group.name,
                 account,
-                self._find(each, status, orphans),
+                self._choose_finding(each, status, other_managed, orphans),
                 prices.monthly_cost(each) if prices else None,
             )
             for each in group.resources
@@ -146,12 +154,25 @@ class Auditor:
             summary=Summary.of(resources),
         )
 
-    def _find(self, resource: Resource, status: Status, orphans: Orphans) -> Finding:
-        if status is Status.UNKNOWN and not any(map(self.known.find, resource.clusters)):
+    def _choose_finding(
+        self, resource: Resource, status: Status, managed: Set[str], orphans: Orphans
+    ) -> Finding:
+        marks = resource.clusters
+        if status is Status.UNKNOWN and managed.isdisjoint(marks) and not any(map(self._is_known, marks)):
             return Finding.UNKNOWN_CLUSTER
         if resource.kind is not ResourceKind.VM:
             return Finding.IN_USE if resource.attached_to else Finding.UNATTACHED
         return Finding.ORPHAN if (resource.provider_id, resource.uid) in orphans.vms else Finding.IN_USE
+
+
+def _find_misspelled(asked: Sequence[str], names: Set[str]) -> list[Problem]:
+    """Azure's marks are in lower case. A name in another case must not pass for a clean teardown."""
+    spellings = {name.lower(): name for name in names}
+    return [
+        Problem(f"cluster {name}", f"the marks have it spelled {other}; pass that with --cluster")
+        for name in asked
+        if name not in names and (other := spellings.get(name.lower()))
+    ]
 
 
 def _has_vm(group: ClusterGroup) -> bool:

@@ -173,8 +173,8 @@ def _fetch(
             failures.append(failure)
             return
         for item in items:
-            price = prices.get(item)
-            fetched[PriceKey(region, kind, item)] = price if _is_price(price) else None
+            price = prices.get(item)  # A free resource has no charges, so zero here means unknown.
+            fetched[PriceKey(region, kind, item)] = price if _is_price(price) and price else None
 
     in_parallel([partial(fetch, *batch, items) for batch, items in batches.items()], _PARALLEL_REQUESTS)
     return fetched, failures

@@ -26,7 +26,9 @@ from mcm.runtime.clock import Clock
 
 
 @dataclass(frozen=True, slots=True)
-class _Survey:
+class _Assessment:
+    """One listing of the cluster, and the plan that follows from it."""
+
     found: FoundCluster
     plan: SweepPlan
 
@@ -36,7 +38,7 @@ class _Survey:
 
 
 class AccountSweep:
-    """A `Sweep`."""
+    """A `Sweep` of the resources that have one cluster's mark."""
 
     def __init__(
         self,
@@ -52,44 +54,46 @@ class AccountSweep:
         self._accounts = list({each.id: each for each in accounts}.values())
         self._request, self._witnesses, self._clock, self._pace = request, witnesses, clock, pace
         self._subject, self._undo = f"cluster {request.cluster}", request.mode is Mode.UNDO
-        self._shown: _Survey | None = None
+        self._shown: _Assessment | None = None
         if request.cluster.lower() in map(str.lower, known) and not self._undo:
             raise Failure(self._subject, "is alive: --known says so; use `mcm run` instead")
 
     def plan(self, progress: Progress = lambda _: None) -> SweepPlan:
-        self._shown = self._survey(progress)
+        self._shown = self._assess(progress)
         return self._shown.plan
 
     def carry_out(self, progress: Progress = lambda _: None) -> SweepResult:
-        survey = self._survey()  # the answer may have taken a while
-        self._require_nothing_new(survey)
-        resources = {each.id: each for each in survey.found.resources}
+        assessment = self._assess()  # the answer may have taken a while
+        self._require_nothing_new(assessment)
+        resources = {each.id: each for each in assessment.found.resources}
         changes = Changes(
-            survey.plan,
+            assessment.plan,
             self._clock,
             self._pace,
             progress,
-            ask_witnesses=partial(self._ask_witnesses, survey.found),
+            ask_witnesses=partial(self._ask_witnesses, assessment.found),
             find_keep=lambda id: find_keep(resources[id], self._witnesses.keeps),
         )
         steps = {Action.STOP: self._stop_vms, Action.START: self._start_vms, Action.DELETE: self._delete_all}
         try:
-            unfinished = {each.id for each in steps[survey.plan.step](survey, changes)}
+            unfinished = {each.id for each in steps[assessment.plan.step](assessment, changes)}
         except Failure as failure:
             return changes.result([], [failure.problem])
-        items = [each for each in survey.plan.items if each.id in unfinished]
-        return changes.result(items, survey.found.problems)
+        items = [each for each in assessment.plan.items if each.id in unfinished]
+        return changes.result(items, assessment.found.problems)
 
-    def _survey(self, progress: Progress = lambda _: None) -> _Survey:
+    def _assess(self, progress: Progress = lambda _: None) -> _Assessment:
         request, witnesses = self._request, self._witnesses
         found = find_cluster(self._accounts, request, progress)
         self._ask_witnesses(found)
         warnings = found.warnings + (() if self._undo else witnesses.warnings)
         if not self._undo and (gained := find_gained(found.vms)):
             if request.mode is not Mode.STOP:
-                raise self._gained(gained, "since the sweep stopped its VMs")
+                raise self._gained_vm_failure(gained, "since the sweep stopped its VMs")
             warnings += (f"{self._subject} has gained a VM since the sweep stopped its VMs",)
-        step, choices = choose_actions(found.resources, found.users, request, witnesses.keeps)
+        step, choices = choose_actions(
+            found.resources, found.users, request, witnesses.keeps, self._clock.now()
+        )
         plan = SweepPlan(
             cluster=request.cluster,
             step=step,
@@ -99,7 +103,7 @@ class AccountSweep:
             unchecked=() if self._undo else witnesses.unchecked,
             warnings=warnings,
         )
-        return _Survey(found, plan)
+        return _Assessment(found, plan)
 
     def _ask_witnesses(self, found: FoundCluster) -> None:
         vms = [
@@ -113,17 +117,17 @@ class AccountSweep:
         if not self._undo:  # a cluster that is alive is the reason to undo a sweep
             self._witnesses.require_gone(self._request.cluster, find_life)
 
-    def _require_nothing_new(self, survey: _Survey) -> None:
+    def _require_nothing_new(self, assessment: _Assessment) -> None:
         """Refuse to do more than the plan that a person has seen."""
 
-        def extent(of: _Survey) -> set[tuple[str, ...]]:
+        def extent(of: _Assessment) -> set[tuple[str, ...]]:
             targets = {(of.plan.step, each.id, each.uid) for each in of.with_action(of.plan.step)}
             return targets | {(vm.id, vm.uid) for vm in of.found.vms}
 
-        if self._shown is None or not extent(survey) <= extent(self._shown):
+        if self._shown is None or not extent(assessment) <= extent(self._shown):
             raise Failure(self._subject, "has changed since it was shown, so nothing was done; sweep again")
 
-    def _gained(self, vms: Sequence[Resource], when: str) -> Failure:
+    def _gained_vm_failure(self, vms: Sequence[Resource], when: str) -> Failure:
         newest = sorted(vms, key=lambda vm: -vm.created.timestamp() if vm.created else 0)
         names = ", ".join(vm.id for vm in newest[:5]) + (", ..." if len(vms) > 5 else "")
         names = f"among {names}" if len(vms) > 1 else names
@@ -133,25 +137,29 @@ class AccountSweep:
             "--undo starts the stopped VMs. If you have removed what manages it, begin again with --stop",
         )
 
-    def _stop_vms(self, survey: _Survey, changes: Changes) -> list[Resource]:
-        account, targets = survey.found.account, survey.with_action(Action.STOP)
+    def _stop_vms(self, assessment: _Assessment, changes: Changes) -> list[Resource]:
+        account, targets = assessment.found.account, assessment.with_action(Action.STOP)
         ids = {vm.id for vm in targets}
-        present = [vm for vm in survey.found.vms if not vm.deleting]
+        present = [vm for vm in assessment.found.vms if not vm.deleting]
         spared = [vm for vm in present if vm.id not in ids and not Mark.read(vm)]
         census = Census.take(present, spared, self._clock.now())
         changes.make({vm.id: partial(_stop, account, vm, census) for vm in targets})
-        return self._wait(survey, changes, targets, lambda now: not now or now.state is PowerState.STOPPED)
+        return self._wait(
+            assessment, changes, targets, lambda now: not now or now.state is PowerState.STOPPED
+        )
 
-    def _start_vms(self, survey: _Survey, changes: Changes) -> list[Resource]:
-        targets = survey.with_action(Action.START)
-        changes.make({vm.id: partial(_start, survey.found.account, vm) for vm in targets})
+    def _start_vms(self, assessment: _Assessment, changes: Changes) -> list[Resource]:
+        targets = assessment.with_action(Action.START)
+        changes.make({vm.id: partial(_start, assessment.found.account, vm) for vm in targets})
         stopped = list(filter(was_stopped_by_sweep, targets))
-        return self._wait(survey, changes, stopped, lambda now: bool(now and now.state is PowerState.RUNNING))
+        return self._wait(
+            assessment, changes, stopped, lambda now: bool(now and now.state is PowerState.RUNNING)
+        )
 
-    def _delete_all(self, survey: _Survey, changes: Changes) -> list[Resource]:
-        """Delete the VMs with their parts, and then each leftover once all that used it is gone."""
-        found, going = survey.found, survey.with_action(Action.DELETE, Action.WAIT)
-        doomed = {each.id: each for each in survey.with_action(Action.DELETE)}
+    def _delete_all(self, assessment: _Assessment, changes: Changes) -> list[Resource]:
+        """Delete the VMs with their parts, and then each leftover once its users are gone."""
+        found, going = assessment.found, assessment.with_action(Action.DELETE, Action.WAIT)
+        doomed = {each.id: each for each in assessment.with_action(Action.DELETE)}
         wave = [vm for vm in found.vms if vm.id in doomed]
         along = {vm.id: [doomed[id] for id in vm.parts if id in doomed] for vm in wave}
         parts = {part for vm in found.vms for part in vm.parts}
@@ -161,7 +169,7 @@ class AccountSweep:
                 {r.id: partial(_delete, found.account, r, along.get(r.id, ()), changes) for r in wave}
             )
             changes.done |= {part.id for vm in changes.done & along.keys() for part in along[vm]}
-            left = self._wait(survey, changes, going, lambda now: now is None)
+            left = self._wait(assessment, changes, going, lambda now: now is None)
             blocking = {each.id for each in left}
             wave = [
                 each
@@ -175,7 +183,7 @@ class AccountSweep:
 
     def _wait(
         self,
-        survey: _Survey,
+        assessment: _Assessment,
         changes: Changes,
         resources: Sequence[Resource],
         is_finished: Callable[[Resource | None], bool],
@@ -186,7 +194,7 @@ class AccountSweep:
         """
         left: list[Resource] = []
         for _ in changes.attempts() if resources else ():
-            current = self._list_again(survey.found)
+            current = self._list_again(assessment.found)
             left = [each for each in resources if not is_finished(current.get((each.id, each.uid)))]
             if not any(each.id in changes.done or each.deleting for each in left):
                 break
@@ -205,7 +213,7 @@ class AccountSweep:
             and each.network in ("", *(self._request.networks or [each.network]))
         ]
         if gained and not self._undo:
-            raise self._gained(gained, "during the sweep")
+            raise self._gained_vm_failure(gained, "during the sweep")
         return current
 
 

@@ -1,4 +1,4 @@
-"""The tag by which a sweep's first run leaves word for its second. Does no I/O.
+"""The tag in which a sweep's first run records what its second run needs. Does no I/O.
 
 The state is in the cloud and not in a file, so that anybody can continue or undo a sweep from anywhere.
 """

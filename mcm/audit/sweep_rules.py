@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from types import MappingProxyType
 
@@ -11,6 +12,7 @@ from mcm.audit.sweep_marks import Mark, Phase
 from mcm.driver import KEEP_TAG, SWEEP_TAG, PowerState, Protection, Resource, ResourceKind, Role
 from mcm.orphans.sweep_plan import Action
 from mcm.records import Record
+from mcm.text import format_duration
 
 Choice = tuple[Action, str]
 """An action and the reason for it."""
@@ -42,7 +44,8 @@ class SweepRequest:
 def short_id(provider_id: str) -> str:
     """The last part of a provider ID, which all its spellings share.
 
-    Without a class there is no driver to read the ID. Two VMs can share this part, so it only ever protects.
+    Without a class there is no driver to read the ID. Two VMs can share this part, so use it only
+    to spare a VM, and never to select one.
     """
     return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
 
@@ -85,6 +88,7 @@ def choose_actions(
     users: Mapping[str, Set[str]],
     request: SweepRequest,
     keeps: Sequence[Record],
+    now: datetime,
 ) -> tuple[Action, dict[str, Choice]]:
     """Return the step that this run takes, and a choice for each of the cluster's resources by ID."""
     vms = [each for each in resources if each.kind is ResourceKind.VM]
@@ -96,15 +100,22 @@ def choose_actions(
             choices[each.id] = Action.SPARE, objection
         elif each.deleting:
             choices[each.id] = Action.WAIT, "the cloud is deleting it"
+    manager = next((vm.owner for vm in vms if vm.owner and vm.state is not PowerState.STOPPED), "")
     vms = [vm for vm in vms if vm.id not in choices]
     first_run = request.mode is Mode.TWO_STEPS and any(map(_needs_stop, vms))
     step = Action.STOP if first_run or request.mode is Mode.STOP else Action.DELETE
-    choices |= {vm.id: _choose_for_vm(vm, step, request.mode) for vm in vms}
+    choices |= {vm.id: _choose_for_vm(vm, step, request.mode, now) for vm in vms}
     choices |= _choose_for_others(resources, users, choices, request.leftovers)
     if step is Action.STOP:
-        later = Action.SPARE, "it goes in the run that deletes the VMs"
-        choices = {id: later if choice[0] is Action.DELETE else choice for id, choice in choices.items()}
+        choices = _spare_deletions(choices, "it goes in the run that deletes the VMs")
+    elif manager and not vms and request.mode is Mode.TWO_STEPS:
+        # The cluster may be alive, and no first run has stopped anything that would have shown that.
+        choices = _spare_deletions(choices, f"{manager} still runs a VM; --now deletes this anyway")
     return step, choices
+
+
+def _spare_deletions(choices: Mapping[str, Choice], reason: str) -> dict[str, Choice]:
+    return {id: (Action.SPARE, reason) if each[0] is Action.DELETE else each for id, each in choices.items()}
 
 
 def _find_objection(resource: Resource, request: SweepRequest) -> str:
@@ -131,10 +142,13 @@ def _needs_stop(vm: Resource) -> bool:
     return mark.phase is Phase.STOPPING and vm.state is not PowerState.STOPPED
 
 
-def _choose_for_vm(vm: Resource, step: Action, mode: Mode) -> Choice:
+def _choose_for_vm(vm: Resource, step: Action, mode: Mode, now: datetime) -> Choice:
     mark = Mark.read(vm)
-    if mark is None or mode is Mode.STOP or _needs_stop(vm) or vm.state is PowerState.STOPPED:
+    if mark is None or mode is Mode.STOP or _needs_stop(vm):
         return step, ""
+    if vm.state is PowerState.STOPPED:
+        wait = format_duration(max(0, now.timestamp() - mark.census.time))
+        return step, f"the first run was {wait} ago"
     if mark.phase is not Phase.UNSTOPPABLE:
         return Action.SPARE, "somebody has started it since the sweep stopped it; --stop stops it again"
     return (step, "") if mode is Mode.NOW else (Action.SPARE, "the cloud cannot stop it; --now deletes it")

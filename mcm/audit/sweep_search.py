@@ -9,6 +9,7 @@ from mcm.cloud.inventory import CloudAccount
 from mcm.driver import Resource, ResourceKind
 from mcm.errors import Failure, Problem
 from mcm.orphans.sweep_plan import Progress
+from mcm.sources.connection import NONE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +34,7 @@ def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progre
     """Raises Failure if a listing is incomplete, or the cluster is managed or is in several places."""
     name, searched = request.cluster, []
     places: list[tuple[CloudAccount, ClusterGroup, Sequence[Resource]]] = []
-    near_misses: list[str] = []
+    warnings: list[str] = []
     problems: list[Problem] = []
     for account in accounts:
         listing = account.list_resources(request.regions, lambda done, _: progress(done))
@@ -44,9 +45,7 @@ def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progre
             if group.name == name and group.network in (request.networks or [group.network]):
                 places.append((account, group, listing.resources))
             elif group.name.lower() == name.lower():
-                near_misses.append(
-                    f"this sweep leaves out cluster {group.name} in {_describe(account, group)}"
-                )
+                warnings.append(f"this sweep leaves out cluster {group.name} in {_describe(account, group)}")
     subject = f"cluster {name}"
     if problems and request.mode is not Mode.UNDO:
         more = f", and {len(problems) - 1} more failed" if len(problems) > 1 else ""
@@ -65,16 +64,18 @@ def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progre
     account, only, listed = places[0] if places else (accounts[0], None, ())
     if only and only.managed_by and request.mode is not Mode.UNDO:
         raise Failure(subject, f"is managed by {only.managed_by}; delete it there")
+    if only and not only.network and request.networks and warnings:
+        warnings.append(f"these resources have no network, so they may belong to any cluster named {name}")
     return FoundCluster(
         searched=tuple(searched),
         account=account,
         resources=only.resources if only else (),
         users=find_users(listed),
         listed_vms={(each.id, each.uid) for each in listed if each.kind is ResourceKind.VM},
-        warnings=tuple(near_misses),
+        warnings=tuple(warnings),
         problems=tuple(problems),
     )
 
 
 def _describe(account: CloudAccount, group: ClusterGroup) -> str:
-    return f"{account} with --region={group.region} --network={group.network}"
+    return f"{account} with --region={group.region} --network={group.network or NONE}"

@@ -87,10 +87,10 @@ def audit(
         provider=provider,
         accounts=accounts,
         regions=tuple(regions or ()),
-        networks=tuple(networks or ()),
-        clusters=tuple(clusters or ()),
+        networks=audit_flags.parse_networks(networks),
+        clusters=audit_flags.split_names(clusters),
     )
-    # Nearly all that an audit allocates lives until its end, so frequent collections would only cost time.
+    # Nearly all that an audit allocates lives until its end, so collecting garbage often only costs time.
     gc.set_threshold(200_000)
     clock, plugins = SystemClock(), Plugins.discover()
     limits = AccountLimits(list_timeout=list_timeout, qps=cloud_qps)
@@ -100,7 +100,7 @@ def audit(
         with _suggesting_no_kubeconfig(not kubeconfigs):
             connections = audit_flags.connect_kubeconfigs(kubeconfigs, options)
             readers = {name: each.control for name, each in connections.items()}
-            known = read_known_clusters(readers, known_names or ())
+            known = read_known_clusters(readers, audit_flags.split_names(known_names))
         scan = partial(scan_known_clusters, known=known, connections=connections, limits=limits)
         with _progress_bar() as progress:
             report = Auditor(
@@ -118,7 +118,7 @@ def audit(
     place = _repeat(account_flag, list(filter(None, accounts))) + _repeat("--region", regions)
     place += _repeat("--network", networks) + _repeat("--cluster", clusters)
     _print(report, output, tag, Invocation(account_flag=account_flag, place=place, witnesses=witnesses))
-    gc.freeze()  # spares the collections at exit
+    gc.freeze()  # avoids a slow garbage collection at exit
     if report.errors:
         raise typer.Exit(1)
     if any(each.summary.findings[finding] for each in report.clusters for finding in fatal):
@@ -135,11 +135,8 @@ def _parse_tag(group_by: str) -> str:
 
 
 def _parse_findings(values: list[str]) -> set[Finding]:
-    names = [name.strip() for value in values for name in value.split(",")]
     valid = [each for each in Finding if each is not Finding.IN_USE]
-    if wrong := [name for name in names if name not in valid]:
-        raise typer.BadParameter(f"{wrong[0]!r} is not one of {', '.join(valid)}", param_hint="--fail-on")
-    return set(map(Finding, names))
+    return set(map(Finding, flags.parse_list("--fail-on", values, valid)))
 
 
 def _choose_prices(prices: str, cache: str, clock: Clock) -> PriceSource | None:

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from mcm.errors import Failure
 from mcm.sources.connection import NONE, Connection, ConnectionOptions, LiveConnection
 
 _ACCOUNT_FLAGS = (("aws", "--profile"), ("gcp", "--project"), ("azure", "--subscription"))
+_DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
 def _not_empty(values: list[str] | None) -> list[str] | None:
-    # An unset shell variable must not turn a check after a teardown into one that finds nothing.
+    # An unset shell variable must not change what is audited or swept.
     if values and not all(each.strip() for each in values):
         raise typer.BadParameter("it is empty; give a value, or leave the flag out")
     return values
@@ -24,16 +24,24 @@ def repeated(flag: str, metavar: str, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, show_default=False, callback=_not_empty)
 
 
+def split_names(values: Sequence[str] | None) -> tuple[str, ...]:
+    """Split at commas, as other flags do. Each whole value is a name too, since a tag may hold a comma."""
+    parts = (part.strip() for value in values or () for part in value.split(","))
+    return tuple(dict.fromkeys(filter(None, (*(values or ()), *parts))))
+
+
+def parse_networks(values: Sequence[str] | None) -> tuple[str, ...]:
+    """`none` chooses the resources that have no network."""
+    return tuple("" if value == NONE else value for value in values or ())
+
+
 Regions = Annotated[list[str] | None, repeated("--region", "NAME", "Default: every enabled region.")]
 Profiles = Annotated[list[str] | None, repeated("--profile", "NAME", "An AWS profile. Default: the SDK's.")]
 Projects = Annotated[list[str] | None, repeated("--project", "ID", "A GCP project. Default: the SDK's.")]
 Subscriptions = Annotated[
     list[str] | None, repeated("--subscription", "ID", "An Azure subscription. Default: the environment's.")
 ]
-Networks = Annotated[
-    list[str] | None,
-    typer.Option("--network", metavar="ID", show_default=False, help="Only clusters in this network."),
-]
+Networks = Annotated[list[str] | None, repeated("--network", "ID", "Only clusters in this network, or none.")]
 Kubeconfigs = Annotated[
     list[str] | None,
     repeated("--kubeconfig", "FILE", "Shows which clusters exist, or none. Default: kubectl's, if any."),
@@ -60,12 +68,11 @@ def connect_kubeconfigs(paths: Sequence[str] | None, options: ConnectionOptions)
     """
     options = replace(options, all_namespaces=True)
     if paths:
-        chosen = [path for path in paths if path != NONE]
+        chosen = [path for path in paths if path not in (NONE, os.devnull)]
         return {f"kubeconfig {path}": LiveConnection(replace(options, kubeconfig=path)) for path in chosen}
-    default = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    files = [os.path.expanduser(each) for each in default.split(os.pathsep) if each]
-    if any(os.path.isfile(each) and os.path.getsize(each) for each in files):
-        return {f"kubeconfig {default}": LiveConnection(options)}
-    if os.environ.get("KUBECONFIG") and not any(map(os.path.exists, files)):
-        raise Failure(f"kubeconfig {default}", "KUBECONFIG names it, but it does not exist; correct the path")
-    return {}
+    if listed := os.environ.get("KUBECONFIG"):
+        exists = bool(set(listed.split(os.pathsep)) - {"", os.devnull})  # connecting refuses a wrong path
+    else:
+        path = os.path.expanduser(_DEFAULT_KUBECONFIG)
+        exists = os.path.isfile(path) and os.path.getsize(path) > 0
+    return {f"kubeconfig {listed or _DEFAULT_KUBECONFIG}": LiveConnection(options)} if exists else {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mcm.audit import tables
 from mcm.audit.report import AuditedCluster, AuditReport, Finding, Status
 from mcm.cli.output import say, table
+from mcm.sources.connection import NONE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,5 +79,5 @@ def _narrow(report: AuditReport, cluster: AuditedCluster, invocation: Invocation
         flags.append(f"--region={cluster.region}")
     shares_region = sum(each.region == cluster.region for each in namesakes) > 1
     if shares_region or any(flag.startswith("--network=") for flag in invocation.place):
-        flags.append(f"--network={cluster.network}")
+        flags.append(f"--network={cluster.network or NONE}")
     return [*flags, f"--cluster={cluster.name}"]

@@ -101,7 +101,7 @@ def sweep(
     def connect() -> Witnesses:
         if mode is Mode.UNDO:
             return Witnesses([], clock)
-        servers = connect_witnesses(kubeconfigs or (), options, named_are_required=not from_file)
+        servers = connect_witnesses(kubeconfigs or (), options, required=not from_file)
         servers += connect_target(target, clock)
         return Witnesses(servers, clock, probe_timeout, partial(complain, "warning"))
 
@@ -116,13 +116,14 @@ def sweep(
             timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
             calls = CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
             step = {Mode.STOP: Action.STOP, Mode.UNDO: Action.START}.get(mode, Action.DELETE)
-            return FileSweep(FileConnection(options, from_file), connect(), calls, pace, step, networks or ())
+            files = FileConnection(options, from_file)
+            return FileSweep(files, connect(), calls, pace, step, audit_flags.parse_networks(networks))
     else:
         roles = flags.parse_list("--include", include or (), list(OPTIONAL_ROLES))
         request = SweepRequest(
             cluster=_choose_cluster(provider, clusters or []),
             regions=tuple(regions or ()),
-            networks=tuple(networks or ()),
+            networks=audit_flags.parse_networks(networks),
             mode=mode,
             leftovers=leftovers,
             include={OPTIONAL_ROLES[name] for name in roles},
@@ -133,7 +134,9 @@ def sweep(
             witnesses, plugins = connect(), Plugins.discover()
             limits = AccountLimits(list_timeout=list_timeout, change_timeout=delete_timeout, qps=cloud_qps)
             accounts = [CloudAccount.open(plugins, provider.lower(), s, clock, limits) for s in selectors]
-            return AccountSweep(accounts, request, witnesses, clock, pace, known_names or ())
+            return AccountSweep(
+                accounts, request, witnesses, clock, pace, audit_flags.split_names(known_names)
+            )
 
     can_ask = "-" not in (from_file or ())
     _run(build, output, confirm, dry_run=dry_run, can_ask=can_ask, only_vms=bool(from_file))
@@ -192,7 +195,7 @@ def _choose_mode(switches: Mapping[Mode, bool]) -> Mode:
 
 
 def _refuse_with_files(values: Mapping[str, object]) -> None:
-    """A flag that seems to narrow a sweep must never be ignored."""
+    """Refuse the flags of a sweep by name. Ignoring one could delete more than the person meant."""
     for flag, value in values.items():
         if value:
             raise typer.BadParameter("it does not go with --from-file; leave one out", param_hint=flag)

@@ -47,7 +47,7 @@ def print_result(shown: SweepPlan, result: SweepResult, *, only_vms: bool) -> No
         say("All but the spared VMs are as they were before they were stopped.")
     else:
         say("All but the spared VMs are stopped. Wait long enough for somebody to miss them.")
-        say("Then run the sweep again, without --stop, to delete them. --undo starts them again.")
+        say("Then delete them by running the sweep again (without --stop), or start them with --undo.")
 
 
 def print_json(result: SweepResult | None, problems: Sequence[Problem], *, dry_run: bool) -> None:

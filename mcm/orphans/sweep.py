@@ -28,7 +28,7 @@ from mcm.sources.connection import FileConnection, no_cluster_found
 
 
 class FileSweep:
-    """A `Sweep`. It raises Failure at once unless the input holds exactly one cluster that is not paused."""
+    """A `Sweep` from files. Raises Failure unless they hold exactly one cluster, which is not paused."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class FileSweep:
         return [each for each in self._describe(findings).items if each.action in open_actions]
 
     def _find_only_name(self) -> str:
-        """The tag selects the VMs, so it names the cluster. A saved class's namespace may be `default`."""
+        """The cluster's name in its classes' tags. Their namespace is a poor name: it may be `default`."""
         names = sorted({each.binding.location.cluster for each in self._scopes} - {""})
         if len(names) > 1:
             raise _several_clusters(names)
@@ -124,7 +124,7 @@ class FileSweep:
     def _ask_witnesses(self) -> None:
         if self._step is not Action.START:  # a cluster that is alive is the reason to undo a sweep
             self._witnesses.require_gone(self._found.name, self._find_life)
-            self._keeps = Keeps(self._records, self._clock.now())
+            self._keeps = Keeps(self._kept_records, self._clock.now())
 
     def _find_life(self, statement: Statement) -> str:
         ours = {each.binding.scope for each in self._scopes}
@@ -138,8 +138,8 @@ class FileSweep:
         return statement.find_cluster(self._name) or next(filter(None, claims), "")
 
     @property
-    def _records(self) -> list[Record]:
-        """Only those with a keep, so that a second record of a VM cannot hide one."""
+    def _kept_records(self) -> list[Record]:
+        """The records that have a keep. The others are left out, so that none can hide a VM's keep."""
         now = self._clock.now()
         return [each for each in (*self._saved_records, *self._witnesses.keeps) if each.is_kept(now)]
 
@@ -149,7 +149,7 @@ class FileSweep:
         return KEPT_MESSAGE if kept else ""
 
     def _judge(self, scopes: Sequence[ScopeListing]) -> list[Finding]:
-        keeps = {} if self._step is Action.START else {each.key: each for each in self._records}
+        keeps = {} if self._step is Action.START else {each.key: each for each in self._kept_records}
         return list(judge_without_cluster(scopes, keeps, self._clock.now()).values())
 
     def _choose(self, finding: Finding) -> tuple[Action, str]:

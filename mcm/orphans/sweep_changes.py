@@ -36,7 +36,7 @@ class Changes:
         ask_witnesses: Callable[[], object],
         find_keep: Callable[[str], str],
     ) -> None:
-        """Make it just after the witnesses were read.
+        """Create it just after reading the witnesses, as their evidence ages from now.
 
         `ask_witnesses` raises Failure to halt the sweep. `find_keep` says why an ID must now be left alone.
         """

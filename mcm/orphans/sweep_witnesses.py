@@ -1,9 +1,10 @@
 """The API servers that a sweep asks whether its cluster is alive, and which VMs people keep.
 
-Only a server whose address takes no connection during the whole probe counts as absent, which is how a
-cluster that is gone looks. One that has answered in any way must tell, or the sweep is refused.
+A server counts as absent only if its address accepts no connection during the whole probe, as with a deleted
+cluster. Once a server has answered in any way, every read of it must succeed, or the sweep is refused.
 """
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -35,7 +36,7 @@ class Witness:
     sources: Sequence[Source] = ()
     """Empty for the swept cluster's own API server, which is asked only for Nodes."""
     required: bool = False
-    """It never counts as absent."""
+    """Whether the sweep is refused if it does not answer. Otherwise it counts as absent."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,7 +76,7 @@ class Statement:
 
 
 def connect_witnesses(
-    kubeconfigs: Sequence[str], options: ConnectionOptions, *, named_are_required: bool
+    kubeconfigs: Sequence[str], options: ConnectionOptions, *, required: bool
 ) -> list[Witness]:
     """Without `kubeconfigs`, use kubectl's default if there is one. A wrong path raises Failure."""
     options = replace(options, namespace="", all_namespaces=True, machine_api="auto", target=NONE)
@@ -85,8 +86,8 @@ def connect_witnesses(
             live = LiveConnection(replace(options, kubeconfig=path))
         except NoKubeconfig:
             continue
-        name = f"kubeconfig {path}" if path else "the current kubeconfig"
-        required = named_are_required and bool(path)
+        listed = path or os.environ.get("KUBECONFIG")
+        name = f"kubeconfig {listed}" if listed else "the default kubeconfig"
         witnesses.append(
             Witness(name=name, client=live.control, sources=live.finder.sources, required=required)
         )
@@ -104,7 +105,7 @@ def connect_target(path: str, clock: Clock) -> list[Witness]:
 
 
 class Witnesses:
-    """One thread at a time may use it."""
+    """Reads the witnesses, and remembers what they showed. One thread at a time may use it."""
 
     def __init__(
         self,
@@ -125,7 +126,7 @@ class Witnesses:
         self._witnesses.append(witness)
 
     def require_gone(self, cluster: str, find_life: Callable[[Statement], str]) -> None:
-        """Read every witness afresh. Raises Failure if one will not tell, or `find_life` names a sign."""
+        """Read every witness afresh. Raises Failure if a read fails, or `find_life` names a sign."""
         try:
             answers = in_parallel([partial(self._ask, each) for each in self._witnesses], 8)
             self._statements = [each for each in answers if each]

@@ -9,18 +9,16 @@ import urllib.request
 
 import pytest
 
-from mcm.kube.api import Resource
-from mcm.kube.resources import CRDS
 from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGION, set_scene, start_moto
 from tests.clouds import gce, gce_wire
 from tests.clouds.arm import Arm
 from tests.clouds.arm_api import SUBSCRIPTION, call, error, throttled
 from tests.clouds.arm_resources import DISKS, IPS
 from tests.clouds.ec2 import EC2, action, gardener_tags
+from tests.integration.garden import SHOOTS, shoot_crd
 from tests.integration.process import COMMAND, run_mcm
 
 OLD = "shoot--dev--old"
-SHOOTS = Resource("core.gardener.cloud", "v1beta1", "shoots", "Shoot")
 
 
 @pytest.fixture(autouse=True)
@@ -122,20 +120,13 @@ def test_finds_the_sandboxs_deleted_cluster_and_its_orphans_on_moto(plane, scene
 
 
 def test_a_hibernated_shoot_is_known_and_an_unreadable_kubeconfig_is_an_error(plane, scene, ec2, tmp_path):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {"group": SHOOTS.group, "scope": "Namespaced", "names": {"kind": "Shoot", "plural": "shoots"}}
-    spec["versions"] = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
-    crd = {"apiVersion": CRDS.api_version, "kind": CRDS.kind, "metadata": {"name": SHOOTS.qualified}}
-    plane.install([crd | {"spec": spec}])
-    try:
+    with shoot_crd(plane):
         scene.put(SHOOTS, "asleep", {"status": {"technicalID": "shoot--dev--asleep", "hibernated": True}})
         for cluster in ("shoot--dev--asleep", OLD):
             ec2.add_volume(gardener_tags(cluster))
         garden = f"--kubeconfig={plane.kubeconfig}"
 
         report = audit("aws", ec2.ambient_env, garden, "--prices=none")
-    finally:
-        plane.client.delete(CRDS, SHOOTS.qualified)
 
     assert statuses(report) == {"shoot--dev--asleep": "known", OLD: "unknown"}
     assert [each["finding"] for each in report["resources"]] == ["unattached", "unknown-cluster"]

@@ -104,6 +104,23 @@ def test_a_cluster_is_chosen_by_its_exact_name(inventory):
     assert list(findings(audit(inventory, clusters=("dev",)))) == ["dev"]
 
 
+def test_a_name_that_matches_only_in_another_letter_case_is_an_error_and_not_a_clean_account(inventory):
+    inventory.add("vm", "leak", "ci-7")
+
+    assert "spelled ci-7" in audit(inventory, clusters=("CI-7",)).errors[0].message
+    assert not audit(inventory, clusters=("ci-7",)).errors
+
+
+def test_a_resource_that_a_managed_cluster_also_marks_is_not_an_unknown_clusters(inventory):
+    inventory.add("vm", "node", "prod", managed_by="EKS")
+    inventory.add("disk", "both", clusters=("old", "prod"))
+    inventory.add("disk", "one", "old")
+
+    for clusters in ((), ("old",)):
+        found = findings(audit(inventory, clusters=clusters))
+        assert (found["one"], found["both"]) == ("unknown-cluster", "unattached")
+
+
 def test_a_denied_region_and_a_failing_kind_spoil_nothing_else():
     inventory = busy_account()
     inventory.fail("list_resources", PermissionDeniedError("denied by policy"), times=None, region="south")

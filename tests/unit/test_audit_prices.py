@@ -33,7 +33,7 @@ def test_a_stopped_vm_costs_only_its_disks(inventory, tmp_path):
     assert costs(audit(inventory, cache=tmp_path)) == {"a": 0, "a-disk": 5, "a-nic": 0}
 
 
-@pytest.mark.parametrize("price", [None, float("nan"), -1, "1"])
+@pytest.mark.parametrize("price", [None, 0, float("nan"), -1, "1"])
 def test_one_unknown_charge_makes_the_cost_unknown_and_the_total_says_so(inventory, tmp_path, price):
     inventory.prices["iops"] = price
     inventory.change("a-disk", charges=(Charge("ssd", 50), Charge("iops", 100)))

@@ -79,6 +79,38 @@ def test_a_cluster_that_has_gained_a_vm_is_refused_until_the_sweep_begins_again(
     assert account.changed("delete")[:2] == ["a", "b"]
 
 
+def test_a_cluster_that_has_replaced_every_stopped_vm_is_stopped_again_and_not_deleted(account):
+    account.sweep()
+    for name in "ab":
+        account.cloud.remove(name)
+    account.cloud.add("vm", "new", "old")
+    account.cloud.add("disk", "loose", "old")
+
+    account.sweep(leftovers=True)
+
+    assert (account.changed("stop"), account.changed("delete")) == (["a", "b", "new"], [])
+
+
+def test_the_second_run_shows_how_long_ago_the_first_was(account):
+    account.sweep()
+    account.clock.advance(120)
+
+    assert {each.reason for each in account.build().plan().targets} == {"the first run was 2m ago"}
+
+
+def test_leftovers_beside_a_running_vm_are_not_deleted_by_a_first_run(account):
+    for name in "ab":
+        account.cloud.change(name, owner="a scaling group")
+    account.cloud.add("disk", "loose", "old")
+
+    plan = account.sweep(leftovers=True).plan
+    assert not account.cloud.changes
+    assert "a scaling group still runs a VM" in {each.id: each.reason for each in plan.items}["loose"]
+
+    account.sweep(mode=Mode.NOW, leftovers=True)
+    assert account.changed("delete") == ["loose"]
+
+
 def test_spared_vms_that_stay_or_go_are_no_gain(account):
     for name in ("master-1", "master-2"):
         account.cloud.add("vm", name, "old", role=Role.CONTROL_PLANE, created=LONG_AGO)
