@@ -127,6 +127,8 @@ class Notes(_Stored, frozen=True):
     """Set by `mcm restore`, to ask the controller to start the VM."""
     actions: str | None = _annotation("actions")
     """The latest Actions, as JSON."""
+    last_signed: str | None = _annotation("last-signed")
+    """Set by the commands, as "VERB by USER at TIME", for kubectl's table."""
 
     def past_actions(self) -> list[Action]:
         try:
@@ -205,6 +207,13 @@ class Record(_Stored, frozen=True):
             return bool(self.spec.keep)
         until = parse_time(self.spec.keep_until)
         return until is None or now < until
+
+    def has_unsigned_request(self, now: datetime) -> bool:
+        """Whether the spec holds a keep or an approval that the note `last_signed` does not describe."""
+        signed, approval = self.notes.last_signed or "", self.spec.approved_at
+        if self.is_kept(now):
+            return not signed.startswith(("keep ", "restore ", "start "))
+        return approval is not None and not (signed.startswith("approve ") and signed.endswith(approval))
 
     def is_approved(self, now: datetime) -> bool:
         """Whether an approval is in force. It lasts a day, or through a quarantine that began in that day."""

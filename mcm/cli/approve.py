@@ -19,7 +19,9 @@ from mcm.text import count
 def approve(
     vms: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[VM]...", help="Provider IDs or OrphanVM names.", show_default=False),
+        typer.Argument(
+            metavar="[VM]...", help="Provider IDs, or names of Machines or OrphanVMs.", show_default=False
+        ),
     ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="All that are waiting now, after showing them.")

@@ -21,11 +21,13 @@ from typer.main import get_command
 from mcm.cli import exit_at_once
 from mcm.cli.commands import Entry
 from mcm.cli.help import WIDE, describe_valid, write_flags
-from mcm.cli.output import wide_tables
+from mcm.cli.output import complain, wide_tables
 
 _BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
 _LARGEST_NUMBER = 1_000_000_000
 _OUTPUT, _VERBOSITY = "--output", "--v"
+_DECISIVE = ("--undo", "--all", "--yes", "--for", "--now", "--include", "--leftovers")
+"""A forgotten variable for one of these turns a request into a riskier one."""
 _LEVEL_KEY, _WIDE_KEY = "mcm.verbosity", "mcm.wide"
 
 
@@ -147,8 +149,28 @@ class KubeStyleCommand(TyperCommand):
             log_requests()
         gc.freeze()
         gc.enable()
-        with _raising_on_ctrl_c(), wide_tables(ctx.meta.get(_WIDE_KEY, False)):
-            return super().invoke(ctx)
+        variables = self._variables_in_use(ctx)
+        if "--dry-run" in self.options:  # only the commands that change something have it
+            for flag in filter(variables.__contains__, _DECISIVE):
+                complain("warning", f"{flag} applies, because the variable {variables[flag]} is set")
+        try:
+            with _raising_on_ctrl_c(), wide_tables(ctx.meta.get(_WIDE_KEY, False)):
+                return super().invoke(ctx)
+        except typer.BadParameter as error:
+            for flag in re.findall("--[-a-z]+", error.format_message()):
+                if flag in variables:
+                    error.message += f"; {flag} comes from the variable {variables.pop(flag)}"
+            raise
+
+    def _variables_in_use(self, ctx: Any) -> dict[str, str]:
+        """The variable of each flag that has its value from one, unless that turns a switch off."""
+        return {
+            flag: str(option.envvar)
+            for flag, option in self.options.items()
+            if (source := ctx.get_parameter_source(option.name))
+            and source.name == "ENVIRONMENT"
+            and ctx.params.get(option.name) is not False
+        }
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if not isinstance(each, TyperOption))

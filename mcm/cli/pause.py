@@ -43,15 +43,17 @@ def pause(
       mcm pause -A --for 2h --reason "moving the control planes"
     """
     if not reason:
-        raise typer.BadParameter("say why, for whoever finds the cluster paused", param_hint="--reason")
+        raise typer.BadParameter("pass --reason to say why, for whoever finds the cluster paused")
     connection = requests.connect(
         namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api
     )
     requester = requests.identify(connection, reason, dry_run)
     result = pauses.pause(requester, clusters or (), seconds)
+    # A bare `mcm resume` would reach only the context's namespace.
+    undo = f"`mcm resume{' -A' if all_namespaces else f' -n {namespace}' if namespace else ''}`"
     for each in result.changes:
         if each.changed and each.pause:
-            requests.report(requester, each.cluster, f"paused until {each.pause.until or '`mcm resume`'}")
+            requests.report(requester, each.cluster, f"paused until {each.pause.until or undo}")
         else:
             say(f"{each.cluster}: unchanged, because {each.pause}, which lasts longer")
     for record in result.under_way:
@@ -88,11 +90,18 @@ def resume(
         requests.report(
             requester, cluster, f"resumed; {earlier.by or 'somebody'} had paused it ({earlier.reason})"
         )
+    for record in result.approved:
+        complain(
+            "warning",
+            f"VM {record.spec.provider_id}: its approval takes effect when the pause ends; "
+            f"to spare it, run `mcm keep {record.spec.provider_id} -n {record.metadata.namespace}`",
+        )
     if not (ended or result.problems):
+        hint = "" if all_namespaces else " Try -A, or another namespace with -n."
         say(
             f"{' and '.join(clusters)}: not paused"
             if clusters
-            else f"No cluster in {describe_place(connection)} is paused."
+            else f"No cluster in {describe_place(connection)} is paused.{hint}"
         )
     _exit(result)
 

@@ -33,7 +33,9 @@ Reason = Annotated[
     ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
-VMs = Annotated[list[str], typer.Argument(metavar="VM...", help="Provider IDs or OrphanVM names.")]
+VMs = Annotated[
+    list[str], typer.Argument(metavar="VM...", help="Provider IDs, or names of Machines or OrphanVMs.")
+]
 
 
 def connect(

@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any
 
+import msgspec
+
 from mcm.errors import Failure
 from mcm.guarded import ConditionType
 from mcm.orphans.lookup import RecordFinder
@@ -14,7 +16,6 @@ from mcm.orphans.requester import Requester
 from mcm.orphans.signatures import SignedRecord, Verb
 from mcm.orphans.verdicts import Reason
 from mcm.records import Record, State
-from mcm.text import format_time
 
 _NEW_DOUBTS = (Reason.LOOKALIKE, Reason.RESTARTED)
 """An approval lifts these holds, so the person must have seen them."""
@@ -93,15 +94,17 @@ def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: 
 def approve(requester: Requester, overview: Overview, seen: SignedRecord) -> Approved:
     """Approve a record as the person saw it. Raises Failure if it has changed in a way that matters."""
     now, vm = requester.connection.clock.now(), f"VM {seen.spec.provider_id}"
+    signature = requester.signature(Verb.APPROVE)
+    signature = msgspec.structs.replace(signature, value=signature.at)
 
     def change(current: SignedRecord) -> dict[str, Any]:
         if not current.suspect or current.is_kept(now):
             raise Failure(vm, "was kept or closed meanwhile, so it is not approved")
         if current.status.reason in _NEW_DOUBTS and current.status.reason != seen.status.reason:
             raise Failure(vm, f"is not approved, because of a new hold: {current.status.message}")
-        return {"spec": {"approvedAt": format_time(now)}}
+        return {"spec": {"approvedAt": signature.at}}
 
-    record = requester.write(seen, requester.signature(Verb.APPROVE, format_time(now)), change)
+    record = requester.write(seen, signature, change)
     lifted = Reason(record.status.reason) if record.status.reason in _NEW_DOUBTS else None
     return Approved(record, _outlook(record, overview), lifted)
 
@@ -125,7 +128,7 @@ def _find_named(finder: RecordFinder, name: str, now: datetime) -> list[SignedRe
     if not records:
         if closed := finder.matching(name):
             raise Failure(vm, f"needs no approval: it is {closed[0].status.state}")
-        advice = "`mcm run` records suspects, `mcm scan` shows its verdict"
+        advice = "only suspects have one, so check the name and the namespace with `mcm status -A`"
         raise Failure(vm, f"has no OrphanVM in {finder.place}; {advice}")
     if len(records) > 1:
         choices = " or ".join(f"{each.metadata.name} in {each.spec.cluster}" for each in records[:5])

@@ -26,7 +26,7 @@ from mcm.orphans.verdicts import KEPT_MESSAGE, Reason
 from mcm.records import PREFIX, STOPPED_BY_MCM, Record, State, Status, record_name
 from mcm.sources.base import Cluster
 from mcm.sources.vm_records import read_records_of
-from mcm.text import format_time, round_up
+from mcm.text import format_time, parse_time, round_up
 
 _RESTORE, _STOP = PREFIX + "restore", PREFIX + "stop"
 
@@ -111,13 +111,16 @@ def _start(requester: Requester, finder: RecordFinder, record: Record) -> None:
 def _keep(requester: Requester, finder: RecordFinder, name: str, seconds: float | None, verb: Verb) -> Kept:
     now = requester.connection.clock.now()
     until = format_time(round_up(now + timedelta(seconds=seconds))) if seconds else None
-    signature, warnings = requester.signature(verb, until or FOREVER), []
+    signature = requester.signature(verb, until or FOREVER)
 
-    records = [
-        _write(requester, each, signature) for each in finder.records_of(name, lambda each: not each.closed)
-    ]
+    before = finder.records_of(name, lambda each: not each.closed)
+    warnings = [warning for each in before if (warning := _shortened_keep(each, until))]
+    records = [_write(requester, each, signature) for each in before]
     if not records:
         records = [_create(requester, *each, signature) for each in finder.listed(name)]
+        if deleted := [each for each in finder.deleted(name) if each.key != records[0].key]:
+            other = f"{deleted[-1].spec.provider_id} was deleted at {deleted[-1].status.since}"
+            warnings.append(Problem(f"VM {name}", f"{other}; the keep is for another VM of this name"))
     elif (first := records[0]).spec.uid not in first.spec.vm_id and name != first.metadata.name:
         # The record may be of an earlier VM of this name, and the person means the one that runs now.
         try:
@@ -152,6 +155,17 @@ def _keep(requester: Requester, finder: RecordFinder, name: str, seconds: float 
         if each.notes.stop in STOPPED_BY_MCM and not each.notes.restore
     }
     return Kept(records, until, sorted(stopped_by), warnings)
+
+
+def _shortened_keep(record: SignedRecord, until: str | None) -> Problem | None:
+    """A warning if the new keep ends before the one that it replaces, which may be somebody else's."""
+    if (end := parse_time(until)) is None or not record.is_kept(end):
+        return None
+    keeper = record.keeper()
+    length = "for good" if record.spec.keep else f"until {record.spec.keep_until}"
+    who = f" by {keeper.user}" if keeper and keeper.user else ""
+    why = f" ({keeper.reason})" if keeper and keeper.reason else ""
+    return Problem(f"VM {record.spec.provider_id}", f"it was kept {length}{who}{why}; this keep ends sooner")
 
 
 def _read_other_records(requester: Requester, ours: Sequence[Record]) -> tuple[list[Record], Problem | None]:

@@ -10,6 +10,7 @@ from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Binding, Key
 from mcm.orphans.findings import Finding, judge_without_cluster
 from mcm.orphans.signatures import SignedRecord
+from mcm.records import State
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.base import Cluster
@@ -43,6 +44,11 @@ class RecordFinder:
             found = [r for r in self.records if (r.spec.cluster, r.spec.provider, r.spec.vm_id) in ids]
         return found
 
+    def deleted(self, name: str) -> list[SignedRecord]:
+        """The records of the VMs of this name that mcm has deleted, oldest first."""
+        found = (each for each in self.matching(name) if each.status.state == State.DELETED)
+        return sorted(found, key=lambda each: each.status.since or "")
+
     def records_of(self, name: str, fits: Callable[[SignedRecord], bool]) -> list[SignedRecord]:
         """The fitting records of one VM, of which each cluster has its own. Refuses an ambiguous name."""
         found = [each for each in self.matching(name) if fits(each)]
@@ -70,6 +76,10 @@ class RecordFinder:
             name, {each.key[:2]: f"{each.vm.provider_id} in {cluster.name}" for cluster, each in found}
         )
         if not found:
+            if not problems and (deleted := self.deleted(name)):
+                raise Failure(
+                    f"VM {name}", f"was deleted at {deleted[-1].status.since}; see `mcm status --history`"
+                )
             cause = (
                 f"and a listing failed ({problems[-1]})"
                 if problems

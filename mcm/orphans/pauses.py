@@ -1,7 +1,7 @@
 """A person pauses clusters, or resumes them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -35,6 +35,8 @@ class PauseResult:
     """The clusters that were not changed, and searches that may have missed some."""
     under_way: Sequence[Record] = ()
     """The deletions that had begun, and that the cloud may still carry out."""
+    approved: Sequence[Record] = ()
+    """The VMs whose approval takes effect now that the pause has ended."""
 
 
 def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None = None) -> PauseResult:
@@ -63,21 +65,17 @@ def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None
         except Failure as failure:
             problems.append(failure.problem)
 
-    paused, under_way = {each.cluster for each in changes}, []
-    with contextlib.suppress(Failure):  # the pause holds whether or not the records can be read
-        records = connection.control.list(ORPHAN_VMS, Record, connection.namespace).items
-        under_way = [
-            each for each in records if each.spec.cluster in paused and each.status.state == State.DELETING
-        ]
-    return PauseResult(changes, problems, under_way)
+    records = _read_records(connection, {each.cluster for each in changes})
+    return PauseResult(changes, problems, [each for each in records if each.status.state == State.DELETING])
 
 
 def resume(requester: Requester, names: Sequence[str] = ()) -> PauseResult:
     """End the pause of the named clusters, or of all in reach. Raises Failure."""
     connection = requester.connection
-    stored, changes, problems = read_guarded_clusters(connection), [], []
+    stored, now = read_guarded_clusters(connection), connection.clock.now()
+    records, changes, problems = _read_records(connection, stored.keys()), [], []
     for cluster in _choose(connection, sorted(stored), names):
-        meta, ended = stored[cluster].metadata, stored[cluster].pause_in_force(connection.clock.now())
+        meta, ended = stored[cluster].metadata, stored[cluster].pause_in_force(now)
         try:
             if ended:
                 requester.client.patch(GUARDED_CLUSTERS, meta.name, {"spec": {"pause": None}}, meta.namespace)
@@ -85,7 +83,18 @@ def resume(requester: Requester, names: Sequence[str] = ()) -> PauseResult:
             changes.append(PauseChange(cluster, ended, changed=ended is not None))
         except Failure as failure:
             problems.append(failure.problem)
-    return PauseResult(changes, problems)
+    resumed = {each.cluster for each in changes if each.changed}
+    approved = [r for r in records if r.spec.cluster in resumed and r.is_approved(now) and not r.is_kept(now)]
+    return PauseResult(changes, problems, approved=approved)
+
+
+def _read_records(connection: Connection, clusters: Set[str]) -> list[Record]:
+    """They only add warnings, so a pause or its end does not depend on reading them."""
+    try:
+        records = connection.control.list(ORPHAN_VMS, Record, connection.namespace).items
+    except Failure:
+        return []
+    return [each for each in records if each.spec.cluster in clusters]
 
 
 def _choose(connection: Connection, known: Sequence[str], names: Sequence[str]) -> list[str]:

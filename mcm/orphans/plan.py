@@ -15,7 +15,7 @@ from mcm.orphans.policy import Policy
 from mcm.orphans.quarantine import describe_quarantine, observe_stop
 from mcm.orphans.verdicts import Reason
 from mcm.records import CLOSED, RETENTION, STOPPED_BY_MCM, Action, Notes, Record, State, Status, Stop
-from mcm.text import format_time, printable
+from mcm.text import format_time, parse_time, printable
 
 MAX_OPEN = 1000
 """The most records of suspects in one cluster."""
@@ -99,7 +99,17 @@ def plan(given: PlanInput) -> Plan:
             recorded[-1], notes=replace(recorded[-1].notes, unrecorded=str(unrecorded))
         )
     others.sort(key=lambda entry: entry.status is None or entry.status.state in CLOSED)
-    return Plan([*removals, *recorded, *others], unrecorded, evicted)
+    entries = [_with_last_signed(each, assessment.now) for each in (*removals, *recorded, *others)]
+    return Plan(entries, unrecorded, evicted)
+
+
+def _with_last_signed(entry: Entry, now: datetime) -> Entry:
+    """Carry the note over, unless kubectl's table would show its name beside somebody else's request."""
+    record = entry.record
+    if not (record and record.notes.last_signed):
+        return entry
+    note = None if record.has_unsigned_request(now) else record.notes.last_signed
+    return replace_fields(entry, notes=replace(entry.notes, last_signed=note))
 
 
 def _count_room(given: PlanInput, others: Sequence[Entry], suspects: int) -> int:
@@ -185,7 +195,9 @@ def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
     else:
         state = _waiting_state(finding, notes, given)
         status = describe(old, finding, state, now, message)
-        due_at = format_time(grace.until) if grace and state == State.PENDING else notes.quarantined_until
+        # The API server would refuse the whole record for a note that somebody has made unreadable.
+        due = grace.until if grace and state == State.PENDING else parse_time(notes.quarantined_until)
+        due_at = format_time(due) if due else None
         status = replace(status, orphan_since=format_time(grace.since) if grace else None, due_at=due_at)
     end_approval = record is not None and record.spec.approved_at is not None and not finding.approved
     return Entry(key, record, status, notes, _text(finding.vm.provider_id), end_approval)

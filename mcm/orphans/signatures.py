@@ -1,7 +1,7 @@
 """Who asked for what on an OrphanVM, and why. It does no I/O.
 
-A signature only describes a request. The controller obeys the spec, signed or not, and never decodes these
-annotations. They are lines of tab-separated fields, because the chart's admission policy cannot parse JSON.
+A signature only describes a request. The controller obeys the spec, signed or not, and never decodes the
+requests. They are lines of tab-separated fields, because the chart's admission policy cannot parse JSON.
 """
 
 from collections.abc import Sequence

@@ -45,7 +45,8 @@ def test_a_pause_holds_runs_and_restore_starts_a_vm_without_a_controller(shoot, 
     approver = f"--kubeconfig={account(shoot, tmp_path, 'approver', 'get,list,patch')}"
     wanted, leak = shoot.vm("wanted"), shoot.vm("leak")
 
-    assert shoot.mcm("pause", "--reason=restoring etcd").returncode == 0
+    paused = shoot.mcm("pause", "--reason=restoring etcd")
+    assert (paused.returncode, f"until `mcm resume -n {shoot.namespace}`" in paused.stdout) == (0, True)
     assert shoot.mcm("run", "--once", NOW).returncode == 0
     assert shoot.deleted == []
     row = shoot.kubectl("get", "guardedclusters", "--no-headers").stdout.split()
@@ -172,6 +173,7 @@ def test_the_admission_policy_refuses_forged_names_and_an_edited_history(shoot, 
             for request in (keeps.keep, keeps.undo_keep):
                 request(Requester(connection=connection, user=me), RecordFinder(connection), name)
         assert len(stored().signatures) == MAX_REQUESTS
+        assert refusal(None, {LAST_SIGNED: None}) == ""
 
         paused = {"cluster": namespace, "pause": {"reason": "why", "by": "admin"}}
         body = {"metadata": {"name": namespace}, "spec": paused}

@@ -47,9 +47,10 @@ spec:
       expression: >-
         !variables.signs || (size(variables.fields) == 5 && variables.fields[3] == request.userInfo.username
         && variables.fields[0].matches('^[-0-9T:]{19}Z$') && variables.fields[1].matches('^[-a-z]+$'))
+    # The controller removes it when an unsigned request has replaced the one that it describes.
     - message: the annotation last-signed must describe the last line of the history
       expression: >-
-        variables.lastSigned == (variables.verb != ''
+        (variables.lastSigned == '' && !variables.signs) || variables.lastSigned == (variables.verb != ''
         ? variables.verb + ' by ' + variables.fields[3] + ' at ' + variables.fields[0]
         : variables.oldNotes[?'safety.mcm.internal/last-signed'].orValue(''))
     - message: an approval must be signed; use `mcm approve`
