@@ -97,7 +97,7 @@ def _build_handlers() -> Any:
     by_alias = EventAliaser(handlers)
     register = {REGISTER_FIRST: by_alias.register_first, REGISTER_LAST: by_alias.register_last}
     for event, handler, *place in BUILTIN_HANDLERS:
-        kind, service, *_ = (*event.split("."), "*")
+        kind, service = f"{event}.*".split(".")[:2]
         if kind != "docs" and service.startswith(_SERVICES):
             (register[place[0]] if place else by_alias.register)(event, handler)
     for service in ("ec2", "sts", "elastic-load-balancing", "elastic-load-balancing-v2"):
