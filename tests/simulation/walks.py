@@ -67,9 +67,10 @@ def walk(seed):
         for _ in range(2):
             kinds.append((action, rng.choice(points) if action == "fail" or rng.random() < 0.4 else ""))
             weights.append(rng.uniform(0.1, 1) * (0.2 if action in _COSTLY else 1))
-    return setup, [
-        Step(action, rng.randrange(240), at) for action, at in rng.choices(kinds, weights, k=LENGTH)
-    ]
+    steps = [Step(action, rng.randrange(240), at) for action, at in rng.choices(kinds, weights, k=LENGTH)]
+    if seed % 4 == 0:  # only between the record and the call does the lease alone prevent a deletion
+        steps[0] = Step("take over", 0, rng.choice(("worker gets pause done", "delete VM")))
+    return setup, steps
 
 
 def run(seed):
