@@ -24,11 +24,13 @@
 {{- end }}
 {{- if $capi }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch{{ if $collects }}, get{{ end }}]}
-  {{- if $collects }}
+  {{- if or $collects $locks }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsmachines, azuremachines, gcpmachines]
   verbs: [list, watch]
+  {{- end }}
+  {{- if $collects }}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsclusters, azureclusters, gcpclusters]
   verbs: [get]
