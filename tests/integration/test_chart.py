@@ -198,6 +198,12 @@ def test_workload_identity_reaches_the_account_and_the_pod():
     [
         ({"deletion": "always"}, "deletion"),
         ({"deletion": None}, "deletion"),
+        ({"quarantine": "a day"}, "quarantine"),
+        ({"vmLocks": "some"}, "vmLocks"),
+        ({"fullnameOverride": "Not_A_Name"}, "fullnameOverride"),
+        ({"rbac": {"approvers": [{"name": "ops"}]}}, "kind"),
+        ({"controllers": ["vm-locks"], "machineAPI": "cluster-api"}, "vm-locks serves only Gardener"),
+        ({"extraArgs": ["--quarantine=1h"]}, "the chart decides --quarantine; set quarantine"),
         ({"dryrun": True}, "dryrun"),
         ({"dryRun": "false"}, "dryRun"),
         ({"controllers": []}, "controllers"),
@@ -230,6 +236,12 @@ def test_the_runbook_has_a_section_for_each_alert_and_no_other():
         (name, rule["labels"]["severity"]) for name, rule in rules.items()
     }
     assert rules["McmNoLeader"]["annotations"]["runbook_url"] == "https://example.com/runbook#mcmnoleader"
+
+
+def test_each_section_of_the_runbook_has_commands_to_type():
+    sections = (ROOT / "docs" / "runbook.md").read_text().split("\n### ")[1:]
+    assert sections
+    assert [each.split()[0] for each in sections if not re.search("```sh\n(mcm|kubectl) ", each)] == []
 
 
 def test_alerts_and_panels_follow_the_controllers():

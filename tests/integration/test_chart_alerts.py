@@ -28,6 +28,7 @@ class Case(NamedTuple):
 
 CASES = [
     Case("McmNoLeader", "leader", {}, 10, good="1", bad="0"),
+    Case("McmLeaderStalled", "leader_stalls_total", {}, 0),
     Case("McmControlFrozen", "frozen", {}, 5),
     Case("McmTargetFrozen", "frozen", SHOOT, 15),
     Case("McmDiscoveryFailing", "discovery_errors", {}, 15),
@@ -37,10 +38,18 @@ CASES = [
     Case("McmListingStale", "last_good_pass_timestamp_seconds", SHOOT | {"scope": "s"}, 15, "0+60", "0"),
     Case("McmPassFailing", "pass_errors", SHOOT, 30),
     Case("McmDeletionBlocked", "blocked", SHOOT, 120),
+    Case("McmLongPause", "pause_start_timestamp_seconds", SHOOT, 240, bad="3600"),
+    Case("McmPauseUnavailable", "pause_unavailable", SHOOT, 15, unsaid=("cluster",)),
+    Case("McmOldSuspect", "oldest_suspect_timestamp_seconds", SHOOT, 24 * 60 + 15, bad="3600"),
+    Case("McmVMsUnrecorded", "unrecorded_vms", SHOOT, 15),
     Case("McmDeletionFailing", "records", SHOOT | {"state": "DeleteFailed"}, 30, unsaid=("state",)),
     Case("McmVMsHeld", "vms", SHOOT | {"verdict": "hold", "reason": "LiveNode"}, 120, unsaid=("verdict",)),
     Case("McmAwaitingApproval", "records", SHOOT | {"state": "AwaitingApproval"}, 60, unsaid=("state",)),
     Case("McmFalseAlarm", "reclaimed_vms_total", SHOOT, 0),
+    Case("McmTerminatingMachineLocked", "terminating_machines_locked", SHOOT, 5),
+    Case("McmVMsNotLocked", "vm_locks", SHOOT | {"state": "unlocked"}, 15, unsaid=("state",)),
+    Case("McmVMsUnlockable", "vm_locks", SHOOT | {"state": "unlockable"}, 60, unsaid=("state",)),
+    Case("McmLockListingFailing", "lock_listing_errors", SHOOT, 15),
     Case("McmMachineSetFrozen", "machine_sets_frozen", SHOOT, 30),
     Case(
         "McmOvershootingFailing", "guard_problems", SHOOT | {"guard": "overshooting"}, 30, unsaid=("guard",)
@@ -96,7 +105,7 @@ def check(objects, tmp_path):
             }
             for minute, names in expected.items()
         ]
-        inputs = [*inputs, *([series("leader", "1x300", pod="leader")] if leader else [])]
+        inputs = [*inputs, *([series("leader", "1x2000", pod="leader")] if leader else [])]
         test = {"interval": "1m", "input_series": inputs, "promql_expr_test": queries, **more}
         file = {"rule_files": ["rules.yaml"], "evaluation_interval": "1m", "tests": [test]}
         (tmp_path / "test.yaml").write_text(yaml.safe_dump(file))
@@ -127,9 +136,9 @@ def test_each_alert_has_a_case_and_names_only_labels_that_it_has(objects):
 def test_an_alert_fires_after_its_time_and_only_for_its_release(case, check):
     start = 60
     inputs = [
-        series(case.metric, f"{case.good}x{start - 1} {case.bad}x200", **case.labels),
-        series(case.metric, f"{case.good}x{start - 31} {case.bad}x200", **case.labels, job="another"),
-        series(case.metric, f"{case.good}x300", **case.labels, namespace="another"),
+        series(case.metric, f"{case.good}x{start - 1} {case.bad}x2000", **case.labels),
+        series(case.metric, f"{case.good}x{start - 31} {case.bad}x2000", **case.labels, job="another"),
+        series(case.metric, f"{case.good}x2000", **case.labels, namespace="another"),
     ]
     labels = {label: value for label, value in case.labels.items() if label not in case.unsaid}
 
@@ -165,6 +174,20 @@ def test_an_outage_is_one_alert_and_hides_no_other_clusters(check):
     )
 
 
+def test_a_pause_is_one_alert_and_hides_no_other_clusters(check):
+    since = ("pause_start_timestamp_seconds", "oldest_suspect_timestamp_seconds")
+    inputs = [series(each, "1x1500", **SHOOT) for each in ("paused", "blocked", *since)]
+    other = {"cluster": "other"}
+    inputs += [series("blocked", "1x1500", **other), series("paused", "0x1500", **other)]
+
+    check(inputs, {1500: [("McmLongPause", SHOOT), ("McmDeletionBlocked", other)]})
+
+
+def test_a_timestamp_of_zero_means_none_and_does_not_alert(check):
+    since = ("pause_start_timestamp_seconds", "oldest_suspect_timestamp_seconds")
+    check([series(each, "0x1500", **SHOOT) for each in since], {1500: []})
+
+
 def test_a_deletion_that_is_retried_still_alerts_and_one_that_then_works_does_not(check):
     inputs = [
         series("records", "1x9 0x4 1x40", state="DeleteFailed", **SHOOT),
@@ -175,8 +198,8 @@ def test_a_deletion_that_is_retried_still_alerts_and_one_that_then_works_does_no
 
 def test_the_breakers_alert_warns_of_gardeners_collector_only_for_gardener(check):
     gardener = (
-        " Gardener's own orphan collector is not restrained by this breaker, and can delete these VMs:"
-        " stop machine-controller-manager if they are wanted."
+        " Gardener's own orphan collector is not restrained by this breaker, and can delete those of"
+        " these VMs that are not locked: stop machine-controller-manager if they are wanted."
     )
     warnings = {"shoot": gardener, "team/prod": ""}
     expected = [

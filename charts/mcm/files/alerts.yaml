@@ -10,6 +10,12 @@ groups:
         annotations:
           summary: No replica of mcm is at work.
           description: None holds the Lease, or none can be scraped. Check the pods and their logs.
+      - alert: McmLeaderStalled
+        expr: sum(increase(mcm_safety_leader_stalls_total{$RELEASE}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The leader made no progress, and gave up its Lease.
+          description: Every grace period has started again. The log names the loop that stalled.
       - alert: McmControlFrozen
         expr: max(mcm_safety_frozen{$RELEASE, $CLUSTER=""}) == 1
         for: 5m
@@ -52,7 +58,8 @@ groups:
           description: >-
             Machines of {{ $labels.$CLUSTER }} may have been lost. Find out before you approve anything.
             {{- if not (match "/" $labels.$CLUSTER) }} Gardener's own orphan collector is not restrained by
-            this breaker, and can delete these VMs: stop machine-controller-manager if they are wanted.{{ end }}
+            this breaker, and can delete those of these VMs that are not locked: stop machine-controller-manager
+            if they are wanted.{{ end }}
       - alert: McmVMsUnreachable
         expr: max by ($CLUSTER) (mcm_safety_records{$RELEASE, state="Unreachable"}) > 0
         for: 15m
@@ -85,11 +92,45 @@ groups:
         expr: >-
           max by ($CLUSTER) (mcm_safety_blocked{$RELEASE}) == 1
           unless on ($CLUSTER) mcm_safety_frozen{$RELEASE} == 1
+          unless on ($CLUSTER) mcm_safety_paused{$RELEASE} == 1
         for: 2h
         labels: {severity: warning}
         annotations:
           summary: Nothing of a cluster may be deleted.
-          description: '{{ $labels.$CLUSTER }} is paused, cannot be read, or has the wrong target kubeconfig.'
+          description: >-
+            {{ $labels.$CLUSTER }} cannot be read, has the wrong target kubeconfig, or is paused in Cluster API.
+      - alert: McmLongPause
+        expr: >-
+          time() - max by ($CLUSTER) (mcm_safety_pause_start_timestamp_seconds{$RELEASE} > 0)
+          >= $PAUSE_HOURS * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster has been paused for a long time.
+          description: No orphan of {{ $labels.$CLUSTER }} is deleted. mcm status shows who paused it, and why.
+      - alert: McmPauseUnavailable
+        expr: max(mcm_safety_pause_unavailable{$RELEASE}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The GuardedCluster CRD is missing, so mcm cannot be paused.
+          description: It goes on deleting. Helm does not upgrade CRDs, so apply them with kubectl.
+      - alert: McmOldSuspect
+        expr: >-
+          time() - max by ($CLUSTER) (mcm_safety_oldest_suspect_timestamp_seconds{$RELEASE} > 0)
+          >= $SUSPECT_HOURS * 3600
+          unless on ($CLUSTER) mcm_safety_paused{$RELEASE} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A VM has been unclaimed for a long time, and is neither deleted nor kept.
+          description: mcm status shows what the suspects of {{ $labels.$CLUSTER }} wait for.
+      - alert: McmVMsUnrecorded
+        expr: max by ($CLUSTER) (mcm_safety_unrecorded_vms{$RELEASE}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster has more suspects than mcm can record.
+          description: '{{ $labels.$CLUSTER }} has {{ $value }} without an OrphanVM. Only mcm scan shows them.'
       - alert: McmDeletionFailing
         # A pass that falls into another attempt sees the record as Deleting.
         expr: max by ($CLUSTER) (max_over_time(mcm_safety_records{$RELEASE, state="DeleteFailed"}[10m])) > 0
@@ -119,6 +160,37 @@ groups:
         annotations:
           summary: A suspect turned out to be wanted.
           description: Find out why a VM of {{ $labels.$CLUSTER }} was unclaimed, and for how long.
+
+  - name: vm-locks
+    rules:
+      - alert: McmTerminatingMachineLocked
+        expr: max by ($CLUSTER) (mcm_safety_terminating_machines_locked{$RELEASE}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Gardener cannot delete a Machine, because its VM is still locked.
+          description: '{{ $labels.$CLUSTER }} has {{ $value }}. Scale-downs and rolling updates wait for them.'
+      - alert: McmVMsNotLocked
+        expr: max by ($CLUSTER) (mcm_safety_vm_locks{$RELEASE, state="unlocked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: mcm fails to lock VMs.
+          description: '{{ $labels.$CLUSTER }} has {{ $value }} that Gardener would delete if their Machines were lost.'
+      - alert: McmVMsUnlockable
+        expr: max by ($CLUSTER) (mcm_safety_vm_locks{$RELEASE, state="unlockable"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The cloud or the driver has no deletion lock for some VMs.
+          description: '{{ $labels.$CLUSTER }} has {{ $value }}, such as Spot instances on AWS.'
+      - alert: McmLockListingFailing
+        expr: max by ($CLUSTER) (mcm_safety_lock_listing_errors{$RELEASE}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: mcm cannot list VMs or their locks.
+          description: New VMs of {{ $labels.$CLUSTER }} are not locked, and the counts of locks may be wrong.
 
   - name: overshooting
     rules:

@@ -43,6 +43,29 @@ panels:
     title: Unreachable records
     alarm: true
     query: sum(mcm_safety_records{$RELEASE, $CLUSTER=~"$cluster", state="Unreachable"})
+  - of: orphan-vms
+    title: Paused clusters
+    alarm: true
+    query: sum(mcm_safety_paused{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: orphan-vms
+    title: Blocked clusters
+    alarm: true
+    query: sum(mcm_safety_blocked{$RELEASE, $CLUSTER=~"$cluster"} > bool mcm_safety_paused{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: orphan-vms
+    title: Quarantined VMs
+    query: sum(mcm_safety_records{$RELEASE, $CLUSTER=~"$cluster", state="Quarantined"})
+  - of: orphan-vms
+    title: Unrecorded suspects
+    alarm: true
+    query: sum(mcm_safety_unrecorded_vms{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: orphan-vms
+    title: Pause unavailable
+    alarm: true
+    query: max(mcm_safety_pause_unavailable{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: process
+    title: Leader stalls in a day
+    alarm: true
+    query: round(sum(increase(mcm_safety_leader_stalls_total{$RELEASE}[1d])))
 
   - of: orphan-vms
     title: Orphans and holds
@@ -56,6 +79,12 @@ panels:
     title: Suspects, as the breaker counts them
     legend: "{{$CLUSTER}}"
     query: sum by ($CLUSTER) (mcm_safety_breaker_suspects{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: orphan-vms
+    title: Age of the oldest suspect
+    legend: "{{$CLUSTER}}"
+    unit: s
+    query: >-
+      time() - max by ($CLUSTER) (mcm_safety_oldest_suspect_timestamp_seconds{$RELEASE, $CLUSTER=~"$cluster"} > 0)
   - of: orphan-vms
     title: Deletions in the last hour
     legend: "approved: {{approved}}"
@@ -89,6 +118,14 @@ panels:
     title: Driver calls in the last hour
     legend: "{{call}}: {{result}}"
     query: sum by (call, result) (increase(mcm_safety_driver_calls_total{$RELEASE, $CLUSTER=~"$cluster"}[1h]))
+  - of: vm-locks
+    title: VM locks
+    legend: "{{state}}"
+    query: sum by (state) (mcm_safety_vm_locks{$RELEASE, $CLUSTER=~"$cluster"})
+  - of: vm-locks
+    title: Terminating Machines whose VM is locked
+    legend: "{{$CLUSTER}}"
+    query: sum by ($CLUSTER) (mcm_safety_terminating_machines_locked{$RELEASE, $CLUSTER=~"$cluster"})
   - of: overshooting
     title: Frozen MachineSets
     legend: "{{$CLUSTER}}"
