@@ -5,23 +5,29 @@ import json
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
 
-from mcm.kube.api import Resource
+from mcm.kube.api import Named, Resource
 from mcm.kube.resources import SECRETS
 from mcm.operator.controllers import CONTROLLERS
 from mcm.testing.binaries import find_program
+from tests.integration.process import run_mcm
+from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "mcm"
+OLD_CHART = Path(__file__).with_name("chart_0_1_0")
+"""A frozen copy of the chart of 0.1.0, without its monitoring."""
 GARDENER_VALUES = CHART / "examples" / "gardener-control-plane.yaml"
 TARGET_RBAC = CHART / "examples" / "target-rbac.yaml"
 EVERYTHING = {"controllers": list(CONTROLLERS)}
 MONITORED = {part: {"enabled": True} for part in ("serviceMonitor", "alerts", "dashboard")}
 PODS = Resource("", "v1", "pods", "Pod")
 DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
+JOBS = Resource("batch", "v1", "jobs", "Job", status_subresource=True)
 
 
 def call(program, *arguments, input="", check=True):
@@ -79,42 +85,95 @@ def token_of(plane, namespace, account):
     return plane.client.create(tokens, request, namespace)["status"]["token"]
 
 
-class Release:
-    """No kubelet runs, so `start` stands in for one."""
+def names(plane, resource, namespace=""):
+    return {each.metadata.name for each in plane.client.list(resource, Named, namespace).items}
 
-    def __init__(self, plane, folder, namespace, name):
+
+def assert_stops_and_was_never_refused(mcm):
+    assert mcm.stop() == 0
+    assert [line for line in mcm.output.splitlines() if "access is denied" in line] == []
+
+
+class Release:
+    """A Helm release, which a `with` block uninstalls. No kubelet runs, so `start` stands in for one."""
+
+    def __init__(self, plane, folder, namespace, name="mcm"):
         self._plane, self._folder = plane, folder / f"{namespace}-{name}"
         self.namespace, self.name = namespace, name
 
-    def _helm(self, verb, *arguments, **options):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.uninstall("--no-hooks")
+
+    def helm(self, verb, *arguments, **options):
         where = (f"--kubeconfig={self._plane.kubeconfig}", f"--namespace={self.namespace}")
         return call("helm", verb, self.name, *where, *arguments, **options)
 
-    def install(self, values, *arguments):
-        self._helm("install", CHART, *arguments, "--values=-", input=json.dumps(values))
+    def install(self, values, *arguments, chart=CHART):
+        return self.helm("install", chart, *arguments, "--values=-", input=json.dumps(values))
 
-    def upgrade(self, values):
-        self._helm("upgrade", CHART, "--reuse-values", "--values=-", input=json.dumps(values))
+    def upgrade(self, values, **options):
+        return self.helm(
+            "upgrade", CHART, "--reuse-values", "--values=-", input=json.dumps(values), **options
+        )
 
-    def uninstall(self):
-        self._helm("uninstall", "--ignore-not-found")
+    def uninstall(self, *arguments):
+        return self.helm("uninstall", "--ignore-not-found", *arguments)
+
+    def hooks(self):
+        where = (f"--kubeconfig={self._plane.kubeconfig}", f"--namespace={self.namespace}")
+        return call("helm", "get", "hooks", self.name, *where).stdout
+
+    def deployment(self):
+        return self._plane.client.get(DEPLOYMENTS, dict, self.name, self.namespace)
 
     def pod(self):
-        return self._plane.client.get(DEPLOYMENTS, dict, self.name, self.namespace)["spec"]["template"]
+        return self.deployment()["spec"]["template"]
 
     def start(self, start_mcm, env):
-        """Has the pod admitted, then runs its arguments with its ServiceAccount's token and its Secrets."""
-        pod = self.pod()
+        (command, *arguments), env = self._admit(self.pod(), env)
+        assert command == "run"
+        return start_mcm(*arguments, "--address=127.0.0.1", "--port=0", env=env)
+
+    def with_job(self, helm, env):
+        """Calls `helm`, and runs the Job that it waits for. Returns the results of both."""
+        client, earlier = self._plane.client, [each["metadata"]["uid"] for each in self.jobs()]
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(helm)
+
+            def new_jobs():
+                assert not waiting.done(), waiting.result()
+                return [each for each in self.jobs() if each["metadata"]["uid"] not in earlier]
+
+            (job,) = eventually(new_jobs, "a Job")
+            arguments, env = self._admit(job["spec"]["template"], env)
+            result = run_mcm(*arguments, env=env)
+            now, failed = job["metadata"]["creationTimestamp"], result.returncode
+            ends = ("FailureTarget", "Failed") if failed else ("SuccessCriteriaMet", "Complete")
+            status = {"startTime": now, "conditions": [{"type": each, "status": "True"} for each in ends]}
+            status |= {"failed": 1} if failed else {"succeeded": 1, "completionTime": now}
+            client.patch(JOBS, job["metadata"]["name"], {"status": status}, self.namespace, status=True)
+            return waiting.result(), result
+
+    def jobs(self):
+        return self._plane.client.list(JOBS, dict, self.namespace).items
+
+    def kubeconfig_of(self, account):
+        self._folder.mkdir(exist_ok=True)
+        token = token_of(self._plane, self.namespace, account)
+        path = self._folder / f"kubeconfig-{len(list(self._folder.iterdir()))}"
+        path.write_text(self._plane.kubeconfig_text(token, self.namespace))
+        return path
+
+    def _admit(self, pod, env):
+        """Creates a pod. Returns its arguments and environment, with its account's token and its Secrets."""
         pod["metadata"]["generateName"] = "mcm-"
         spec = self._plane.client.create(PODS, pod, self.namespace)["spec"]
         (main,) = spec["containers"]
-        self._folder.mkdir(exist_ok=True)
-        own = self._folder / "kubeconfig"
-        token = token_of(self._plane, self.namespace, spec["serviceAccountName"])
-        own.write_text(self._plane.kubeconfig_text(token, self.namespace))
-
-        command, *arguments = (each.replace("=inClusterConfig", f"={own}") for each in main["args"])
-        assert command == "run"
+        own = self.kubeconfig_of(spec["serviceAccountName"])
+        arguments = [each.replace("=inClusterConfig", f"={own}") for each in main["args"]]
         volumes = {each["name"]: each for each in spec["volumes"]}
         for mount in main["volumeMounts"]:
             path, place = mount["mountPath"], self._folder / mount["name"]
@@ -123,8 +182,8 @@ class Release:
                 self._project(source["secret"], path, place)
             if sources:
                 arguments = [each.replace(f"={path}/", f"={place}/") for each in arguments]
-        env = env | {each["name"]: each["value"] for each in main.get("env", ())} | {"KUBECONFIG": str(own)}
-        return start_mcm(*arguments, "--address=127.0.0.1", "--port=0", env=env)
+        given = {each["name"]: each["value"] for each in main.get("env", ())}
+        return arguments, env | given | {"KUBECONFIG": str(own)}
 
     def _project(self, source, path, place):
         place.mkdir(exist_ok=True)

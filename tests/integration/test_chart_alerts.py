@@ -38,9 +38,9 @@ CASES = [
     Case("McmListingStale", "last_good_pass_timestamp_seconds", SHOOT | {"scope": "s"}, 15, "0+60", "0"),
     Case("McmPassFailing", "pass_errors", SHOOT, 30),
     Case("McmDeletionBlocked", "blocked", SHOOT, 120),
-    Case("McmLongPause", "pause_start_timestamp_seconds", SHOOT, 240, bad="3600"),
+    Case("McmLongPause", "pause_start_timestamp_seconds", SHOOT, 60, bad="3600"),
     Case("McmPauseUnavailable", "pause_unavailable", SHOOT, 15, unsaid=("cluster",)),
-    Case("McmOldSuspect", "oldest_suspect_timestamp_seconds", SHOOT, 24 * 60 + 15, bad="3600"),
+    Case("McmOldSuspect", "oldest_suspect_timestamp_seconds", SHOOT, 135, bad="3600"),
     Case("McmVMsUnrecorded", "unrecorded_vms", SHOOT, 15),
     Case("McmDeletionFailing", "records", SHOOT | {"state": "DeleteFailed"}, 30, unsaid=("state",)),
     Case("McmVMsHeld", "vms", SHOOT | {"verdict": "hold", "reason": "LiveNode"}, 120, unsaid=("verdict",)),
@@ -69,7 +69,9 @@ CASES = [
 
 @pytest.fixture(scope="module")
 def objects():
-    return render(EVERYTHING | {"monitoring": MONITORED})
+    """The ages are short, because promtool evaluates every minute up to them."""
+    ages = {"enabled": True, "pauseHours": 1, "suspectHours": 2}
+    return render(EVERYTHING | {"monitoring": MONITORED | {"alerts": ages}})
 
 
 def promtool(*arguments):
@@ -105,7 +107,7 @@ def check(objects, tmp_path):
             }
             for minute, names in expected.items()
         ]
-        inputs = [*inputs, *([series("leader", "1x2000", pod="leader")] if leader else [])]
+        inputs = [*inputs, *([series("leader", "1x300", pod="leader")] if leader else [])]
         test = {"interval": "1m", "input_series": inputs, "promql_expr_test": queries, **more}
         file = {"rule_files": ["rules.yaml"], "evaluation_interval": "1m", "tests": [test]}
         (tmp_path / "test.yaml").write_text(yaml.safe_dump(file))
@@ -136,9 +138,9 @@ def test_each_alert_has_a_case_and_names_only_labels_that_it_has(objects):
 def test_an_alert_fires_after_its_time_and_only_for_its_release(case, check):
     start = 60
     inputs = [
-        series(case.metric, f"{case.good}x{start - 1} {case.bad}x2000", **case.labels),
-        series(case.metric, f"{case.good}x{start - 31} {case.bad}x2000", **case.labels, job="another"),
-        series(case.metric, f"{case.good}x2000", **case.labels, namespace="another"),
+        series(case.metric, f"{case.good}x{start - 1} {case.bad}x200", **case.labels),
+        series(case.metric, f"{case.good}x{start - 31} {case.bad}x200", **case.labels, job="another"),
+        series(case.metric, f"{case.good}x300", **case.labels, namespace="another"),
     ]
     labels = {label: value for label, value in case.labels.items() if label not in case.unsaid}
 
@@ -176,16 +178,16 @@ def test_an_outage_is_one_alert_and_hides_no_other_clusters(check):
 
 def test_a_pause_is_one_alert_and_hides_no_other_clusters(check):
     since = ("pause_start_timestamp_seconds", "oldest_suspect_timestamp_seconds")
-    inputs = [series(each, "1x1500", **SHOOT) for each in ("paused", "blocked", *since)]
+    inputs = [series(each, "1x200", **SHOOT) for each in ("paused", "blocked", *since)]
     other = {"cluster": "other"}
-    inputs += [series("blocked", "1x1500", **other), series("paused", "0x1500", **other)]
+    inputs += [series("blocked", "1x200", **other), series("paused", "0x200", **other)]
 
-    check(inputs, {1500: [("McmLongPause", SHOOT), ("McmDeletionBlocked", other)]})
+    check(inputs, {150: [("McmLongPause", SHOOT), ("McmDeletionBlocked", other)]})
 
 
 def test_a_timestamp_of_zero_means_none_and_does_not_alert(check):
     since = ("pause_start_timestamp_seconds", "oldest_suspect_timestamp_seconds")
-    check([series(each, "0x1500", **SHOOT) for each in since], {1500: []})
+    check([series(each, "0x200", **SHOOT) for each in since], {150: []})
 
 
 def test_a_deletion_that_is_retried_still_alerts_and_one_that_then_works_does_not(check):

@@ -34,7 +34,9 @@ from tests.integration.chart import (
     TARGET_RBAC,
     Release,
     alerts,
+    assert_stops_and_was_never_refused,
     call,
+    names,
     panel_queries,
     render,
     selectors,
@@ -78,7 +80,7 @@ def install(plane, tmp_path):
 
     yield install
     for each in releases:
-        each.uninstall()
+        each.uninstall("--no-hooks")
 
 
 @pytest.fixture
@@ -87,18 +89,9 @@ def gce():
         yield cloud
 
 
-def names(plane, resource, namespace=""):
-    return {each.metadata.name for each in plane.client.list(resource, Named, namespace).items}
-
-
 def states(plane, scene):
     records = plane.client.list(ORPHAN_VMS, dict, scene.namespace).items
     return {each["status"]["machine"]: each["status"]["state"] for each in records}
-
-
-def assert_stops_and_was_never_refused(mcm):
-    assert mcm.stop() == 0
-    assert [line for line in mcm.output.splitlines() if "access is denied" in line] == []
 
 
 def add_shoot(scene, gce):
@@ -136,6 +129,7 @@ class Work:
         mcm.wait(lambda: marks(plane.client) == {self.stray: "1"}, "a mark")
         mcm.wait(lambda: self.rules.evaluated() == {self.stray: "Present"}, "a taint")
         mcm.wait(lambda: self.services.link("web"), "a health check")
+        mcm.wait(lambda: mcm.metric("mcm_safety_vm_locks", state="locked") == 1, "a lock")
         assert self.gce.names() == [self.leaked, self.worker]
 
         where = (f"--kubeconfig={plane.kubeconfig}", f"--namespace={scene.namespace}")
@@ -241,7 +235,7 @@ def test_a_dry_run_reports_every_job_and_an_upgrade_to_auto_deletes(plane, work,
     release = install(scene, EVERYTHING | QUICK | {"dryRun": True, "deletion": "auto"})
     mcm = release.start(start_mcm, work.gce.environment())
 
-    for job in ("delete", "freeze", "mark", "add taint", "create"):
+    for job in ("delete", "freeze", "lock", "mark", "add taint", "create"):
         mcm.wait_for_log(f"dry run: would {job}")
     mcm.wait(lambda: mcm.get("/readyz")[0] == 200, "ready")
     assert_stops_and_was_never_refused(mcm)

@@ -1,0 +1,115 @@
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: mcm-safety
+  # Default: the chart's appVersion. May end in @sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# approved: orphans are recorded, and deleted after `mcm approve`. auto: deleted after the grace period.
+deletion: approved
+# One replica that only logs what it would do. It takes no Lease, and its RBAC allows no write.
+dryRun: false
+# Of orphan-vms, overshooting, unmanaged-nodes, node-readiness and l4-health-checks. RBAC follows this list.
+controllers:
+  - orphan-vms
+# auto, gardener or cluster-api. auto grants access to both.
+machineAPI: auto
+# Look after every namespace, not only the release's.
+allNamespaces: false
+# Only Clusters, and Gardener namespaces, with these labels, such as shard=a. Each selector has its own Lease.
+clusterSelector: ""
+# Let drivers use the pod's own cloud identity.
+ambientCredentials: false
+
+# Where the Nodes of a Gardener namespace are. Cluster API clusters bring their own kubeconfig Secret.
+# With neither set, that is this cluster; with allNamespaces there is then no target, and deletion needs approval.
+target:
+  # A Secret in each namespace, with a kubeconfig of inline credentials under the key kubeconfig or value.
+  kubeconfigSecret: ""
+  # Or the path of a file from extraVolumes, or inClusterConfig for this cluster, or none.
+  kubeconfig: ""
+
+# Other flags of `mcm run`, each as --flag=value, such as --orphan-grace-period=30m.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+rbac:
+  create: true
+  # These two matter only without allNamespaces.
+  # Read the Machines, Clusters and keeps of every namespace, as they too can claim a VM or a Node.
+  readAllMachines: true
+  # Other namespaces that hold credentials, such as capa-system: Secrets and AzureClusterIdentities.
+  credentialNamespaces: []
+  # Further rules wherever the Machines are, such as for another driver's Cluster API kinds.
+  extraRules: []
+
+serviceAccount:
+  create: true
+  # Default: the name of the Deployment.
+  name: ""
+  # For workload identity: eks.amazonaws.com/role-arn, iam.gke.io/gcp-service-account or
+  # azure.workload.identity/client-id.
+  annotations: {}
+
+# One leads, and the others stand by.
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+resources:
+  requests:
+    cpu: 50m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Default: on different Nodes and in different zones, where possible.
+topologySpreadConstraints: []
+
+# For /healthz, /readyz and /metrics. On IPv6, use "::".
+address: 0.0.0.0
+port: 10259
+service:
+  annotations: {}
+
+monitoring:
+  # What the label `cluster` is called in Prometheus. If your external labels have that name, choose one
+  # that ends in _cluster, such as mcm_cluster.
+  clusterLabel: cluster
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  alerts:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Keep it above twice --machine-safety-orphan-vms-period.
+    listingStaleMinutes: 30
+    # Where you publish docs/runbook.md. Each alert then has a runbook_url.
+    runbookURL: ""
+  dashboard:
+    enabled: false
+    # Of the ConfigMap, for Grafana's sidecar.
+    labels:
+      grafana_dashboard: "1"
