@@ -108,7 +108,7 @@ def run(
             "--machine-safety-apiserver-statuscheck-timeout",
             section=_OUTAGES,
             zero=True,
-            help="Stop deleting after an outage this long.",
+            help="An outage this long restarts all grace periods.",
         ),
     ] = default("30s"),
     vm_locks: Annotated[

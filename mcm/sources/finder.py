@@ -71,9 +71,9 @@ class Finder:
         access = replace(access, control=KnownKinds(access.control))
         self.access, self._api = access, api
         self.sources = [build(access) for name, build in MACHINE_APIS.items() if api in (AUTO, name)]
-        self.everywhere = WidestReader(access, optional=True)
+        self.everywhere = WidestReader(access)
         """Reads all namespaces, as far as RBAC allows."""
-        widest = replace(access, control=self.everywhere)
+        widest = replace(access, control=WidestReader(access, optional=True))
         self._foreign = [_ForeignMachines(build(widest)) for build in MACHINE_APIS.values() if api == AUTO]
 
     def cluster_of_namespace(self, name: str, sources: Iterable[Source]) -> DiscoveredCluster | None:

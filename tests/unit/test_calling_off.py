@@ -191,3 +191,18 @@ def test_a_pause_or_thaw_in_the_middle_of_a_pass_stops_a_deletion_in_its_last_lo
 
     world.run(after=1)
     assert world.deleted == ["leak"]
+
+
+def test_a_controller_of_all_namespaces_must_be_able_to_read_all_keeps():
+    bench = Bench()
+    bench.cluster().add_machine("worker", "fake:///worker")
+    bench.vms("worker", "leak")
+    bench.rbac.denied[ORPHAN_VMS.qualified, ""] = Forbidden("orphanvms", "access is denied")
+    collector = bench.collector()
+
+    (problem,) = collector.run_pass().problems
+    assert (problem.message, bench.deleted) == ("access is denied", [])
+
+    bench.rbac.denied.clear()
+    collector.run_pass()
+    assert bench.deleted == ["leak"]
