@@ -20,6 +20,7 @@ from mcm.text import parse_time
 PREFIX = "safety.mcm.internal/"
 CLUSTER_LABEL = PREFIX + "cluster"
 VM_LABEL = PREFIX + "vm"
+NEEDS_APPROVAL = PREFIX + "needs-approval"
 
 APPROVAL_LIFE = timedelta(days=1)
 BREAKER_MEMORY = timedelta(hours=1)
@@ -110,7 +111,7 @@ class Notes(_Stored, frozen=True):
     """When the VM was first suspected. Unlike the grace period, it does not restart."""
     missing_since: str | None = _annotation("missing-since")
     """When a complete listing first lacked the VM."""
-    needs_approval: str | None = _annotation("needs-approval")
+    needs_approval: str | None = msgspec.field(name=NEEDS_APPROVAL, default=None)
     """Set if the breaker held the VM when a person approved or kept another."""
     breaker: str | None = _annotation("breaker")
     """Why the breaker is tripped, if it is."""

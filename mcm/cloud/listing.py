@@ -50,7 +50,8 @@ def _list_scope(
     out_of_time: Callable[[], bool],
 ) -> tuple[ScopeListing | None, list[Problem]]:
     """List a scope with the first of its classes that works."""
-    problems, outages = [], 0
+    problems: list[Problem] = []
+    outages = 0
     for binding in group:
         if out_of_time():
             message = (

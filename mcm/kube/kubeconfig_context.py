@@ -18,7 +18,7 @@ import urllib3
 from mcm.kube.documents import parse_documents
 from mcm.kube.exec_plugin import PluginFailed, run_plugin
 from mcm.kube.proxies import open_pool
-from mcm.kube.secrets import _as_file
+from mcm.kube.secrets import as_file
 from mcm.kube.server import Connection
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -128,7 +128,7 @@ class Context:
         tls = urllib3.util.create_urllib3_context(cert_reqs=verify)
         if not authority:
             tls.load_default_certs()
-        with _as_file(certificate_and_key) as name:
+        with as_file(certificate_and_key) as name:
             tls.load_cert_chain(name, password="")
         return options | {"ssl_context": tls}
 

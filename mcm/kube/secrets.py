@@ -113,7 +113,7 @@ def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
+def as_file(content: bytes) -> Iterator[str]:
     """Offer a key as a file, as ssl requires. On Linux it stays in memory and needs no writable folder."""
     if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
         with open(os.memfd_create("client-key"), "wb", buffering=0) as memory:
@@ -138,7 +138,7 @@ def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
         tls.load_default_certs()
     if user.get("client-certificate-data"):
         parts = (base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
-        with _as_file(b"\n".join(parts)) as path:
+        with as_file(b"\n".join(parts)) as path:
             tls.load_cert_chain(path, password="")
     pool = open_pool(
         cluster["server"],

@@ -15,7 +15,7 @@ from mcm.orphans.overview import Overview
 from mcm.orphans.requester import Requester
 from mcm.orphans.signatures import SignedRecord, Verb
 from mcm.orphans.verdicts import Reason
-from mcm.records import Record, State
+from mcm.records import NEEDS_APPROVAL, Record, State
 
 _NEW_DOUBTS = (Reason.LOOKALIKE, Reason.RESTARTED)
 """An approval lifts these holds, so the person must have seen them."""
@@ -102,7 +102,9 @@ def approve(requester: Requester, overview: Overview, seen: SignedRecord) -> App
             raise Failure(vm, "was kept or closed meanwhile, so it is not approved")
         if current.status.reason in _NEW_DOUBTS and current.status.reason != seen.status.reason:
             raise Failure(vm, f"is not approved, because of a new hold: {current.status.message}")
-        return {"spec": {"approvedAt": signature.at}}
+        # The controller would otherwise add this note itself, with one more write for each VM.
+        notes = {NEEDS_APPROVAL: "true"} if current.notes.breaker else {}
+        return {"metadata": {"annotations": notes}, "spec": {"approvedAt": signature.at}}
 
     record = requester.write(seen, signature, change)
     lifted = Reason(record.status.reason) if record.status.reason in _NEW_DOUBTS else None

@@ -22,6 +22,11 @@ from mcm.sources.base import Cluster
 _MIN_GAP = 30.0
 """The least time between two passes that were brought forward by deleted Machines or edited classes."""
 _MAX_IDLE_ROUNDS = 3
+_REQUEST_DELAY = 0.5
+"""Seconds from a person's request to the pass, in which a burst of requests can show itself."""
+_BURST = 5
+"""If this many requests came since the last step, a person is still approving, and the pass waits."""
+_MAX_POSTPONED_STEPS = 60
 
 
 class OrphanVMs:
@@ -42,6 +47,7 @@ class OrphanVMs:
         self._lock = threading.Lock()
         self._last_early_pass = float("-inf")
         self._early_pass_asked = False
+        self._new_requests = self._postponed_steps = 0
 
     def start(self, tasks: Tasks) -> None:
         # A shutdown waits for begun deletions to record their result, but not for a pass.
@@ -81,7 +87,8 @@ class OrphanVMs:
                 if record.is_kept(now) or not record.is_approved(now):
                     gate.call_off_vm(record.key)
                 if cluster == self._context.cluster:
-                    self._loop.wake()
+                    self._new_requests += 1
+                    self._loop.wake(_REQUEST_DELAY)
             case events.PauseChanged() | events.OutageEnded():
                 self.collector.restart_clocks()
                 self._loop.wake()
@@ -100,6 +107,12 @@ class OrphanVMs:
             self.collector.restart_clocks()
             self._loop.wake(1)
             return
+        requests, self._new_requests = self._new_requests, 0
+        if requests >= _BURST and self._postponed_steps < _MAX_POSTPONED_STEPS:
+            self._postponed_steps += 1  # a pass now would rewrite the records that are being approved
+            self._loop.wake(1)
+            return
+        self._postponed_steps = 0
         with self._lock:
             if self._early_pass_asked:
                 self._early_pass_asked, self._last_early_pass = False, self._context.clock.monotonic()

@@ -12,6 +12,7 @@ from mcm.kube.api import Client, Conflict, Identity, Resource
 from mcm.kube.events import Events
 from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.orphans.ledger import EVENT_BURST
 from mcm.orphans.signatures import Signature, SignedRecord, Verb, sign
 from mcm.records import MAX_REASON
 from mcm.sources.connection import Connection
@@ -62,6 +63,10 @@ class Requester:
         """The control cluster. In a dry run it drops all writes."""
         return FencedClient(self.connection.control, lambda: "", dry_run=self.dry_run)
 
+    @cached_property
+    def _events(self) -> Events:
+        return Events(self.client, self.connection.clock, burst=EVENT_BURST)
+
     def signature(self, verb: Verb, value: str = "") -> Signature:
         return Signature(format_time(self.connection.clock.now()), verb.value, value, self.user, self.reason)
 
@@ -102,4 +107,4 @@ class Requester:
 
     def announce(self, resource: Resource, about: Identity, event: str, what: str) -> None:
         message = f"{what} by {self.user or 'an unknown user'}" + (f" ({self.reason})" if self.reason else "")
-        Events(self.client, self.connection.clock).emit(resource, about, event, message)
+        self._events.emit(resource, about, event, message)

@@ -91,3 +91,20 @@ def test_a_cluster_whose_start_fails_halfway_does_not_run_twice(monkeypatch):
 
     names = [job.name for job in manual.runner.jobs]
     assert (names.count("default API server probe"), names.count("default pass")) == (1, 1)
+
+
+def test_a_pass_waits_for_the_end_of_a_burst_of_approvals():
+    world = World(approval_only=True)
+    for number in range(20):
+        world.vm(f"leak-{number}")
+    world.run(), world.deliver_events()
+    listings = world.driver.listings
+
+    for batch in (world.records[:10], world.records[10:]):
+        for record in batch:
+            world.approve(record)
+        world.deliver_events(), run_job(world.manual, "default pass")
+    assert world.driver.listings == listings
+
+    run_job(world.manual, "default pass"), world.finish()
+    assert len(world.deleted) == 20
