@@ -94,7 +94,8 @@ podDisruptionBudget:
 resources:
   requests:
     cpu: 50m
-    memory: 256Mi
+    # What a leader needs with the SDKs of all three clouds loaded.
+    memory: 400Mi
   limits:
     memory: 1Gi
 podLabels: {}
