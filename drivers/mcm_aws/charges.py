@@ -28,7 +28,9 @@ def of_instance(instance: Instance) -> tuple[Charge, ...]:
     return (Charge(sys.intern("/".join(words))),)
 
 
-def of_volume(volume_type: str, gibibytes: int, iops: int, throughput: int) -> tuple[Charge, ...]:
+def of_volume(volume_type: str, gibibytes: int, iops: int, throughput: int) -> tuple[Charge, ...] | None:
+    if not gibibytes:
+        return None
     amounts = {"": gibibytes}
     if volume_type == "gp3":
         amounts |= {"/iops": iops - _GP3_FREE_IOPS, "/throughput": throughput - _GP3_FREE_THROUGHPUT}

@@ -83,9 +83,15 @@ def unlock(ec2: EC2, instance: Instance) -> None:
 
 def unlock_and_terminate(ec2: EC2, instance: Instance) -> None:
     """Terminate an instance that has passed its last look. EC2 refuses if a person has locked it."""
+    confirm_deletion()
     if LOCK_MARK in instance.tags:
-        confirm_deletion()
         with suppress(NotFoundError):
             unlock(ec2, instance)
-    confirm_deletion()
+        try:
+            confirm_deletion()  # Lifting the lock took time, in which a keep or a Machine may have appeared.
+        except RefusedError:
+            with suppress(DriverError):
+                if current := ec2.read_instance(instance.id):
+                    lock(ec2, current)
+            raise
     ec2.terminate(instance.id)

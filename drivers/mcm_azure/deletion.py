@@ -47,7 +47,8 @@ class Deletion:
             # Locks are read only now, so a role without lock permissions can delete unlocked VMs.
             if not self.locks.lift_for_deletion(vm.name):
                 raise
-            deleted = self._check_and_delete(parts, own)
+            with self.locks.relocking_if_refused(vm.name, vm.uid):
+                deleted = self._check_and_delete(parts, own)
         return [*own.values(), *self._address_in_use(named)] if deleted else []
 
     def _check_and_delete(self, parts: Sequence[Part], own: Container[str]) -> bool:

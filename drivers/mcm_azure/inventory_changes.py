@@ -42,7 +42,8 @@ class SweepChange:
         except LockedError:
             if self._listed.kind is not ResourceKind.VM or not self._locks.lift_for_deletion(self._name):
                 raise
-            self._check_and_delete(along)
+            with self._locks.relocking_if_refused(self._name, self._listed.uid):
+                self._check_and_delete(along)
 
     def stop(self) -> None:
         found = self._azure.read_vm(self._name)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from azure.mgmt.resource.locks import ManagementLockClient
 from azure.mgmt.resource.locks.models import ManagementLockObject
 
-from mcm.driver import LOCK_MARK, Lock, PermissionDeniedError, confirm_deletion
+from mcm.driver import LOCK_MARK, DriverError, Lock, PermissionDeniedError, RefusedError, confirm_deletion
 from mcm_azure import fast_listing
 from mcm_azure.connection import Connection
 from mcm_azure.errors import ignore_gone, translate_errors
@@ -67,6 +68,18 @@ class LockClient:
             return False
         self.remove(name)
         return True
+
+    @contextmanager
+    def relocking_if_refused(self, name: str, uid: str) -> Iterator[None]:
+        """Set a lifted lock again if the deletion is called off, so that no other collector gets the VM."""
+        try:
+            yield
+        except RefusedError:
+            with suppress(DriverError):
+                vm = fast_listing.read_vm(self.connection, self.place, name, self.deadline)
+                if vm and vm.uid == uid and not vm.deleting:
+                    self.add(name)
+            raise
 
     def _vm_id(self, name: str) -> str:
         return f"{self.place.path(Kind.VM.resource_type)}/{name}"

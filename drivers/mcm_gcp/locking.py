@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from mcm.driver import LOCK_MARK, VM, Lock, confirm_deletion
+from mcm.driver import LOCK_MARK, VM, DriverError, Lock, PermissionDeniedError, confirm_deletion
 from mcm_gcp.connection import Connection
+from mcm_gcp.instance import Instance
 from mcm_gcp.instance_client import InstanceClient, InstanceGoneError, open_instance
 from mcm_gcp.selection import Selector
 
@@ -16,17 +17,32 @@ def lock_vm(connection: Connection, selector: Selector, vm: VM) -> Lock:
         if instance.is_being_deleted or not selector.selects(instance):
             return Lock.NONE
         if instance.lock is Lock.NONE:
-            client.set_label(instance, LOCK_MARK, instance.id)
-            instance = client.read()
-            if instance.deletion_protection:
-                # Somebody else set it while the mark was being written, so it is not ours.
-                client.set_label(instance, LOCK_MARK, None)
-                return Lock.FOREIGN
+            return _mark_and_protect(client, instance)
         if instance.lock is not Lock.INCOMPLETE:
             return instance.lock
         set_protection(client, True)
         return Lock.OURS
     return Lock.NONE
+
+
+def _mark_and_protect(client: InstanceClient, instance: Instance) -> Lock:
+    client.set_label(instance, LOCK_MARK, instance.id)
+    instance = client.read()
+    if instance.deletion_protection:
+        # Somebody else set it while the mark was being written, so it is not ours.
+        client.set_label(instance, LOCK_MARK, None)
+        return Lock.FOREIGN
+    if instance.lock is not Lock.INCOMPLETE:
+        return instance.lock
+    try:
+        set_protection(client, True)
+    except PermissionDeniedError:
+        # A denial can last for weeks. If the mark stayed, a lock that a person sets later would look ours.
+        with suppress(DriverError):
+            if (instance := client.read()).lock is Lock.INCOMPLETE:
+                client.set_label(instance, LOCK_MARK, None)
+        raise
+    return Lock.OURS
 
 
 def unlock_vm(connection: Connection, selector: Selector, vm: VM) -> None:

@@ -113,6 +113,9 @@ class V2Actions(_BalancingActions):
         group = self._find(self.form["TargetGroupArn"])
 
         def render(target, health):
+            instance = self.cloud.get(target) if group.type == "instance" else None
+            if instance and instance.state not in ("pending", "running"):
+                health = "unused"  # with the reason Target.InvalidState
             # The emulator's VPCs are in 10.0.0.0/8. A target outside the VPC has the zone `all`.
             zone = group.zone if target.startswith("10.") else "all"
             zone = f"<AvailabilityZone>{zone}</AvailabilityZone>" if group.type == "ip" else ""

@@ -20,6 +20,7 @@ from mcm.driver import (
     Role,
     UnavailableError,
 )
+from mcm_aws.charges import of_volume
 from tests.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
 from tests.clouds.ec2_drivers import ambient_inventory
 from tests.clouds.ec2_prices import json_error, product
@@ -161,7 +162,7 @@ def test_a_load_balancer_that_goes_during_the_listing_does_not_hide_the_others(e
 def test_only_instances_that_exist_hold_a_load_balancer(ec2, inventory, find, type):
     stopped = ec2.add_instance("stopped", OWNED, state="stopped")
     terminated = ec2.add_instance("terminated", OWNED, state="terminated")
-    targets = dict.fromkeys([stopped.id, terminated.id, "i-0000000000000dead"], "unused")
+    targets = {stopped.id: "healthy", terminated.id: "healthy", "i-0000000000000dead": "unused"}
     balancer = find(BALANCER, ec2.add_load_balancer("web", OWNED, type=type, targets=targets).id)
 
     assert balancer.attached_to == (stopped.id,)
@@ -170,6 +171,11 @@ def test_only_instances_that_exist_hold_a_load_balancer(ec2, inventory, find, ty
     ec2.update(stopped.id, state="terminated")
     inventory.delete_resource(balancer)
     assert ec2.get(balancer.id) is None
+
+
+def test_a_volume_of_unknown_size_has_an_unknown_cost():
+    assert of_volume("gp3", 0, 4000, 125) is None
+    assert [each.item for each in of_volume("gp3", 8, 4000, 125)] == ["gp3", "gp3/iops"]
 
 
 def test_an_ip_target_counts_unless_it_fails_and_no_interface_has_its_address(ec2, find):

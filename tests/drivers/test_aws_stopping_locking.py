@@ -13,6 +13,7 @@ from mcm.driver import (
 )
 from tests.clouds.ec2 import action
 from tests.clouds.ec2_drivers import TAGS, gardener_driver
+from tests.clouds.gce_drivers import under_control
 from tests.clouds.server import Reply
 
 LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
@@ -158,3 +159,18 @@ def test_a_deletion_that_fails_after_the_unlock_shows_the_instance_as_unlocked(e
     with pytest.raises(PermissionDeniedError):
         driver.delete_vm(vm)
     assert listed_locks(driver) == [Lock.NONE]
+
+
+def test_a_deletion_that_is_called_off_after_lifting_the_lock_sets_it_again(ec2, driver, launch):
+    vm = launch()
+    driver.lock_vm(vm)
+
+    def refusal():
+        return "" if ec2.instance(vm.uid).termination_protection else "a person has kept it"
+
+    with pytest.raises(RefusedError, match="has kept it"):
+        under_control(driver.delete_vm, vm, refusal=refusal)
+    assert lock_state(ec2, vm) == ("locked", True)
+
+    driver.delete_vm(vm)
+    assert ec2.terminated == [vm.uid]

@@ -21,6 +21,7 @@ from tests.clouds.arm_drivers import arm_fixture, cluster_api, gardener, invento
 from tests.clouds.arm_entra import json_reply
 from tests.clouds.arm_locks import LOCKS
 from tests.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
+from tests.clouds.gce_drivers import under_control
 from tests.clouds.server import Reply
 
 SHOOT = "shoot--team--dead"
@@ -220,6 +221,19 @@ def test_leaves_a_vm_that_would_take_something_else_with_it(arm, inventory):
     inventory.delete_resource(found["plain"], [found["plain-nic"]])
 
     assert arm.vm_names() == ["address", "volume"]
+
+
+def test_a_sweep_that_halts_after_lifting_our_lock_sets_it_again(arm, inventory):
+    arm.add_machine("m", delete_option="Detach")
+    arm.lock(VMS, "m", called=LOCK_MARK)
+    vm = everything(inventory)["m"]
+
+    with pytest.raises(RefusedError, match="halted"):
+        under_control(inventory.delete_resource, vm, refusal=lambda: "" if arm.locks else "it has halted")
+    assert arm.lock_names("m") == [LOCK_MARK]
+
+    inventory.delete_resource(vm)
+    assert arm.vm_names() == []
 
 
 def test_a_persons_lock_refuses_a_stop_and_a_deletion(arm, inventory):

@@ -67,6 +67,19 @@ def test_a_lock_that_a_person_sets_while_the_mark_is_written_stays_theirs(cloud)
     assert lock_of(driver) == Lock.FOREIGN
 
 
+def test_a_denied_lock_leaves_no_mark_that_could_claim_a_persons_later_lock(cloud):
+    instance, driver, vm = add_and_list(cloud)
+    cloud.denied.add("compute.instances.setDeletionProtection")
+    with pytest.raises(PermissionDeniedError):
+        driver.lock_vm(vm)
+
+    cloud.denied.clear()
+    cloud.update_instance(instance, deletion_protection=True)
+    assert driver.lock_vm(vm) is Lock.FOREIGN
+    driver.unlock_vm(vm)
+    assert cloud.current(instance).deletion_protection
+
+
 def test_a_label_that_is_set_meanwhile_survives(cloud):
     instance, driver, vm = add_and_list(cloud)
 

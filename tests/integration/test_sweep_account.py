@@ -50,7 +50,7 @@ def test_aws_with_paging_throttling_and_a_denied_region(ec2):
         ec2.add_address({f"kubernetes.io/cluster/{OLD}": "shared"}),
         ec2.add_load_balancer("busy", OWNED, targets=[workers[0].id, neighbour.id]),
     ]
-    balancer = ec2.add_load_balancer("ingress", OWNED, targets={workers[1].id: "unused"})
+    balancer = ec2.add_load_balancer("ingress", OWNED, targets=[workers[1].id])
     nic = next(each for each in ec2.all(NIC) if each.description == balancer.nic_description)
     going = [balancer, ec2.add_address(OWNED, nic=nic.id), ec2.add_volume(OWNED), ec2.add_nic(OWNED)]
     ec2.denied_regions.add("sa-east-1")
