@@ -81,7 +81,7 @@ def connect_witnesses(
     """Without `kubeconfigs`, use kubectl's default if there is one. A wrong path raises Failure."""
     options = replace(options, namespace="", all_namespaces=True, machine_api="auto", target=NONE)
     witnesses = []
-    for path in dict.fromkeys(each for each in kubeconfigs or [""] if each != NONE):
+    for path in dict.fromkeys(kubeconfigs or [""]):
         try:
             live = LiveConnection(replace(options, kubeconfig=path))
         except NoKubeconfig:

@@ -76,7 +76,8 @@ def test_a_sweep_by_name_needs_the_default_kubeconfig_to_answer(cloud, tmp_path,
     assert (refused.exit_code, cloud.changes) == (1, [])
     assert "cannot see that the cluster is gone" in refused.stderr
 
-    assert run(sweep, *DELETE_OLD, "--kubeconfig=none").exit_code == 0
+    assert (run(sweep, *DELETE_OLD, "--kubeconfig=none").exit_code, cloud.changes) == (1, [])
+    assert run(sweep, *DELETE_OLD, f"--kubeconfig={os.devnull}").exit_code == 0
     assert not cloud.resources
 
 
