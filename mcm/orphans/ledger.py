@@ -72,10 +72,12 @@ class Ledger:
                 raise
             return {}
 
-    def read_keeps(self, everywhere: Reader, keys: Collection[Key], now: datetime) -> Keeps:
+    def read_keeps(
+        self, everywhere: Reader, keys: Collection[Key], now: datetime, *, unlabelled: bool = True
+    ) -> Keeps:
         """Read the keeps that any cluster holds for these VMs."""
         try:
-            return Keeps(read_records_of(everywhere, keys), now)
+            return Keeps(read_records_of(everywhere, keys, unlabelled=unlabelled), now)
         except NotInstalled:
             if self._required:
                 raise

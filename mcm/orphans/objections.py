@@ -62,4 +62,5 @@ class Objections:
     def _read_asked(self) -> Keeps:
         with self._lock:
             keys = list(self._asked)
-        return self._ledger.read_keeps(self._everywhere, keys, self._clock.now())
+        # `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
+        return self._ledger.read_keeps(self._everywhere, keys, self._clock.now(), unlabelled=False)

@@ -14,7 +14,7 @@ from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.ledger import EVENT_BURST
 from mcm.orphans.signatures import Signature, SignedRecord, Verb, sign
-from mcm.records import MAX_REASON
+from mcm.records import MAX_REASON, VM_LABEL, vm_label
 from mcm.sources.connection import Connection
 from mcm.text import format_time
 
@@ -81,7 +81,10 @@ class Requester:
         for _ in range(ATTEMPTS):
             patch = change(record)
             annotations = {**patch.get("metadata", {}).get("annotations", {}), **sign(record, signature)}
-            patch = {**patch, "metadata": {"annotations": annotations}}
+            patch = {
+                **patch,
+                "metadata": {"annotations": annotations, "labels": {VM_LABEL: vm_label(record.key)}},
+            }
             try:
                 stored = self.client.patch(
                     ORPHAN_VMS, name, patch, namespace, version=record.metadata.resource_version

@@ -7,15 +7,20 @@ from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Key
 from mcm.records import VM_LABEL, Record, vm_label
 
-_LABELS_PER_LIST = 200
+_LABELS_PER_LIST = 350
+"""So many fit into the 8 kB that proxies allow for a request line."""
 
 
-def read_records_of(everywhere: Reader, keys: Collection[Key]) -> list[Record]:
-    """Read every cluster's records of these VMs. Two clusters with the same tags each have their own."""
+def read_records_of(everywhere: Reader, keys: Collection[Key], *, unlabelled: bool = True) -> list[Record]:
+    """Read every cluster's records of these VMs. Two clusters with the same tags each have their own.
+
+    Records of 0.1.0, and those that people write by hand, are `unlabelled`. Finding them takes one more list.
+    """
     wanted = sorted({vm_label(key) for key in keys})
     batches = (wanted[start : start + _LABELS_PER_LIST] for start in range(0, len(wanted), _LABELS_PER_LIST))
-    # Records of 0.1.0, and those that people write, lack the label.
-    selectors = (f"!{VM_LABEL}", *(f"{VM_LABEL} in ({','.join(batch)})" for batch in batches))
+    selectors = [f"{VM_LABEL} in ({','.join(batch)})" for batch in batches]
+    if unlabelled:
+        selectors.insert(0, f"!{VM_LABEL}")
     found = (
         each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
     )

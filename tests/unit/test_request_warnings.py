@@ -8,7 +8,6 @@ from mcm.cli.commands import COMMANDS
 from mcm.orphans import approvals, keeps, pauses
 from mcm.records import PREFIX
 from tests.unit.test_requests import Person, leaky
-from tests.unit.world import GRACE
 
 
 def test_kubectls_table_shows_no_earlier_name_beside_an_unsigned_request():

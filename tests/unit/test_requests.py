@@ -16,8 +16,9 @@ from mcm.orphans.overview import Overview, Presence
 from mcm.orphans.requester import Requester
 from mcm.orphans.signatures import MAX_REQUESTS
 from mcm.orphans.status import Request, read_history, read_status
-from mcm.records import PREFIX
+from mcm.records import PREFIX, VM_LABEL
 from mcm.sources.connection import Connection, ConnectionOptions
+from mcm.sources.vm_records import read_records_of
 from mcm.testing import FakeCloudDriver
 from mcm.text import format_time
 from tests.unit.world import GRACE, World
@@ -320,3 +321,15 @@ def test_the_status_shows_the_records_of_the_first_release_and_names_the_missing
 
     assert "the CRD is not installed" in read_status(ann.connection).warnings[0]
     assert (ann.sees("waiting").state, ann.history()) == ("Pending", [("Deleted", "")])
+
+
+def test_a_keep_labels_a_record_of_the_first_release_so_that_a_queued_deletion_finds_it():
+    world = World()
+    world.vm("leak"), world.run()
+    world.edit("leak", metadata={"labels": {VM_LABEL: None}})
+
+    person = Person(world)
+    keeps.keep(person.requester, RecordFinder(person.connection), "leak")
+
+    (record,) = read_records_of(world.cluster, [world.record("leak").key], unlabelled=False)
+    assert record.spec.keep
