@@ -155,8 +155,9 @@ def evaluate_breaker(
             has_machines=has_machines,
         )
 
-    everything = ours | alive | deleted  # the share of parts is measured against VMs and parts together
-    return count(everything - parts, everything - parts), count(parts, everything)
+    vms = (ours | alive | deleted) - parts
+    # Parts are a share of the existing VMs too. A VM that has gone is left out, as its parts may count.
+    return count(vms, vms), count(parts, ours | alive | (deleted & parts))
 
 
 def is_wrong_target(snapshot: Snapshot, *, doubted: bool) -> bool:

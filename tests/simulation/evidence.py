@@ -349,10 +349,10 @@ class Evidence:
         suspects = alive | removed
         if len(suspects) < 2:
             return ""
-        everything = suspects | {serial: vm for serial, vm in look.listed.items() if not vm.foreign}
+        existing = alive | {serial: vm for serial, vm in look.listed.items() if not vm.foreign}
         for sort in (False, True)[: 1 + parts]:
             counted = {serial for serial, vm in suspects.items() if vm.parts == sort}
-            total = sum(1 for vm in everything.values() if sort or not vm.parts)
+            total = len(counted | {serial for serial, vm in existing.items() if sort or not vm.parts})
             if len(counted & alive.keys() & look.listed.keys()) >= 2 and not look.machines:
                 return f"the cluster has no Machine, and the suspects {sorted(alive)}"
             if too_many(self._setup, len(counted), total):

@@ -64,7 +64,8 @@ class Progress:
         }
         if len(suspects) >= 2 and not any(each.home is cluster for each in machines):
             return True
-        counted, everything = suspects | lately, lately | {vm.serial for vm in ours}
-        return too_many(self._setup, len(counted - world.parts), len(everything - world.parts)) or (
-            parts and too_many(self._setup, len(counted & world.parts), len(everything))
+        counted, existing = suspects | lately, {vm.serial for vm in ours}
+        return too_many(self._setup, len(counted - world.parts), len((existing | lately) - world.parts)) or (
+            parts
+            and too_many(self._setup, len(counted & world.parts), len(existing | (lately & world.parts)))
         )

@@ -82,6 +82,16 @@ def test_parts_without_a_vm_have_a_breaker_of_their_own():
         assert all(map(world.exists, parts))
 
 
+def test_deleted_vms_do_not_dilute_the_share_of_parts():
+    with story(grace=0, machines=1, limits=(1, 60, 50)) as (simulation, world):
+        leaked = world.launch("leaked")
+        simulation.cycle()
+        parts = [world.launch(f"nic-{number}", parts=True) for number in range(2)]
+        simulation.cycle()
+        assert not world.exists(leaked)
+        assert all(map(world.exists, parts))
+
+
 def test_old_records_leave_room_for_a_new_orphan():
     with story(grace=0) as (simulation, world):
         simulation.people.leave_old_records(MAIN)

@@ -5,6 +5,7 @@ import pytest
 from mcm.driver import Protection, UnavailableError
 from mcm.kube.api import ApiError, Unreachable
 from mcm.kube.resources import MACHINE_CLASSES, ORPHAN_VMS
+from mcm.orphans.breaker import Limits
 from mcm.orphans.plan import MAX_CLOSED, MAX_OPEN
 from mcm.testing import FakeDriver
 from tests.cluster_api_scene import CORE, INFRA
@@ -192,3 +193,14 @@ def test_a_record_that_the_server_refuses_does_not_stop_the_others(error):
     (problem,) = world.run().problems
 
     assert (problem.object, world.deleted) == ("OrphanVM a", ["b"])
+
+
+def test_deleted_vms_do_not_dilute_the_share_of_parts():
+    world = World(grace=0, limits=Limits(count=1, percent=60))
+    world.vm("leak")
+    world.run()
+    world.vm("a", parts_only=True), world.vm("b", parts_only=True)
+
+    world.run()
+
+    assert (world.deleted, world.reason("a")) == (["leak"], "MassDeletion")
