@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from mcm.driver import VM, Driver, Location, MachineClass
 from mcm.errors import Problem
 from mcm.redaction import Redactor
@@ -28,8 +30,9 @@ class Key(NamedTuple):
         return self.provider, self.vm_id
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Machine:
+class Machine(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A Struct, as a frozen dataclass takes ten times as long to build, and one read can have 50,000."""
+
     name: str
     """The name that its VM carries."""
     provider_id: str = ""

@@ -117,7 +117,7 @@ class CatchingUpReader:
 
     def _apply_changes(self, resource: Resource, into: type[T], earlier: _Copy, goal: int) -> tuple[T, ...]:
         """Return the objects as they were at the version `goal`. Raises Failure."""
-        objects: dict[tuple[str, str], Any] = {key_of(each): each for each in earlier.listing.items}
+        changed: dict[tuple[str, str], Any] = {}  # None for one that was deleted
         reached, deadline = int(earlier.listing.resource_version), self._clock.monotonic() + _WAIT
         for _ in range(_MAX_WATCHES):
             if reached >= goal or self._clock.monotonic() > deadline:
@@ -129,12 +129,13 @@ class CatchingUpReader:
                         raise Failure(resource.qualified, "the watch sent a version that is not a number")
                     reached = int(change.resource_version)
                     if change.type != "BOOKMARK" and reached <= goal:
-                        changed: Any = decode(change.body, into, resource)
-                        objects[key_of(changed)] = changed
-                        if change.type == "DELETED":
-                            del objects[key_of(changed)]
+                        new: Any = decode(change.body, into, resource)
+                        changed[key_of(new)] = None if change.type == "DELETED" else new
                     if reached >= goal or change.type == "BOOKMARK":  # a new watch gets the next one sooner
                         break
         if reached < goal:
             raise Failure(resource.qualified, f"no bookmark confirmed version {goal} within {_WAIT:.0f}s")
-        return tuple(objects.values())
+        if not changed:
+            return tuple(earlier.listing.items)
+        objects = {key_of(each): each for each in earlier.listing.items} | changed
+        return tuple(each for each in objects.values() if each is not None)

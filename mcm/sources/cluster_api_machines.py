@@ -1,7 +1,6 @@
 """Cluster API's Machines and infrastructure machines, in v1beta1 and v1beta2, as model records."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import msgspec
 
@@ -148,7 +147,7 @@ def _records(wire: _Machine | _InfraMachine) -> tuple[Machine, ...]:
 
 
 def _aliases(record: Machine, name: str) -> Iterator[Machine]:
-    yield record if name == record.name else replace(record, name=name)
+    yield record if name == record.name else msgspec.structs.replace(record, name=name)
     # Azure shortens a Windows VM's name. The name matters only to a machine without a provider ID.
     if len(name) > _WINDOWS_NAME and not record.provider_id:
-        yield replace(record, name=f"{name[:9].removesuffix('-')}-{name[-5:]}")
+        yield msgspec.structs.replace(record, name=f"{name[:9].removesuffix('-')}-{name[-5:]}")
