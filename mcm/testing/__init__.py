@@ -1,5 +1,6 @@
 """Fakes, and the contract that a driver must meet."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -33,5 +34,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import pytest
 
-    pytest.register_assert_rewrite(f"{__name__}.{module}")
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    module = f"{__name__}.{module}"
+    if module not in sys.modules:  # pytest warns about one that is already imported
+        pytest.register_assert_rewrite(module)
+    return getattr(import_module(module), name)

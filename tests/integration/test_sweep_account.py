@@ -150,7 +150,7 @@ def test_a_gained_vm_refuses_the_second_run_and_undo_starts_the_vms(ec2):
     assert (declined.returncode, ec2.writes) == (1, [])
     assert "to stop 1 VM" in declined.stderr and "Not checked: Shoots" in declined.stdout
 
-    assert "--undo starts them again" in run_mcm(*command, env=ec2.ambient_env, input=f"{OLD}\n").stdout
+    assert "start them with --undo" in run_mcm(*command, env=ec2.ambient_env, input=f"{OLD}\n").stdout
     new = ec2.add_instance("replacement", gardener_tags(OLD))
     refused = sweep("aws", ec2.ambient_env, code=1)
     assert "has gained a VM" in refused["errors"][0]["message"] and new.id in refused["errors"][0]["message"]

@@ -533,7 +533,9 @@ def test_production_gives_every_cluster_the_lock_of_its_process(monkeypatch):
     locks = []
     monkeypatch.setattr(controllers, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
     first, second = (
-        controllers.Shared(config=Mock(), connection=Mock(), runner=Mock(), cloud_rates=Mock())
+        controllers.Shared(
+            config=Mock(), connection=Mock(), runner=Mock(), cloud_rates=Mock(), passes=Mock(), probes=Mock()
+        )
         for _ in range(2)
     )
 
