@@ -167,7 +167,7 @@ class Evidence:
             self.first_suspected.setdefault(serial, look.began)
             if not self.kept(look.keeps, vm, look.began - 2 * self.clock_error - 1):
                 view.suspects[serial] = vm
-            if serial in stored.quarantined_at and not vm.running:
+            if serial in stored.stop_recorded and serial in stored.quarantined_at and not vm.running:
                 look.stopped.add(serial)
             elif serial in stored.seen_stopped and vm.running:
                 look.restarted.add(serial)

@@ -118,6 +118,8 @@ class Stored:
     held_by_breaker: set = field(default_factory=set)
     waiting: set = field(default_factory=set)
     doubts_target: set = field(default_factory=set)
+    stop_recorded: set = field(default_factory=set)
+    """The VMs whose stop is in a record that no person has deleted since."""
     quarantined_at: dict = field(default_factory=dict)
     seen_stopped: set = field(default_factory=set)
     restarted: set = field(default_factory=set)

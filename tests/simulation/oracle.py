@@ -89,6 +89,7 @@ class Oracle:
                 self._without_approval.add((view.cluster, serial))
         if attempt == "stop":
             evidence.stored.quarantined_at[serial] = now
+            evidence.stored.stop_recorded.add(serial)
             view.seen_owned.discard(serial)
             evidence.stored.restarted.discard(serial)
             evidence.stored.seen_stopped.discard(serial)

@@ -148,3 +148,15 @@ def test_an_approval_lasts_through_the_quarantine_that_it_began():
         simulation.elapse(2 * DAY)
         simulation.cycle()
         assert not world.exists(vm)
+
+
+def test_a_vm_that_is_started_after_its_record_was_lost_is_quarantined_anew():
+    with story(grace=0, quarantine=900) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.at("stop VM", simulation.lose_ledger)
+        simulation.cycle()
+        simulation.elapse(899)
+        simulation.people.switch(vm, on=True)
+        simulation.cycle(), simulation.cycle()
+        assert world.exists(vm)
+        assert not world.runs(vm)
