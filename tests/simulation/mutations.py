@@ -153,8 +153,8 @@ _TABLE = (
     # Other clusters
     ("twin-keep", "kept", "holds_in_its_twin", "orphans/objections.py",
      "        if record:\n", "        if False:\n"),
-    ("lost-access", "kept", "no_longer_be_read", "sources/widest.py", " or lost_access", ""),
-    ("bad-credentials", "kept", "rejected_credentials", "sources/widest.py", "if bad_credentials or", "if"),
+    ("lost-access", "unowned", "does_not_narrow", "sources/widest.py", " or lost_access", ""),
+    ("bad-credentials", "unowned", "does_not_narrow", "sources/widest.py", "if bad_credentials or", "if"),
     ("neighbour-node", "unowned", "a_neighbour_that_only", "claims.py",
      "by_node[machine.node_name.lower()] = machine", 'by_node[machine.node_name.lower() * own] = machine'),
     ("other-api", "unowned", "a_neighbour_that_only", "sources/finder.py", " + self._foreign.read.get()", ""),

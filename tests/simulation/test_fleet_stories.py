@@ -112,6 +112,19 @@ def test_keeps_that_can_no_longer_be_read_still_hold(error):
         assert world.exists(vm)
 
 
+@pytest.mark.parametrize(("error", "once_read"), [(Forbidden, True), (Unauthorized, False)])
+def test_a_refusal_does_not_narrow_the_read_to_our_own_namespace(error, once_read):
+    with story(grace=0, limits=NO_BREAKER, watches="never") as (simulation, world):
+        if once_read:
+            world.launch("earlier")
+        simulation.cycle()
+        vm, _ = world.launch("theirs"), world.launch("leaked")
+        world.claim("restored", vm, home=STRANGER)
+        world.refused["Machine"] = error
+        simulation.cycle()
+        assert world.exists(vm)
+
+
 def test_rejected_credentials_never_mean_that_nobody_keeps_a_vm():
     with story(fleet="twins", grace=0, limits=NO_BREAKER) as (simulation, world):
         simulation.cycle()
