@@ -155,7 +155,9 @@ def main():
     seconds = parser.parse_args().duration
     with ControlPlane() as plane, EC2() as ec2, tempfile.TemporaryDirectory() as folder:
         shoot = Shoot(plane, ec2, "shoot", MACHINES)
-        mcm = Running(Path(folder, "mcm.log"), *FLAGS, env=ec2.env | {"KUBECONFIG": str(plane.kubeconfig)})
+        # As in the image. Otherwise glibc's heaps fill one after another, which looks like a leak.
+        env = ec2.env | {"KUBECONFIG": str(plane.kubeconfig), "MALLOC_ARENA_MAX": "2"}
+        mcm = Running(Path(folder, "mcm.log"), *FLAGS, env=env)
         try:
             mcm.wait_for_log("pass")
             process, samples = psutil.Process(mcm.process.pid), []
