@@ -70,7 +70,12 @@ def test_the_services_in_use_have_all_their_builtin_handlers(service):
 
     for event in {f"{kind}.{service}.{operation}" for kind, _, operation, *_ in parts}:
         ours, theirs = (each._handlers.prefix_search(event) for each in (sdk._HANDLERS, stock))
-        assert [each for each in ours if each is not sdk._replace_proxy_error] == list(theirs), event
+        # moto adds a handler to botocore's list when another test imports it.
+        ours, theirs = (
+            [each for each in handlers if not type(each).__module__.startswith("moto.")]
+            for handlers in (ours, theirs)
+        )
+        assert [each for each in ours if each is not sdk._replace_proxy_error] == theirs, event
 
 
 def test_a_before_parse_handler_can_replace_the_body_and_add_to_the_result(client):

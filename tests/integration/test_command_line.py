@@ -16,6 +16,7 @@ def run_with_import_hook(hook, *arguments):
     """Run mcm, and run the statement `hook` in its process whenever it imports a module `name`."""
     script = f"""
 import resource, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIGINT as ignored
 class Hook:
     def find_spec(self, name, *_):
         {hook}
