@@ -221,7 +221,9 @@ class Record(_Stored, frozen=True):
         given = parse_time(self.spec.approved_at)
         if self.closed or given is None or given - now > _CLOCK_SKEW:
             return False
-        quarantine_began = parse_time(self.notes.quarantined_at) or now
+        # A stop that was only requested is made again, and that needs an approval that is still fresh.
+        began = self.notes.stop != Stop.REQUESTED
+        quarantine_began = (began and parse_time(self.notes.quarantined_at)) or now
         return min(now, quarantine_began) - given < APPROVAL_LIFE
 
     def attempted_lately(self, now: datetime) -> bool:

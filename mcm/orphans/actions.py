@@ -60,14 +60,17 @@ class Actions:
         self._ledger, self._calls, self._clock, self._metrics = ledger, calls, clock, metrics
         self._objection, self._leading, self._quarantine = objection, leading, quarantine
         self._lock = threading.Lock()
-        self._unapproved: dict[Key, float] = {}
+        self._unapproved: dict[Key, tuple[float, bool]] = {}
 
-    def unapproved_lately(self) -> frozenset[Key]:
-        """The VMs deleted or stopped without approval in the last hour, counting calls that failed."""
+    def unapproved_lately(self) -> dict[Key, bool]:
+        """The VMs deleted or stopped without approval in the last hour, counting calls that failed.
+
+        The value says whether only its parts were left.
+        """
         oldest = self._clock.monotonic() - BREAKER_MEMORY.total_seconds()
         with self._lock:
-            self._unapproved = {key: at for key, at in self._unapproved.items() if at >= oldest}
-            return frozenset(self._unapproved)
+            self._unapproved = {key: each for key, each in self._unapproved.items() if each[0] >= oldest}
+            return {key: parts_only for key, (_, parts_only) in self._unapproved.items()}
 
     def count_failure(self) -> None:
         self._metrics.failures.inc()
@@ -104,7 +107,7 @@ class Actions:
             raise
         if not finding.approved:
             with self._lock:
-                self._unapproved[finding.key] = self._clock.monotonic()
+                self._unapproved[finding.key] = self._clock.monotonic(), finding.vm.parts_only
         return partial(self._delete if order.step == Step.DELETE else self._stop, finding, record, permit)
 
     def _record_attempt(self, order: Order) -> Record:

@@ -144,6 +144,7 @@ def evaluate_breaker(
             if not _is_long_live_node_hold(records.get(key), now)
         }
     parts = {key for key, each in records.items() if each.notes.parts_only}
+    parts |= {key for key, parts_only in history.deleted.items() if parts_only}
     parts |= {key for key, each in (*findings.items(), *reading.unlisted.items()) if each.vm.parts_only}
 
     def count(counted: Set[Key], total: Set[Key]) -> Breaker:

@@ -12,8 +12,8 @@ class PassHistory:
     """The records hold most of this too, but a write can fail and a person can delete them."""
 
     suspects: Set[Key] = frozenset()
-    deleted: Set[Key] = frozenset()
-    """The VMs deleted or stopped without approval in the last hour."""
+    deleted: Mapping[Key, bool] = field(default_factory=dict)
+    """The VMs deleted or stopped without approval in the last hour, and whether each was only parts."""
     ended_approvals: Set[Approval] = frozenset()
     """Approvals whose VM has been found claimed or protected since."""
     held_by_breaker: Set[Key] = frozenset()

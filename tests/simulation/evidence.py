@@ -12,6 +12,7 @@ from tests.simulation.looks import Look, Stored
 
 WINDOW = 30
 OUTAGE = 30
+TIME_TO_STOP = 600
 
 
 class Evidence:
@@ -22,6 +23,8 @@ class Evidence:
         self._skews, self._seen = skews, seen
         self.stored = Stored()
         self.deletions, self.stops = [], []
+        self.stops_listed_late = set()
+        """The serial and time of each stop whose VM a listing still showed running after TIME_TO_STOP."""
         self.first_suspected, self.listings = {}, Counter()
         self.saw_no_machine = False
         self._had_node, self._recorded, self._ended_approvals = set(), set(), set()
@@ -41,6 +44,14 @@ class Evidence:
         self.listings[scope] += 1
         view.current.scopes.add(scope)
         view.current.listed |= {vm.serial: vm for vm in vms}
+        if self.stops:
+            running = {vm.serial for vm in vms if vm.running}
+            latest = self._world.now - TIME_TO_STOP + self.clock_error + WINDOW
+            self.stops_listed_late |= {
+                (each.vm.serial, each.at)
+                for each in self.stops
+                if each.vm.serial in running and each.at <= latest
+            }
 
     def consistent_read(self, view, kind, api="", namespace=""):
         """The truth for a consistent read that is served now. Call the result once the answer has arrived.

@@ -27,6 +27,7 @@ class Progress:
             for vm in world.vms.values()
             if (stop := last.get(vm.serial))
             and stop.ledger == people.ledger_losses
+            and (vm.serial, stop.at) not in self._oracle.of[stop.by.cluster].stops_listed_late
             and not (vm.running or vm.deleting or vm.serial in people.switched)
             and (owner(vm, world.machines.values()) or (stop.by.cluster, vm.serial) in people.awaiting_start)
         ]

@@ -92,6 +92,16 @@ def test_deleted_vms_do_not_dilute_the_share_of_parts():
         assert all(map(world.exists, parts))
 
 
+def test_deleted_parts_still_count_as_parts_when_the_ledger_is_lost():
+    with story(grace=0, machines=2) as (simulation, world):
+        world.launch("first", parts=True)
+        simulation.cycle()
+        simulation.lose_ledger()
+        parts = [world.launch(f"nic-{number}", parts=True) for number in range(3)]
+        simulation.cycle()
+        assert all(map(world.exists, parts))
+
+
 def test_old_records_leave_room_for_a_new_orphan():
     with story(grace=0) as (simulation, world):
         simulation.people.leave_old_records(MAIN)

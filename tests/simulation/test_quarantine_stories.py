@@ -160,3 +160,15 @@ def test_a_vm_that_is_started_after_its_record_was_lost_is_quarantined_anew():
         simulation.cycle(), simulation.cycle()
         assert world.exists(vm)
         assert not world.runs(vm)
+
+
+def test_a_stop_that_was_only_requested_does_not_keep_an_approval_alive():
+    with story(deletion="approved", quarantine=900) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle()
+        simulation.people.approve(vm)
+        simulation.at("worker writes OrphanVM done", simulation.kill)
+        simulation.cycle()
+        simulation.elapse(DAY + 1)
+        simulation.cycle(), simulation.cycle()
+        assert world.runs(vm)
