@@ -22,6 +22,8 @@ def observe_stop(notes: Notes, vm: VM, now: datetime) -> str | None:
     down = vm.state in (PowerState.STOPPING, PowerState.STOPPED)
     if down and notes.stop in (Stop.REQUESTED, Stop.ACCEPTED):
         return Stop.CONFIRMED
+    if vm.state == PowerState.STOPPED and notes.stop == Stop.IMPOSSIBLE:
+        return Stop.NOT_NEEDED  # somebody else has stopped it, so a later start is noticed too
     if vm.state == PowerState.RUNNING:
         overdue = now - (parse_time(notes.quarantined_at) or now) > _TIME_TO_STOP
         if notes.stop in (Stop.CONFIRMED, Stop.NOT_NEEDED) or (notes.stop == Stop.ACCEPTED and overdue):

@@ -196,6 +196,8 @@ _TABLE = (
     ("stop-retry", "progress", "a_stop_that_failed", _QUARANTINE, "stop == Stop.REQUESTED or until", "until"),
     ("unstoppable", "progress", "cannot_be_stopped", _QUARANTINE, " or stop == Stop.IMPOSSIBLE", ""),
     ("stop-expired", "approval", "only_requested", "records.py", "self.notes.stop != Stop.REQUESTED", "True"),
+    ("restarted-unstoppable", "restarted", "only_a_person_could_stop", "orphans/quarantine.py",
+     "return Stop.NOT_NEEDED", "return Stop.IMPOSSIBLE"),
     ("restarted", "restarted", "waits_for_a_person", "orphans/findings.py", "if restarted:", "if False:"),
     ("restarted-approval", "restarted", "a_later_start", "orphans/findings.py",
      "approved = False  #", "pass  #"),

@@ -172,3 +172,15 @@ def test_a_stop_that_was_only_requested_does_not_keep_an_approval_alive():
         simulation.elapse(DAY + 1)
         simulation.cycle(), simulation.cycle()
         assert world.runs(vm)
+
+
+def test_a_vm_that_only_a_person_could_stop_is_held_when_it_runs_again():
+    with story(grace=0, quarantine=900) as (simulation, world):
+        vm, _ = world.launch("spot", unstoppable=True), world.launch("leaked")
+        simulation.cycle()
+        simulation.people.switch(vm, on=False)
+        simulation.cycle()
+        simulation.people.switch(vm, on=True)
+        simulation.elapse(901)
+        simulation.cycle(), simulation.cycle()
+        assert world.exists(vm)
