@@ -45,6 +45,8 @@ class Order:
 
 
 class Actions:
+    """Carries out a pass's orders, and remembers the unapproved ones for the breaker."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -65,7 +67,7 @@ class Actions:
     def unapproved_lately(self) -> dict[Key, bool]:
         """The VMs deleted or stopped without approval in the last hour, counting calls that failed.
 
-        The value says whether only its parts were left.
+        Each maps to its `parts_only`, because the breaker counts leftover NICs and disks apart from VMs.
         """
         oldest = self._clock.monotonic() - BREAKER_MEMORY.total_seconds()
         with self._lock:

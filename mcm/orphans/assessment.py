@@ -157,7 +157,7 @@ def evaluate_breaker(
         )
 
     vms = (ours | alive | deleted) - parts
-    # Parts are a share of the existing VMs too. A VM that has gone is left out, as its parts may count.
+    # The parts' total includes existing VMs. A deleted VM is left out, as its parts may be counted already.
     return count(vms, vms), count(parts, ours | alive | (deleted & parts))
 
 

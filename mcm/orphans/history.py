@@ -13,7 +13,7 @@ class PassHistory:
 
     suspects: Set[Key] = frozenset()
     deleted: Mapping[Key, bool] = field(default_factory=dict)
-    """The VMs deleted or stopped without approval in the last hour, and whether each was only parts."""
+    """The VMs deleted or stopped without approval in the last hour, each with its `parts_only`."""
     ended_approvals: Set[Approval] = frozenset()
     """Approvals whose VM has been found claimed or protected since."""
     held_by_breaker: Set[Key] = frozenset()
