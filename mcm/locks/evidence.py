@@ -88,7 +88,7 @@ class EvidenceReader:
         news = evidence.news
         with self._lock:
             seen = Snapshot(machines=tuple(news.own), neighbours=tuple(news.neighbours), nodes=None)
-            if (listed.key.provider, listed.key.vm_id) in news.held:
+            if listed.key.without_uid in news.held:
                 return "it has been kept or quarantined since the read"
         try:
             if by_claims and (machine := ClusterState(seen, (), self._clock.now()).live_machine(listed)):
@@ -108,7 +108,7 @@ class EvidenceReader:
         if record.quarantined or record.is_kept(self._clock.now()):
             with self._lock:
                 for news in self._fresh_news():
-                    news.held.add((record.key.provider, record.key.vm_id))
+                    news.held.add(record.key.without_uid)
 
     def call_off(self, cause: str) -> None:
         with self._lock:
