@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from types import MappingProxyType
 
 import structlog
@@ -46,6 +47,8 @@ class Shared:
     runner: Runner
     cloud_rates: RateLimits
     passes: Pool
+    guards: Pool
+    """Apart from the passes, so that a guard with a silent target delays no other cluster's pass."""
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
     cloud_turns: Turns = field(default_factory=Turns)
@@ -68,8 +71,8 @@ class Registration:
     needs_machine_api: bool = True
     watches_machines: bool = False
     """It wants the events of Machines and OrphanVMs."""
-    pooled: bool = False
-    """Its loops take turns with other clusters'. That suits periodic work, but not urgent work."""
+    pool: Callable[[Shared], Pool] | None = None
+    """Where its loops take turns with other clusters'. That suits periodic work, but not urgent work."""
 
 
 def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
@@ -140,11 +143,11 @@ def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -
 
 CONTROLLERS: Mapping[str, Registration] = MappingProxyType(
     {
-        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True, pooled=True),
+        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True, pool=attrgetter("passes")),
         VM_LOCKS: Registration(_vm_locks, machine_api=gardener.API, watches_machines=True),
-        "overshooting": Registration(_overshooting, machine_api=gardener.API, pooled=True),
+        "overshooting": Registration(_overshooting, machine_api=gardener.API, pool=attrgetter("guards")),
         "unmanaged-nodes": Registration(
-            _unmanaged_nodes, needs_target=True, machine_api=gardener.API, pooled=True
+            _unmanaged_nodes, needs_target=True, machine_api=gardener.API, pool=attrgetter("guards")
         ),
         NODE_READINESS: Registration(_node_readiness, needs_target=True, needs_machine_api=False),
         HEALTH_CHECKS: Registration(_health_checks, needs_target=True, machine_api=gardener.API),
@@ -205,9 +208,9 @@ class ClusterControllers:
 
     def start(self) -> None:
         self._probe.start(self.tasks.pooled(self._shared.probes))
-        pooled = self.tasks.pooled(self._shared.passes)
         for name, controller in self.controllers.items():
-            controller.start(pooled if CONTROLLERS[name].pooled else self.tasks)
+            pool = CONTROLLERS[name].pool
+            controller.start(self.tasks.pooled(pool(self._shared)) if pool else self.tasks)
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:

@@ -19,6 +19,7 @@ from mcm.runtime.tasks import STUCK_AFTER, Tasks
 from mcm.sources.connection import Connection
 
 _PASSES_AT_ONCE = (24, 6)
+_GUARDS_AT_ONCE = (12, 3)
 _PROBES_AT_ONCE = (6, 4)
 """The sizes of each pool's quick and slow lanes. A pass also takes a thread for each scope that it lists."""
 DRAIN = 20.0
@@ -39,8 +40,9 @@ class Operator:
             connection=connection,
             runner=runner,
             cloud_rates=RateLimits(clock, config.cloud_qps),
-            passes=Pool(*_PASSES_AT_ONCE, runner.now),
-            probes=Pool(*_PROBES_AT_ONCE, runner.now),
+            passes=Pool(*_PASSES_AT_ONCE, runner),
+            guards=Pool(*_GUARDS_AT_ONCE, runner),
+            probes=Pool(*_PROBES_AT_ONCE, runner),
         )
         self.metrics = Metrics()
         self._own_metrics = self.metrics.add()

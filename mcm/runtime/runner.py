@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -20,6 +21,18 @@ Call = Callable[[], object]
 Cancel = Callable[[], None]
 _RETRY_SECONDS = 0.5
 _REPORT_EVERY = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A call that may only join a queue. A runner can find that out without starting a thread for it."""
+
+    admit: Callable[[], Call | None]
+    """Joins the queue without blocking. If that gives a thread work to do, it returns that work."""
+
+    def __call__(self) -> None:
+        if work := self.admit():
+            work()
 
 
 class Runner(Protocol):
@@ -111,8 +124,13 @@ class ThreadRunner:
                 elif (left := self._due_times[0][0] - self.now()) > 0:
                     self._changed.wait(min(left, 3600))
                 elif (job := heapq.heappop(self._due_times)[1]) in self._scheduled:
-                    self._running_jobs += 1
-                    return job, *self._scheduled[job]
+                    name, call = self._scheduled[job]
+                    if not isinstance(call, Turn):
+                        self._running_jobs += 1
+                        return job, name, call
+                    del self._scheduled[job]
+                    if work := call.admit():  # as a new job, which nobody can cancel
+                        self._enqueue(next(self._ids), name, work, 0)
 
     def _begin(self, job: int, name: str, call: Call) -> None:
         try:

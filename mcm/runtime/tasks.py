@@ -87,7 +87,7 @@ class Tasks:
                 token = self._enter(join)
             self._run(name, run, token)
 
-        pooled = self._pool and partial(self._pool.run, self._full_name(name), begin)
+        pooled = self._pool and self._pool.turn(self._full_name(name), begin)
         return self._schedule(name, pooled or begin, delay)
 
     def start(self, loop: "Loop", *, join: bool = True) -> None:

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from mcm.runtime.pool import lending_place
+
 T = TypeVar("T")
 
 
@@ -20,7 +22,7 @@ class SharedRead(Generic[T]):
             asked_after = self._begun
             self._waiting += 1
         try:
-            with self._reading:
+            with lending_place(), self._reading:
                 if self._last is None or self._last[0] <= asked_after:
                     with self._counting:
                         self._begun += 1

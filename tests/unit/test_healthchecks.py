@@ -534,7 +534,9 @@ def test_production_gives_every_cluster_the_lock_of_its_process(monkeypatch):
     monkeypatch.setattr(controllers, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
     first, second = (
         controllers.Shared(
-            config=Mock(), connection=Mock(), runner=Mock(), cloud_rates=Mock(), passes=Mock(), probes=Mock()
+            **dict.fromkeys(
+                ("config", "connection", "runner", "cloud_rates", "passes", "guards", "probes"), Mock()
+            )
         )
         for _ in range(2)
     )
