@@ -286,9 +286,9 @@ def run(
             node_workers=node_workers,
         )
         operator = Operator(config, connection)
-        if once:  # one pass makes little garbage, and searching for it would take a fifth of the time
-            gc.freeze()
-            gc.set_threshold(50_000)
+        # A pass makes many objects but few cycles. At the default, searching for those is a fifth of its CPU.
+        gc.freeze()
+        gc.set_threshold(*((50_000,) if once else (10_000, 4, 4)))
         succeeded = operator.run_once(stop) if once else _serve(operator, address, port, stop)
     except Failure as failure:
         log_failure("cannot run", failure)
@@ -300,16 +300,24 @@ def run(
 
 
 def _stop_on_signals() -> threading.Event:
+    """Return an event that SIGTERM or SIGINT sets.
+
+    A handler would not do. It runs only when the main thread wakes, and a signal can go to any thread.
+    """
     stop = threading.Event()
+    received, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
 
-    def handle(number: int, frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:  # a second Ctrl-C does not wait
-            os._exit(130)
-        # From another thread, as the main one may be inside the event's lock right now.
-        threading.Thread(target=stop.set, daemon=True).start()
+    def listen() -> None:
+        while number := os.read(received, 1):
+            if stop.is_set() and number[0] == signal.SIGINT:  # a second Ctrl-C does not wait
+                os._exit(130)
+            stop.set()
 
+    threading.Thread(target=listen, name="signals", daemon=True).start()
+    signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, handle)
+        signal.signal(number, lambda *_: None)
     return stop
 
 

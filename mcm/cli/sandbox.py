@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 
 from mcm.cli.output import say
@@ -63,4 +64,4 @@ Ctrl-C here stops it and removes everything.""",
             flush=True,
         )
         while True:
-            signal.pause()
+            time.sleep(0.2)  # a handler runs only when this thread wakes, whichever one got the signal
