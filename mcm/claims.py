@@ -1,8 +1,9 @@
 """Which Machine claims a VM, and how long a read of the Machines counts as evidence. It does no I/O."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from mcm.driver import VM
@@ -12,6 +13,34 @@ FRESH_FOR = 30.0
 """For how many seconds a read of the cluster can justify deleting, stopping or unlocking a VM."""
 BEGIN_WITHIN = 25.0
 """The driver must be called within this time. The rest is for its last look."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Machines:
+    """An index of Machines. It is never changed; the maps are typed as mutable only for ChainMap."""
+
+    by_id: MutableMapping[str, Machine]
+    by_node: MutableMapping[str, Machine]
+    by_name: MutableMapping[str, list[Machine]]
+    unreadable: frozenset[Machine]
+
+    @classmethod
+    def index(cls, machines: Sequence[Machine], vm_id: Callable[[str], str | None], *, own: bool) -> Self:
+        by_id, by_node, unreadable = {}, {}, set()
+        by_name: dict[str, list[Machine]] = {}
+        for machine in machines:
+            # A neighbour that merely shares the VM's name must not make it Superseded.
+            if own or machine.phase == CRASH_LOOP_BACK_OFF or is_in_flight(machine):
+                by_name.setdefault(machine.name.lower(), []).append(machine)
+            if not machine.provider_id:
+                by_node[machine.node_name.lower()] = machine
+            elif found := vm_id(machine.provider_id):
+                by_id[found] = machine
+            elif own:
+                unreadable.add(machine)
+        by_name.pop("", None)
+        by_node.pop("", None)
+        return cls(by_id, by_node, by_name, frozenset(unreadable))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,27 +59,21 @@ class Claims:
 
     @classmethod
     def index(cls, snapshot: Snapshot, vm_id: Callable[[str], str | None]) -> Self:
-        by_id, by_node, unreadable = {}, {}, set()
-        by_name: dict[str, list[Machine]] = defaultdict(list)
-        for machines, own in ((snapshot.neighbours, False), (snapshot.machines, True)):
-            for machine in machines:
-                # A neighbour that merely shares the VM's name must not make it Superseded.
-                if own or machine.phase == CRASH_LOOP_BACK_OFF or is_in_flight(machine):
-                    by_name[machine.name.lower()].append(machine)
-                if not machine.provider_id:
-                    by_node[machine.node_name.lower()] = machine
-                elif found := vm_id(machine.provider_id):
-                    by_id[found] = machine
-                elif own:
-                    unreadable.add(machine)
+        own = _Machines.index(snapshot.machines, vm_id, own=True)
+        by_id, by_node, by_name = own.by_id, own.by_node, own.by_name
+        for group in snapshot.neighbours:
+            other = group.derive(vm_id, partial(_Machines.index, group.machines, vm_id, own=False))
+            by_id, by_node = ChainMap(by_id, other.by_id), ChainMap(by_node, other.by_node)
+            in_both = {
+                name: [*other.by_name[name], *by_name[name]] for name in by_name if name in other.by_name
+            }
+            by_name = ChainMap(in_both, by_name, other.by_name)
         nodes_by_id: dict[str, list[Node]] = defaultdict(list)
         nodes_by_name: dict[str, list[Node]] = defaultdict(list)
         for node in snapshot.nodes or ():
             found = vm_id(node.provider_id) if node.provider_id else None
             (nodes_by_id[found] if found else nodes_by_name[node.name.lower()]).append(node)
-        by_name.pop("", None)
-        by_node.pop("", None)
-        return cls(by_id, by_node, by_name, frozenset(unreadable), nodes_by_id, nodes_by_name)
+        return cls(by_id, by_node, by_name, own.unreadable, nodes_by_id, nodes_by_name)
 
     def nodes_of(self, vm: VM, vm_id: str) -> tuple[Node, ...]:
         by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))

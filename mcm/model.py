@@ -1,15 +1,18 @@
 """The records that the layers pass to each other. They hold nothing of a machine API's wire format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from mcm.driver import VM, Driver, Location, MachineClass
 from mcm.errors import Problem
 from mcm.redaction import Redactor
+
+T = TypeVar("T")
 
 RUNNING = "Running"
 UNKNOWN = "Unknown"
@@ -54,6 +57,23 @@ class Node:
     cordoned: bool = False
 
 
+class Neighbours:
+    """The Machines of one read of all clusters. Those clusters share it, and the work of indexing it."""
+
+    def __init__(self, machines: Iterable[Machine]) -> None:
+        self.machines = tuple(machines)
+        self._lock = threading.Lock()
+        self._last: tuple[Hashable, Any] | None = None
+
+    def derive(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Return `build()`, or the last result if its key is equal. Holding only one bounds the memory."""
+        with self._lock:
+            if self._last is None or self._last[0] != key:
+                self._last = (key, build())
+            result: T = self._last[1]
+            return result
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     """One consistent read of a cluster."""
@@ -61,8 +81,11 @@ class Snapshot:
     machines: tuple[Machine, ...]
     nodes: tuple[Node, ...] | None
     """None if there is no target cluster, or it could not be read."""
-    neighbours: tuple[Machine, ...] = ()
-    """Other clusters' Machines. They can claim a VM, but never make it `Superseded`."""
+    neighbours: tuple[Neighbours, ...] = ()
+    """Other clusters' Machines. They can claim a VM, but never make it `Superseded`.
+
+    They may include the cluster's own, which changes no verdict.
+    """
     complete: bool = True
     """False if other clusters' Machines were not read. It then cannot show that a VM is unclaimed."""
     paused: str = ""
@@ -90,7 +113,7 @@ class Binding(CloudAccess):
     fingerprint: str
     """A hash of the configured place and tags. Unlike `scope`, it stays the same with new credentials."""
     vm_id: Callable[[str], str | None] = field(repr=False)
-    """The driver's `vm_id`. It raises Failure if the driver does."""
+    """The driver's `vm_id`. It raises Failure if the driver does. Equal ones read provider IDs alike."""
     driver: Driver = field(repr=False)
     """Only `mcm.cloud` calls it."""
 

@@ -54,7 +54,8 @@ class AWSDriver:
             tags=self._selector.tags,
         )
 
-    def vm_id(self, provider_id: str) -> str | None:
+    @staticmethod  # so that a fleet's clusters share one index of its Machines
+    def vm_id(provider_id: str) -> str | None:
         match = _PROVIDER_ID.fullmatch(provider_id.strip().lower())
         return match[1] if match else None
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 
 from mcm.cloud.calls import CallFailed
 from mcm.driver import ConfigurationError, Driver, LocatedDriver, Location
@@ -80,7 +80,7 @@ class Binder:
             location=location,
             redactor=access.redactor,
             fingerprint=digest((provider, configuration))[:12],
-            vm_id=partial(_vm_id, access, driver),
+            vm_id=_IdReader(driver.vm_id, access),
             driver=driver,
         )
 
@@ -93,9 +93,16 @@ def locate(driver: object, scope: str) -> Location:
     return Location(account=scope.partition(" ")[0], cluster=cluster[1] if cluster else "")
 
 
-def _vm_id(access: CloudAccess, driver: Driver, provider_id: str) -> str | None:
-    try:
-        vm_id = driver.vm_id(provider_id)
-        return printable(vm_id) if vm_id else None  # it is stored in records
-    except Exception as error:
-        raise CallFailed(access, error) from None
+@dataclass(frozen=True, slots=True)
+class _IdReader:
+    """A driver's `vm_id`. Where that is a static method, all its drivers' readers are equal."""
+
+    read: Callable[[str], str | None]
+    access: CloudAccess = field(compare=False)
+
+    def __call__(self, provider_id: str) -> str | None:
+        try:
+            vm_id = self.read(provider_id)
+            return printable(vm_id) if vm_id else None  # it is stored in records
+        except Exception as error:
+            raise CallFailed(self.access, error) from None

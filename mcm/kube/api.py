@@ -138,13 +138,25 @@ class Undecodable(ApiError):
 
 
 class Reader(Protocol):
-    """Every read is consistent: none is served from a cache that may lag."""
+    """A read is consistent: it shows every write that ended before it began."""
 
     def find(self, group: str, kind: str) -> Resource | None:
         """Return the served version of a kind, or None if it is not installed."""
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        """Return every page, or raise. An empty `namespace` means all namespaces."""
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
+        """Return every page, or raise. An empty `namespace` means all namespaces.
+
+        With `not_older_than`, a resource version of this kind, it need show only the writes up to that one.
+        The server can then answer from its cache.
+        """
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T: ...
 

@@ -29,6 +29,7 @@ _WAIT = 10.0
 _WATCH_SECONDS = 3
 """The server sends a bookmark about two seconds before it ends a watch."""
 _MAX_WATCHES = 8
+_WAIT_FOR_WATCH = 60.0
 _COPY_LIFE = 900.0
 _RETRY_AFTER = 600.0
 
@@ -58,10 +59,19 @@ class CatchingUpReader:
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         return self._client.get(resource, into, name, namespace)
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         can_be_large = resource.kind.endswith(("Machine", "Node"))
-        if labels or not can_be_large or not isinstance(self._client, CheapReads):
-            return self._client.list(resource, into, namespace, labels=labels)
+        if labels or not_older_than or not can_be_large or not isinstance(self._client, CheapReads):
+            return self._client.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
+        self._wait_for_watch(resource, into, namespace)
         slot = (resource, into, namespace)
         with self._lock:
             last_read = self._copies.pop(slot, None)  # it is put back only after a read that succeeds
@@ -83,6 +93,13 @@ class CatchingUpReader:
         oldest = self._clock.monotonic() - _COPY_LIFE
         with self._lock:
             self._copies = {slot: each for slot, each in self._copies.items() if each.taken_at > oldest}
+
+    def _wait_for_watch(self, resource: Resource, into: type[Any], namespace: str) -> None:
+        """Let a watch finish listing the same objects. Listing beside it would double the load and memory."""
+        watches, deadline = self.watches, self._clock.monotonic() + _WAIT_FOR_WATCH
+        if watches and namespace in ("", watches.namespace):
+            while watches.is_listing(resource, into) and self._clock.monotonic() < deadline:
+                self._clock.sleep(0.05)
 
     def _watched(self, resource: Resource, into: type[Any], namespace: str) -> _Copy | None:
         if self.watches:

@@ -21,8 +21,16 @@ class FencedClient:
     def find(self, group: str, kind: str) -> Resource | None:
         return self._client.find(group, kind)
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        return self._client.list(resource, into, namespace, labels=labels)
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
+        return self._client.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         return self._client.get(resource, into, name, namespace)

@@ -44,7 +44,15 @@ class Manifests:
     def find(self, group: str, kind: str) -> Resource | None:
         return guess_resource(group, "v1", kind)
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         # An object that is given twice is listed twice: either copy of a Machine may be the one that claims.
         selector = Selector.parse(labels)
         of_kind = _in_namespace(self._kinds.get((resource.group, resource.kind), []), resource, namespace)

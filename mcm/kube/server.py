@@ -111,10 +111,22 @@ class ApiServer:
                     return Resource(group, version, each["name"], kind, each["namespaced"], status)
         return None
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         call = Call.on("list", resource, namespace)
         items: list[T] = []
-        query: dict[str, object] = {"limit": _PAGE} | ({"labelSelector": labels} if labels else {})
+        query: dict[str, object] = {"labelSelector": labels} if labels else {}
+        if not_older_than:  # without a limit, which would make older servers read etcd
+            query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+        else:
+            query["limit"] = _PAGE
         deadline = self._clock.monotonic() + _LIST_DEADLINE
         while True:
             if self._clock.monotonic() > deadline or len(items) > _MOST_ITEMS:

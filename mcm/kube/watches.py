@@ -87,6 +87,14 @@ class Watches:
                     )
         return None
 
+    def is_listing(self, resource: Resource, into: type[Any]) -> bool:
+        """Whether the first list for a cache of this type is under way, in the namespace of these watches."""
+        with self._lock:
+            kind = self._kinds.get((resource, self.namespace))
+        if kind is None or (cache := kind.caches.get(into)) is None:
+            return False
+        return not cache.filled and kind.watch is not None and kind.watch.listing
+
     def has_listed(self, group: str, kind: str) -> bool:
         with self._lock:
             watched = [each for (it, _), each in self._kinds.items() if (it.group, it.kind) == (group, kind)]
@@ -106,6 +114,7 @@ class _WatchedKind:
         self.client, self.resource, self.namespace = client, resource, namespace
         self._tasks = tasks
         self._watch_tasks: Tasks | None = None
+        self.watch: _Watch | None = None
         self._lock = threading.Lock()
         self.announcing = threading.RLock()
         """Held while the caches change and subscribers are told, so that events stay in order."""
@@ -142,10 +151,11 @@ class _WatchedKind:
     def _restart_watch(self) -> None:
         """Begin again with a list. A new type needs one, because raw objects are not stored."""
         tasks = self._tasks.child()
-        tasks.start(_Watch(self, tasks.stopping).loop, join=False)
+        watch = _Watch(self, tasks.stopping)
+        tasks.start(watch.loop, join=False)
         if self._watch_tasks:
             self._watch_tasks.stop()
-        self._watch_tasks = tasks
+        self.watch, self._watch_tasks = watch, tasks
 
 
 class _Watch:
@@ -154,6 +164,7 @@ class _Watch:
     def __init__(self, kind: _WatchedKind, stopping: threading.Event) -> None:
         self._kind, self._resource, self._stopping = kind, kind.resource, stopping
         self._version, self._failures = "", 0
+        self.listing = False
         self.loop = Loop(f"watch {kind.resource.qualified}", self._step, _LONGEST_BACKOFF, timed=False)
 
     def _step(self) -> None:
@@ -180,12 +191,16 @@ class _Watch:
     def _list(self) -> str:
         with self._kind.announcing:  # waits for the subscriber that started this watch
             caches = self._kind.caches
-        version, listed = self._read(list(caches))
-        with self._kind.announcing:
-            for into, cache in caches.items():
-                if not self._stopping.is_set():
-                    _report(cache.replace(listed.pop(into)))
-                    cache.version = version
+        self.listing = True
+        try:
+            version, listed = self._read(list(caches))
+            with self._kind.announcing:
+                for into, cache in caches.items():
+                    if not self._stopping.is_set():
+                        _report(cache.replace(listed.pop(into)))
+                        cache.version = version
+        finally:
+            self.listing = False
         return version
 
     def _read(self, types: list[type[Any]]) -> tuple[str, dict[type[Any], dict[Key, Any]]]:

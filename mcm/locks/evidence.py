@@ -12,7 +12,7 @@ from mcm.kube.api import Identity, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.locks.rules import ClusterState, ListedVM
 from mcm.locks.watched import KEEP_LABEL, LabelledRecord
-from mcm.model import Key, Machine, Snapshot
+from mcm.model import Key, Machine, Neighbours, Snapshot
 from mcm.records import Record
 from mcm.sources.base import Cluster
 from mcm.sources.nodes import read_nodes
@@ -87,7 +87,7 @@ class EvidenceReader:
         """
         news = evidence.news
         with self._lock:
-            seen = Snapshot(machines=tuple(news.own), neighbours=tuple(news.neighbours), nodes=None)
+            seen = Snapshot(machines=tuple(news.own), neighbours=(Neighbours(news.neighbours),), nodes=None)
             if listed.key.without_uid in news.held:
                 return "it has been kept or quarantined since the read"
         try:
@@ -124,7 +124,8 @@ class EvidenceReader:
     def _read_machines(self) -> Snapshot:
         """Nodes are read only if a Machine can claim a VM through one, as a scale-down waits for this."""
         snapshot = self._cluster.snapshot(wide=True)
-        live = (each for each in (*snapshot.machines, *snapshot.neighbours) if not each.terminating)
+        groups = (snapshot.machines, *(each.machines for each in snapshot.neighbours))
+        live = (each for group in groups for each in group if not each.terminating)
         if not any(each.node_name and not each.provider_id for each in live):
             return snapshot
         nodes, problem = read_nodes(self._context.node_reader)

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from mcm.claims import Claims
 from mcm.driver import KEEP_TAG, VM, Protection
-from mcm.model import Binding, Key, Machine, Snapshot
+from mcm.model import Binding, Key, Machine, Neighbours, Snapshot
 from mcm.records import Keeps, Record, State
 from mcm.text import parse_time
 
@@ -40,7 +40,10 @@ class ClusterState:
         self.machines, self.records, self.now = snapshot.machines, tuple(records), now
         self._live = Snapshot(
             machines=tuple(each for each in snapshot.machines if not each.terminating),
-            neighbours=tuple(each for each in snapshot.neighbours if not each.terminating),
+            neighbours=tuple(
+                Neighbours(each for each in group.machines if not each.terminating)
+                for group in snapshot.neighbours
+            ),
             nodes=snapshot.nodes,
         )
         self._terminating = Snapshot(

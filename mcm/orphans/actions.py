@@ -54,7 +54,7 @@ class Actions:
         clock: Clock,
         metrics: CollectorMetrics,
         *,
-        objection: Callable[[Finding], str],
+        objection: Callable[[Finding, Record], str],
         leading: Callable[[], bool],
         quarantine: float,
     ) -> None:
@@ -92,7 +92,7 @@ class Actions:
         record = self._record_attempt(order)
         try:
             # We write and then read, and so does `mcm keep`. So at least one side sees the other.
-            objection = self._objection(finding)
+            objection = self._objection(finding, record)
             structlog.get_logger().info(
                 "deleting" if order.step == Step.DELETE else "stopping VM", **_evidence(order, permit)
             )

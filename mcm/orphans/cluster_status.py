@@ -55,10 +55,14 @@ class StatusPublisher:
         """
         context, name = self._context, guarded_name(self._context.cluster)
         watched = context.control_watches.cached(GUARDED_CLUSTERS, GuardedCluster, context.namespace)
-        for each in watched.items if watched else ():
-            if each.metadata.name == name and msgspec.structs.replace(each.status, locks=None) == self._last:
-                return PauseReading(stored=each, pause=each.pause_in_force(context.clock.now()))
-        return None
+        if watched is None:
+            return None
+        stored = next((each for each in watched.items if each.metadata.name == name), None)
+        if self._last and (
+            stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last
+        ):
+            return None
+        return PauseReading(stored=stored, pause=stored and stored.pause_in_force(context.clock.now()))
 
     def publish(self, outcome: Outcome, reading: PauseReading, *, once: bool) -> list[Problem]:
         """Write the status if it differs from the stored one. Returns what failed."""

@@ -105,6 +105,7 @@ class Collector:
             settings.limits,
             check_period=settings.cache_check_period,
             approval_only=bool(why_approval_only(setup)),
+            read_ahead=bool(context.control_watches.namespace),  # a fleet's passes overlap each other
         )
         self.gate = Gate(clock, context.refusal, partial(self._wake_for_a_claim, wake))
         self.workers = Workers(

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from mcm.claims import Claims
 from mcm.driver import VM
-from mcm.model import Binding, Key, Machine, Node, ScopeListing, Snapshot
+from mcm.model import Binding, Key, Machine, Neighbours, Node, ScopeListing, Snapshot
 from mcm.orphans.quarantine import observe_stop
 from mcm.orphans.verdicts import OWNED, Kind, Reason, Verdict, judge, safest
 from mcm.records import Keeps, Record, Stop
@@ -92,7 +92,7 @@ def contradicted_by(
     """The suspects that one of these Machines claims or puts in doubt. Raises Failure if a driver does."""
     findings = list(findings)
     nodes = tuple(node for finding in findings for node in finding.nodes)
-    snapshot = Snapshot(machines=tuple(own), neighbours=tuple(neighbours), nodes=nodes)
+    snapshot = Snapshot(machines=tuple(own), neighbours=(Neighbours(neighbours),), nodes=nodes)
     bindings = {id(finding.binding): finding.binding for finding in findings}
     claims = {number: Claims.index(snapshot, binding.vm_id) for number, binding in bindings.items()}
     verdicts = {

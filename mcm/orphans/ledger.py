@@ -72,12 +72,10 @@ class Ledger:
                 raise
             return {}
 
-    def read_keeps(
-        self, everywhere: Reader, keys: Collection[Key], now: datetime, *, unlabelled: bool = True
-    ) -> Keeps:
+    def read_keeps(self, everywhere: Reader, keys: Collection[Key], now: datetime) -> Keeps:
         """Read the keeps that any cluster holds for these VMs."""
         try:
-            return Keeps(read_records_of(everywhere, keys, unlabelled=unlabelled), now)
+            return Keeps(read_records_of(everywhere, keys), now)
         except NotInstalled:
             if self._required:
                 raise

@@ -1,7 +1,5 @@
 """Reads what people have asked for that forbids a deletion or a stop: a pause, and any cluster's keeps."""
 
-import threading
-from collections import Counter
 from collections.abc import Sequence
 
 from mcm.errors import Failure, Problem
@@ -10,9 +8,10 @@ from mcm.kube.api import Reader
 from mcm.model import Key
 from mcm.orphans.findings import Finding
 from mcm.orphans.ledger import Ledger
-from mcm.records import Keeps
+from mcm.records import Keeps, Record
 from mcm.runtime.clock import Clock
 from mcm.sources.shared_read import SharedRead
+from mcm.sources.vm_records import read_records_of
 
 
 class Objections:
@@ -20,9 +19,6 @@ class Objections:
 
     def __init__(self, ledger: Ledger, everywhere: Reader, clock: Clock, cluster: str) -> None:
         self._ledger, self._everywhere, self._clock, self._cluster = ledger, everywhere, clock, cluster
-        self._lock = threading.Lock()
-        self._asked: Counter[Key] = Counter()
-        self._shared = SharedRead(self._read_asked)
         self._shared_pause = SharedRead(self.read_pause)
 
     def read_pause(self) -> PauseReading:
@@ -43,24 +39,18 @@ class Objections:
                 )
         return objections
 
-    def check_vm(self, finding: Finding) -> str:
-        """Why a worker must not go ahead; empty if it may. Workers that ask at once share one read."""
-        with self._lock:
-            self._asked[finding.key] += 1
-        try:
-            record = self._shared.get().covering(finding.key, finding.vm)
-        finally:
-            with self._lock:
-                self._asked -= Counter([finding.key])
+    def check_vm(self, finding: Finding, attempt: Record) -> str:
+        """Why a worker must not go ahead, now that it has written `attempt`; empty if it may.
+
+        Only the keeps written before the attempt matter here, because a later `mcm keep` sees the attempt
+        and fails. `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
+        """
+        version = attempt.metadata.resource_version
+        records = read_records_of(self._everywhere, [finding.key], unlabelled=False, not_older_than=version)
+        record = Keeps(records, self._clock.now()).covering(finding.key, finding.vm)
         if record:
             return f"it is kept in cluster {record.spec.cluster}"
         reading = self._shared_pause.get()
         if reading.problem:
             raise Failure(reading.problem.object, reading.problem.message)
         return reading.refusal
-
-    def _read_asked(self) -> Keeps:
-        with self._lock:
-            keys = list(self._asked)
-        # `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
-        return self._ledger.read_keeps(self._everywhere, keys, self._clock.now(), unlabelled=False)

@@ -38,8 +38,13 @@ class CacheShortcut:
         *,
         check_period: float,
         approval_only: bool,
+        read_ahead: bool,
     ) -> None:
-        """At least every `check_period` a pass reads the server, in case the watch has stalled."""
+        """At least every `check_period` a pass reads the server, in case the watch has stalled.
+
+        With `read_ahead`, the first pass makes its cheap read beside the listing, which takes a thread.
+        """
+        self._read_ahead = read_ahead
         self._cluster, self._clock, self._runner = cluster, clock, runner
         self._limits, self._approval_only = limits, approval_only
         # Each cluster takes a little off the period, so that a fleet's checks do not all come at once.
@@ -53,7 +58,8 @@ class CacheShortcut:
     def begin_pass(self) -> None:
         """Before the first listing, start a cheap read from the API server's own cache beside it."""
         self._doubts_before_read = self._doubts
-        if self._trusted_until is None and self._check_period and not self._cluster.is_watched():
+        first_pass = self._trusted_until is None
+        if first_pass and self._read_ahead and self._check_period and not self._cluster.is_watched():
             with contextlib.suppress(Failure):  # no thread; the pass reads the server instead
                 self._first_read = self._runner.submit(self._cluster.cheap_snapshot)
 
@@ -83,7 +89,7 @@ class CacheShortcut:
             return None
         try:
             snapshot = first_read.result() if first_read else self._cluster.watched_snapshot()
-            if snapshot is None and not first_pass:
+            if snapshot is None and not first_read:
                 snapshot = self._cluster.cheap_snapshot()
             if snapshot is None:
                 return None

@@ -13,6 +13,7 @@ from mcm.immutable import read_only
 from mcm.kube.api import Named, Reader, Resource
 from mcm.model import Binding, Machine, Snapshot
 from mcm.sources.base import Access, DiscoveredCluster, Discovery, Watch
+from mcm.sources.by_cluster import MachinesByCluster
 from mcm.sources.cluster_api_clusters import (
     PAUSED,
     ClusterObject,
@@ -26,7 +27,6 @@ from mcm.sources.cluster_api_machines import (
     CLUSTER_LABEL,
     CORE,
     INFRASTRUCTURE,
-    ClusterMachines,
     machine_watches,
     read_machines,
     require,
@@ -40,7 +40,7 @@ from mcm.sources.widest import WidestReader
 API = "cluster-api"
 _HOOK = "mcm_cluster_api_driver"
 _INFRA_MACHINES = ("AWSMachine", "AzureMachine", "GCPMachine")
-_Everything = tuple[ClusterMachines, tuple[ClusterObject, ...]]
+_Everything = tuple[MachinesByCluster, tuple[ClusterObject, ...]]
 
 
 class _NoReferences:
@@ -151,7 +151,9 @@ class ClusterApi:
         """Read the Machines and Clusters of every namespace that RBAC allows."""
 
         def read() -> _Everything:
-            return read_machines(self._widest, [infra_machines]), read_clusters(self._widest)
+            return MachinesByCluster(read_machines(self._widest, [infra_machines])), read_clusters(
+                self._widest
+            )
 
         with self._lock:
             shared = self._wide.setdefault(infra_machines, SharedRead(read))
@@ -218,7 +220,9 @@ class ClusterApiCluster:
             found, clusters = self._source.read_everything(kind)
             twin = find_twin(control, before, infra, clusters)
         else:
-            found = read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
+            found = MachinesByCluster(
+                read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")
+            )
         after, paused = self._read(), ""
         if before.paused or after.paused or PAUSED in infra.metadata.annotations:
             paused = self._describe_pause(True)
@@ -230,8 +234,8 @@ class ClusterApiCluster:
                 "remove one of the two, or delete the orphans yourself"
             )
         return Snapshot(
-            machines=tuple(machine for cluster, machine in found if cluster == self.name),
-            neighbours=tuple(machine for cluster, machine in found if cluster != self.name),
+            machines=found.own(self.name),
+            neighbours=found.neighbours(self.name),
             nodes=nodes,
             complete=wide,
             paused=paused,

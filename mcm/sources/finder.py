@@ -7,7 +7,7 @@ from functools import partial
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Snapshot
+from mcm.model import Binding, Neighbours, Snapshot
 from mcm.records import Record
 from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
 from mcm.sources.registry import MACHINE_APIS
@@ -35,7 +35,7 @@ class _ForeignMachines:
         self.api = source.api
         self.installed = False
         """As of the last search for clusters."""
-        self.read = SharedRead(lambda: tuple(source.machines()) if source.installed() else ())
+        self.read = SharedRead(lambda: (Neighbours(source.machines()),) if source.installed() else ())
 
 
 class _WithForeignMachines:

@@ -16,6 +16,7 @@ from mcm.kube.resources import GARDENER, MACHINE_CLASSES, MACHINES, NAMESPACES
 from mcm.kube.secrets import read_secret
 from mcm.model import FAILED, Binding, ClassWithSecret, Machine, Snapshot
 from mcm.sources.base import Access, DiscoveredCluster, Discovery, Watch
+from mcm.sources.by_cluster import MachinesByCluster
 from mcm.sources.events import ClusterEdited, Event, FleetChanged, MachineDeleted, MachineSeen
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
@@ -77,10 +78,9 @@ def to_machine(wire: WireMachine) -> Machine:
     )
 
 
-def _read_machines(control: Reader, namespace: str) -> tuple[tuple[str, Machine], ...]:
-    """Read Machines, each with its namespace."""
+def _read_machines(control: Reader, namespace: str) -> MachinesByCluster:
     found = control.list(MACHINES, WireMachine, namespace).items
-    return tuple((each.metadata.namespace, to_machine(each)) for each in found)
+    return MachinesByCluster((each.metadata.namespace, to_machine(each)) for each in found)
 
 
 def _machine_events(old: WireMachine | None, new: WireMachine | None) -> Iterator[Event]:
@@ -151,7 +151,8 @@ class Gardener:
         return self._access.control.find(GARDENER, MACHINE_CLASSES.kind) is not None
 
     def machines(self) -> list[Machine]:
-        return [machine for _, machine in _read_machines(self._access.control, self._access.namespace)]
+        found = self._access.control.list(MACHINES, WireMachine, self._access.namespace).items
+        return [to_machine(each) for each in found]
 
     def watches(self) -> list[Watch]:
         return [
@@ -185,7 +186,7 @@ class GardenerCluster:
         self,
         access: Access,
         namespace: str,
-        all_machines: SharedRead[tuple[tuple[str, Machine], ...]],
+        all_machines: SharedRead[MachinesByCluster],
         target: Reader | None,
     ) -> None:
         self.name = self.namespace = namespace
@@ -224,8 +225,8 @@ class GardenerCluster:
         nodes, problem = read_nodes(self._target)
         found = self._all_machines.get() if wide else _read_machines(self._access.control, self.namespace)
         return Snapshot(
-            machines=tuple(machine for home, machine in found if home == self.namespace),
-            neighbours=tuple(machine for home, machine in found if home != self.namespace),
+            machines=found.own(self.namespace),
+            neighbours=found.neighbours(self.namespace),
             nodes=nodes,
             complete=wide,
             problem=problem,

@@ -28,6 +28,11 @@ class _Condition(Wire, frozen=True):
 
 class _Status(Wire, frozen=True):
     conditions: tuple[_Condition, ...] = ()
+    """Only Ready. The others would be most of the memory that a large cluster's Nodes take."""
+
+    def __post_init__(self) -> None:
+        ready = tuple(each for each in self.conditions if each.type == "Ready")
+        msgspec.structs.force_setattr(self, "conditions", ready)
 
 
 class _Node(Wire, frozen=True):
@@ -49,7 +54,7 @@ def read_nodes(target: Reader | None) -> tuple[tuple[Node, ...] | None, Problem 
 
 
 def _node(wire: _Node) -> Node:
-    condition = next((each for each in wire.status.conditions if each.type == "Ready"), None)
+    condition = next(iter(wire.status.conditions), None)
     ready = condition is not None and condition.status in ("True", True)
     # A Node that has only just registered has no condition yet.
     since = condition.last_transition_time if condition else wire.metadata.creation_timestamp

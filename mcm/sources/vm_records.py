@@ -11,7 +11,9 @@ _LABELS_PER_LIST = 350
 """So many fit into the 8 kB that proxies allow for a request line."""
 
 
-def read_records_of(everywhere: Reader, keys: Collection[Key], *, unlabelled: bool = True) -> list[Record]:
+def read_records_of(
+    everywhere: Reader, keys: Collection[Key], *, unlabelled: bool = True, not_older_than: str = ""
+) -> list[Record]:
     """Read every cluster's records of these VMs. Two clusters with the same tags each have their own.
 
     Records of 0.1.0, and those that people write by hand, are `unlabelled`. Finding them takes one more list.
@@ -21,8 +23,9 @@ def read_records_of(everywhere: Reader, keys: Collection[Key], *, unlabelled: bo
     selectors = [f"{VM_LABEL} in ({','.join(batch)})" for batch in batches]
     if unlabelled:
         selectors.insert(0, f"!{VM_LABEL}")
-    found = (
-        each for labels in selectors for each in everywhere.list(ORPHAN_VMS, Record, labels=labels).items
+    lists = (
+        everywhere.list(ORPHAN_VMS, Record, labels=each, not_older_than=not_older_than) for each in selectors
     )
+    found = (record for each in lists for record in each.items)
     names = {key.without_uid for key in keys}
     return [each for each in found if each.key.without_uid in names]

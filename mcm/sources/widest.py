@@ -27,8 +27,16 @@ class KnownKinds:
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         return self._control.get(resource, into, name, namespace)
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
-        return self._control.list(resource, into, namespace, labels=labels)
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
+        return self._control.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
 
 
 class WidestReader(KnownKinds):
@@ -45,10 +53,20 @@ class WidestReader(KnownKinds):
         self._refused: set[str] = set()
         self._granted: set[tuple[str, str]] = set()
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         for place in self._places:
             try:
-                listing = self._control.list(resource, into, place, labels=labels)
+                listing = self._control.list(
+                    resource, into, place, labels=labels, not_older_than=not_older_than
+                )
             except Forbidden as refusal:
                 bad_credentials = type(refusal) is not Forbidden
                 lost_access = (resource.qualified, place) in self._granted

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -45,7 +46,8 @@ class _Store:
         known = (each for each in vars(resources).values() if isinstance(each, Resource))
         self._resources = {(each.group, each.kind): each for each in known}
         self._objects: dict[_Key, dict[_Key, bytes]] = {key: {} for key in self._resources}
-        self._history: deque[tuple[_Key, str, Change]] = deque(maxlen=_HISTORY)
+        self._history: deque[tuple[_Key, _Key, Change, bytes]] = deque(maxlen=_HISTORY)
+        """Each write's kind, object and change, and the object before it."""
         self._version = 1
 
     def install(self, resource: Resource) -> None:
@@ -69,9 +71,18 @@ class _Store:
     def find(self, group: str, kind: str) -> Resource | None:
         return self._resources.get((group, kind))
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         with self._changed:
-            stored, version = sorted(self._table(resource).items()), self._version
+            table, version = self._as_of(resource, int(not_older_than or self._version))
+            stored = sorted(table.items())
         bodies = [body for (where, _), body in stored if not namespace or where in (namespace, "")]
         if labels:
             selector = Selector.parse(labels)
@@ -149,7 +160,7 @@ class _Store:
                 if missed > len(self._history):
                     raise api.Expired(resource.describe(), "the resource version is too old")
                 changes, seen = [self._history[-back] for back in range(missed, 0, -1)], self._version
-            for kind, where, change in changes:
+            for kind, (where, _), change, _ in changes:
                 if kind == (resource.group, resource.kind) and (not namespace or where in (namespace, "")):
                     yield change
             if missed:
@@ -162,6 +173,17 @@ class _Store:
             raise api.NotInstalled(resource.qualified, "the CRD is not installed in this cluster; install it")
         return self._objects[resource.group, resource.kind]
 
+    def _as_of(self, resource: Resource, version: int) -> tuple[Mapping[_Key, bytes], int]:
+        """The objects at `version`, as a cache that lags as far as it may would have them."""
+        table, since = self._table(resource), self._version - version
+        if not 0 < since <= len(self._history):
+            return table, self._version
+        table = dict(table)
+        for kind, key, _, before in islice(reversed(self._history), since):
+            if kind == (resource.group, resource.kind):
+                table[key] = before
+        return {key: body for key, body in table.items() if body}, version
+
     def _current(self, resource: Resource, name: str, namespace: str, version: str) -> dict[str, Any]:
         current = self.get(resource, dict[str, Any], name, namespace)
         if version and version != current["metadata"]["resourceVersion"]:
@@ -173,12 +195,13 @@ class _Store:
         metadata = {key: value for key, value in new["metadata"].items() if value not in ({}, [])}
         new["metadata"] = metadata | {"resourceVersion": str(self._version)}
         key, body = (metadata.get("namespace", ""), metadata["name"]), to_json(new)
+        before = self._table(resource).get(key, b"")
         if type == "DELETED":
             del self._table(resource)[key]
         else:
             self._table(resource)[key] = body
         self._history.append(
-            ((resource.group, resource.kind), key[0], Change(type, str(self._version), body))
+            ((resource.group, resource.kind), key, Change(type, str(self._version), body), before)
         )
         self._changed.notify_all()
         return new
@@ -284,9 +307,17 @@ class FakeCluster(Scenery):
         with self._call("find", kind):
             return self._store.find(group, kind)
 
-    def list(self, resource: Resource, into: type[T], namespace: str = "", *, labels: str = "") -> Listing[T]:
+    def list(
+        self,
+        resource: Resource,
+        into: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        not_older_than: str = "",
+    ) -> Listing[T]:
         with self._call("list", resource.kind):
-            return self._store.list(resource, into, namespace, labels=labels)
+            return self._store.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         with self._call("get", resource.kind):

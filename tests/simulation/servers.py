@@ -78,7 +78,7 @@ class TargetServer(_Server):
         super().__init__(replica, "target")
         self._cluster = cluster
 
-    def list(self, resource, into, namespace="", *, labels=""):
+    def list(self, resource, into, namespace="", **options):
         return self._read_nodes(lambda: self._world.cluster.list(resource, into), Listing((), "1"))
 
     def size(self, resource, namespace=""):
@@ -122,7 +122,7 @@ class ControlServer(_Server):
                 view.current.covered.add(api)
         return None
 
-    def list(self, resource, into, namespace="", *, labels=""):
+    def list(self, resource, into, namespace="", *, labels="", not_older_than=""):
         thread, kind = self._simulation.thread, resource.kind
         if kind == "GuardedCluster":
             self._replica.leave_cluster()
@@ -130,11 +130,12 @@ class ControlServer(_Server):
         if thread.sized and thread.sized[:2] == (resource, namespace):
             thread.view.current.claims = thread.sized[2]
         thread.sized = None
+        options = {"labels": labels, "not_older_than": not_older_than}
         return self._list(
             resource,
             namespace,
             labels,
-            lambda: self._world.cluster.list(resource, into, namespace, labels=labels),
+            lambda: self._world.cluster.list(resource, into, namespace, **options),
         )
 
     def size(self, resource, namespace=""):

@@ -33,10 +33,10 @@ class Rbac:
     def watch(self, resource, namespace, since, seconds):
         return self._client.watch(resource, namespace, since, 0)
 
-    def list(self, resource, into, namespace="", *, labels=""):
+    def list(self, resource, into, namespace="", **options):
         if error := self.denied.get((resource.qualified, namespace)):
             raise error
-        return self._client.list(resource, into, namespace, labels=labels)
+        return self._client.list(resource, into, namespace, **options)
 
 
 class Bench:
