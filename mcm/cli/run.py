@@ -209,8 +209,8 @@ def run(
             min=0, max=65535, metavar="NUMBER", rich_help_panel=_ENDPOINTS, help="0 takes a free one."
         ),
     ] = 10259,
-    qps: flags.KubeQps = 100,
-    burst: flags.KubeBurst = 200,
+    qps: flags.KubeQps = 200,
+    burst: flags.KubeBurst = 400,
     verbosity: flags.Verbosity = 0,
 ) -> None:
     """Run the controller: record orphans and delete those that are due.

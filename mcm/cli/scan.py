@@ -56,8 +56,8 @@ def scan(
     limit: flags.BreakerLimit = 50,
     list_timeout: flags.ListTimeout = flags.default("2m"),
     cloud_qps: flags.CloudQps = 20,
-    qps: flags.KubeQps = 100,
-    burst: flags.KubeBurst = 200,
+    qps: flags.KubeQps = 200,
+    burst: flags.KubeBurst = 400,
     verbosity: flags.Verbosity = 0,
 ) -> None:
     """Report what is orphaned, held or unclaimed, and why. Changes nothing.

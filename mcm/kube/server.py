@@ -131,7 +131,9 @@ class ApiServer:
         while True:
             if self._clock.monotonic() > deadline or len(items) > _MOST_ITEMS:
                 raise api.Unreachable(call.object, "the list does not end; check the API server")
-            page = _decode_page(self._transport.send(call, "GET", query).body, into, resource, call)
+            # A long list that queued behind all other calls for each page would take many times as long.
+            reply = self._transport.send(call, "GET", query, urgent="continue" in query)
+            page = _decode_page(reply.body, into, resource, call)
             items += page.items
             if not page.metadata.next:
                 return Listing(tuple(items), page.metadata.resource_version)

@@ -59,6 +59,7 @@ class Transport:
         timeout: float | None = None,
         stream: bool = False,
         limited: bool = True,
+        urgent: bool = False,
         accept: str = "application/json",
     ) -> Reply:
         """Return a successful reply, or raise ApiError.
@@ -72,7 +73,7 @@ class Transport:
         renew = renewed = False
         while True:
             if limited and self._limit:
-                self._limit.wait()
+                self._limit.wait(urgent=urgent)
             connection = self._connector.connect(renew=renew)
             reply = self._exchange(connection, method, path, body, timeout, stream, accept)
             code = reply.response.status

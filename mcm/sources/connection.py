@@ -36,8 +36,8 @@ class ConnectionOptions:
     target_secret: str = ""
     ambient: bool = False
     require_all: bool = False
-    qps: float = 100
-    burst: int = 200
+    qps: float = 200
+    burst: int = 400
     build_timeout: float = 120
     large_list: int = 2000
     """From this many Machines or Nodes, a consistent read catches an earlier copy up instead of listing."""
