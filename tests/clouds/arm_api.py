@@ -265,6 +265,8 @@ class ResourceManager(Subscription):
             return error(409, "OperationNotAllowed", "The VM is marked for deletion.")
         changes = msgspec.json.decode(request.body)["properties"]
         self._authorize(f"{DISKS}/write", vm["id"])
+        if "networkProfile" in changes:
+            self._authorize(f"{NICS}/join/action", vm["id"])
 
         # An array is replaced whole: a disk that is left out is detached.
         def finish():
