@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.clouds.arm import CAPZ_CLUSTER
+from tests.clouds.ec2 import cluster_api_tags
 from tests.cluster_api_scene import KINDS, Workload, everything, management_cluster
 from tests.integration.accounts import PROVIDERS, add_cluster, three_accounts
 from tests.integration.process import COMMAND, run_mcm
@@ -62,6 +63,21 @@ def test_scan_gives_the_same_verdicts_on_every_cloud(accounts, save, version):
     assert {(vm["cluster"], vm["machine"]): vm["reason"] for vm in report["vms"]} == expected
     assert [each["object"] for each in report["skipped"]] == ["Cluster team/gke"]
     assert len(accounts.names()) == len(expected)
+
+
+def test_instances_with_one_name_tag_are_judged_by_their_machines(accounts, save):
+    """cluster-api-provider-aws 4629: `additionalTags` replaces the Name tag."""
+    control = management_cluster()
+    add_cluster(control, accounts.aws, "team", "prod").add_machine("new", phase="Provisioning")
+    vms = [
+        accounts.aws.cloud.add_instance("prod-node", cluster_api_tags("prod", f"team/machine-of-{name}"))
+        for name in ("new", "old")
+    ]
+
+    report = json.loads(run_mcm("scan", save(control), "-o=json", env=accounts.env).stdout)
+
+    reasons = {vm["providerID"].rpartition("/")[2]: vm["reason"] for vm in report["vms"]}
+    assert [reasons[each.id] for each in vms] == ["InFlight", "NoMachine"]
 
 
 def test_scan_shows_the_unclaimed_vms_that_it_will_never_delete(accounts, save):

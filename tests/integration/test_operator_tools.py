@@ -1,5 +1,6 @@
 """mcm approve and keep."""
 
+from mcm.orphans.plan import MAX_OPEN
 from tests.clouds.gce import GCE
 from tests.integration.process import run_mcm
 from tests.integration.shoot import NOW
@@ -82,3 +83,14 @@ def test_approve_shows_the_breakers_message_before_it_asks(shoot):
     assert "no longer approved" in shoot.mcm("approve", "--undo", "healthy").stdout
     shoot.mcm("run", "--once", NOW)
     assert shoot.deleted == ["crashing"]
+
+
+def test_approve_all_says_how_many_suspects_have_no_record(shoot):
+    for number in range(MAX_OPEN + 7):
+        shoot.vm(f"leak-{number}")
+    full = shoot.mcm("run", "--once", "--kube-api-qps=5000")
+
+    declined = shoot.mcm("approve", "--all", input="n\n")
+
+    assert "--all leaves out 7 suspects without a record" in declined.stderr
+    assert (full.returncode, "7 suspects got no record" in full.stderr) == (1, True)
