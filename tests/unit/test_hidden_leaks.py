@@ -144,7 +144,7 @@ def test_a_pass_does_not_read_the_other_clusters_records():
     assert (bench.deleted, set(read)) == (["ours"], {"ours"})
 
 
-@pytest.mark.parametrize("fault", ["omitted", "failed listing", "restart"])
+@pytest.mark.parametrize("fault", ["omitted", "failed listing", "failed read", "restart"])
 def test_the_age_of_the_oldest_suspect_outlasts_what_restarts_its_grace(fault):
     world = World()
     world.vm("leak", uid="1")
@@ -156,6 +156,8 @@ def test_the_age_of_the_oldest_suspect_outlasts_what_restarts_its_grace(fault):
             world.driver.remove_machine("fake:///leak")
         elif fault == "failed listing":
             world.driver.fail_list(UnavailableError("down"))
+        elif fault == "failed read":
+            world.cluster.fail("list", "Machine")
         else:
             world.restart()
         world.run(after=GRACE / 2)

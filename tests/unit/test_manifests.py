@@ -1,6 +1,7 @@
 import base64
 import codecs
 import json
+import time
 
 import pytest
 import yaml
@@ -203,6 +204,18 @@ def test_a_long_merge_list_is_read_and_the_first_source_wins():
     (merged,) = parse_documents(f"<<: [{sources}]\nk1: own".encode(), "x")
 
     assert (len(merged), merged["shared"], merged["k1"], merged["k39999"]) == (40_001, 0, "own", 39_999)
+
+
+def test_a_merge_list_costs_about_as_much_as_any_other_list():
+    sources = ", ".join(f"{{k{number}: 1}}" for number in range(30_000))
+
+    def cpu_seconds(key):
+        began = time.thread_time()
+        parse_documents(f"{key}: [{sources}]".encode(), "x")
+        return time.thread_time() - began
+
+    # A parser that copies the merged mapping for each source takes quadratic time.
+    assert any(cpu_seconds("<<") < 8 * cpu_seconds("plain") for _ in range(2))
 
 
 @pytest.mark.parametrize("unit", [b"{}", b"{}\n", b"{},", b"- {}\n", b"{}\n---\n", b"[]"])
