@@ -56,6 +56,23 @@ def test_work_goes_on_and_sigterm_ends_the_process(shoot, fault):
             mcm.kill(), mcm.wait()
 
 
+def test_passes_go_on_when_the_logs_reader_goes_away(shoot):
+    shoot.vm("first")
+    command = [*COMMAND, "run", "--port=0", NOW, OFTEN]
+    with subprocess.Popen(command, env=os.environ | shoot.env, stderr=subprocess.PIPE) as mcm:
+        try:
+            eventually(lambda: shoot.deleted == ["first"])
+            mcm.stderr.close()
+
+            # The pass that finds the second VM logs into the closed pipe, so the third needs a later one.
+            shoot.vm("second")
+            eventually(lambda: shoot.deleted == ["first", "second"])
+            shoot.vm("third")
+            eventually(lambda: shoot.deleted == ["first", "second", "third"])
+        finally:
+            mcm.kill()
+
+
 FLOOD = """
 import structlog
 from mcm.runtime.logs import configure_logs, dropped_log_lines
