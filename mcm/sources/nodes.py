@@ -26,13 +26,17 @@ class _Condition(Wire, frozen=True):
     last_transition_time: str | None = None
 
 
+_READY = (_Condition("Ready", "True"),)
+
+
 class _Status(Wire, frozen=True):
     conditions: tuple[_Condition, ...] = ()
-    """Only Ready. The others would be most of the memory that a large cluster's Nodes take."""
+    """Only Ready, and shared where it is true. Conditions would be most of the memory that Nodes take."""
 
     def __post_init__(self) -> None:
-        ready = tuple(each for each in self.conditions if each.type == "Ready")
-        msgspec.structs.force_setattr(self, "conditions", ready)
+        found = tuple(each for each in self.conditions if each.type == "Ready")
+        ready = found and found[0].status in ("True", True)
+        msgspec.structs.force_setattr(self, "conditions", _READY if ready else found)
 
 
 class _Node(Wire, frozen=True):
@@ -55,7 +59,7 @@ def read_nodes(target: Reader | None) -> tuple[tuple[Node, ...] | None, Problem 
 
 def _node(wire: _Node) -> Node:
     condition = next(iter(wire.status.conditions), None)
-    ready = condition is not None and condition.status in ("True", True)
+    ready = wire.status.conditions == _READY
     # A Node that has only just registered has no condition yet.
     since = condition.last_transition_time if condition else wire.metadata.creation_timestamp
     return Node(
