@@ -22,6 +22,7 @@ class Finding:
     key: Key
     vm: VM
     listing: ScopeListing
+    """Without its VMs, because the gate holds a suspect's finding throughout the next listing."""
     verdict: Verdict
     approved: bool = False
     nodes: tuple[Node, ...] = ()
@@ -56,6 +57,7 @@ def judge_vms(
     keeps = Keeps(records.values(), now)
     findings: dict[Key, Finding] = {}
     for listing, claims in listings:
+        scope = replace(listing, vms=())
         for key, vm in listing.vms:
             approved = restarted = False
             if record := records.get(key):
@@ -66,9 +68,9 @@ def judge_vms(
             kept = keeps.covering(key, vm) is not None
             verdict = judge(vm, key.vm_id, claims, now, kept=kept, approved=approved)
             if verdict.kind == Kind.LEAVE:
-                finding = Finding(key, vm, listing, verdict)
+                finding = Finding(key, vm, scope, verdict)
             else:
-                finding = Finding(key, vm, listing, verdict, approved, claims.nodes_of(vm, key.vm_id))
+                finding = Finding(key, vm, scope, verdict, approved, claims.nodes_of(vm, key.vm_id))
             if restarted:
                 finding = finding.held(Reason.RESTARTED, "somebody started it during its quarantine")
             earlier = findings.get(key)
