@@ -31,7 +31,8 @@ def mass_leak(run):
             _wait_until_held(mcm, shoot)
             at_approval, began = _settled_traffic(shoot.plane), time.time()
             approve_all(shoot)
-            seconds = shoot.wait_until_leaks_are_deleted(mcm) - began
+            approved_at, finished = time.time(), shoot.wait_until_leaks_are_deleted(mcm)
+            seconds, first = finished - began, ended(mcm.logged("deleting")[0])
             at_end = _settled_traffic(shoot.plane)
             check_passes(mcm.logged("pass"), {"keep": len(shoot.owned)})
             errors = [line["error"] for line in mcm.logged("pass error")]
@@ -48,7 +49,8 @@ def mass_leak(run):
     yield Figure(
         work,
         "limited only by `--cloud-qps`",
-        f"{seconds:.1f} s, where {qps:g} calls a second take {floor:.1f} s",
+        f"{seconds:.1f} s, where {qps:g} calls a second take {floor:.1f} s: {approved_at - began:.1f} s to "
+        f"approve, {first - approved_at:.1f} s to the first deletion, {finished - first:.1f} s to the last",
         seconds < floor + START_UP,
     )
     yield _errors_figure(work, errors)

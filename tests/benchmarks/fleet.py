@@ -65,8 +65,8 @@ class Fleet:
         plane.add_nodes(first.workers)
         plane.wait_until_served(machines=size * WORKERS, nodes=WORKERS)
 
-    def run(self, healthy, *flags, rounds, period, also=lambda: True):
-        """Run mcm until each healthy cluster has made `rounds` passes, and `also()` is true."""
+    def run(self, healthy, *flags, rounds, period, also=()):
+        """Run mcm until each healthy cluster has made `rounds` passes, and the conditions in `also` hold."""
         self.plane.remove_records()  # or only the first run would pay for the first sightings
         env = self.ec2.env | {"KUBECONFIG": str(self.plane.kubeconfig)}
         with controller(env, "-A", "--target-kubeconfig-secret=target", PERIOD.format(period), *flags) as mcm:
@@ -74,7 +74,8 @@ class Fleet:
             for number in range(1, rounds + 1):
                 mcm.wait(lambda n=number: _all_made(mcm, healthy, n), f"round {number}", pause=0.25)
                 cpu.append(mcm.cpu())
-            mcm.wait(also, "the guards act")
+            for what, condition in also:
+                mcm.wait(condition, what)
             passes, threads, mib = _passes(mcm), mcm.peak_threads, mcm.peak_mib()
             assert len(mcm.logged("cluster added")) == len(self.members)
             for each in healthy:
@@ -89,7 +90,10 @@ class Fleet:
 
     @contextmanager
     def hang(self, members):
-        """Make the cloud hang for one half of these clusters, and the target's API server for the other."""
+        """Make the cloud hang for one half of these clusters, and the target's API server for the other.
+
+        Yields a function that says whether mcm has called them all.
+        """
         half = len(members) // 2
         with ExitStack() as stack:
             stack.callback(self.ec2.clear_faults)
@@ -101,12 +105,12 @@ class Fleet:
             for member, server in zip(members[half:], servers, strict=True):
                 member.set_target(f"https://127.0.0.1:{server.getsockname()[1]}")
                 stack.callback(member.set_target, self.plane.url)
-            yield
-            assert all(each.reached.is_set() for each in clouds), "mcm never called a hanging cloud"
-            with select.epoll() as called:
-                for server in servers:
-                    called.register(server, select.EPOLLIN)
-                assert len(called.poll(0)) == len(servers), "mcm never called a hanging target"
+            called = stack.enter_context(select.epoll())
+            for server in servers:
+                called.register(server, select.EPOLLIN)
+            yield (
+                lambda: all(each.reached.is_set() for each in clouds) and len(called.poll(0)) == len(servers)
+            )
 
 
 def _signed_by(key, request):
@@ -152,14 +156,15 @@ def hanging(run):
         hung, healthy = clusters.members[:stuck], clusters.members[stuck:]
         for guards in (False, True):
 
-            def measure(name, guards=guards):
+            def measure(name, *also, guards=guards):
                 if not guards:
-                    return clusters.run(healthy, **timing)
-                return clusters.run(healthy, GUARDS, also=_overshoot(plane, healthy[-1], name), **timing)
+                    return clusters.run(healthy, also=also, **timing)
+                freeze = "the guards act", _overshoot(plane, healthy[-1], name)
+                return clusters.run(healthy, GUARDS, also=(*also, freeze), **timing)
 
             without = measure("first")
-            with clusters.hang(hung):
-                found = measure("second")
+            with clusters.hang(hung) as all_called:
+                found = measure("second", ("each hanging server is called", all_called))
             work = f"`mcm run -A`: {size} clusters, {stuck} of them hanging" + ", guards on" * guards
             delay = max(late - early for early, late in zip(without.ends, found.ends, strict=True))
             yield Figure(
