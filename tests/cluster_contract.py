@@ -30,6 +30,19 @@ class ClusterContract:
         assert own == ["a", "b"]
         assert {(scene.namespace, "a"), (other_scene.namespace, "c")} <= everywhere
 
+    def test_a_list_that_is_not_older_than_a_write_shows_all_writes_up_to_it(
+        self, client, scene, other_scene
+    ):
+        scene.add_machine("ours")
+        for number in range(20):
+            other_scene.add_machine(f"m{number}", node=scene.namespace)
+            written = client.patch(MACHINES, "ours", {"spec": {"providerID": str(number)}}, scene.namespace)
+            version = written["metadata"]["resourceVersion"]
+
+            listing = client.list(MACHINES, Named, labels=f"node={scene.namespace}", not_older_than=version)
+
+            assert len(listing.items) == number + 1
+
     @pytest.mark.parametrize(
         ("labels", "names"),
         [

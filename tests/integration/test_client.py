@@ -35,6 +35,15 @@ def test_a_list_has_every_page(plane, scene, monkeypatch):
     assert "".join(each.metadata.name for each in found) == "abcde"
 
 
+def test_only_the_first_page_of_a_list_queues_behind_other_calls():
+    replies, limit = [Reply(200, '{"metadata": {}, "items": []}'), Reply(200, FIRST_PAGE)], Mock()
+    with Middlebox() as box:
+        box.handle = lambda request: replies.pop()
+        server.ApiServer(box, FakeClock(), limit).list(MACHINES, Named)
+
+    assert [call.kwargs["urgent"] for call in limit.wait.call_args_list] == [False, True]
+
+
 class Middlebox(Server):
     """Whatever stands where the API server should be."""
 

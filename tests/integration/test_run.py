@@ -1,7 +1,12 @@
 """`mcm run` as a process."""
 
 import json
+import os
+import signal
+import sys
 from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from mcm.kube.api import Named
 from mcm.kube.resources import EVENTS, LEASES
@@ -182,3 +187,14 @@ def test_without_a_target_only_an_explicit_none_deletes_unasked(shoot):
 
     shoot.mcm("run", "--once", NOW, control, "--target-kubeconfig=none")
     assert shoot.deleted == ["leak"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can signal one thread of another process")
+def test_stops_on_a_signal_that_another_thread_receives(shoot):
+    mcm = shoot.start()
+    mcm.wait_for_log("pass")
+    threads = sorted(int(each) for each in os.listdir(f"/proc/{mcm.process.pid}/task"))
+
+    os.kill(next(each for each in threads if each != mcm.process.pid), signal.SIGTERM)
+
+    assert mcm.process.wait(60) == 0

@@ -1,5 +1,8 @@
 """A consistent read from an earlier copy and the changes since."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from mcm.kube.api import Change, Forbidden, Named, Size
@@ -118,3 +121,18 @@ def test_a_change_whose_version_is_not_a_number_leads_to_a_list(server, monkeypa
     monkeypatch.setattr(server, "watch", lambda *_: (each for each in [bookmark]))
 
     assert server.read() == 1
+
+
+def test_a_read_waits_for_a_watchs_first_list_instead_of_listing_beside_it(monkeypatch):
+    server, waiting = Server(), threading.Event()
+    tasks = Tasks(server.clock, runner := ManualRunner(server.clock))
+    server.reader.watches = Watches(server, tasks)
+    server.reader.watches.subscribe(tasks, MACHINES, Named, lambda old, new: None)
+    monkeypatch.setattr(server.clock, "sleep", lambda _: waiting.set())
+    with ThreadPoolExecutor(1) as threads:
+        reads = []
+        server.on_call(once(lambda *_: (reads.append(threads.submit(server.read)), waiting.wait(60))))
+
+        runner.run(runner.jobs[0])
+
+        assert (waiting.is_set(), reads[0].result()) == (True, 0)
