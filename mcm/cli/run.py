@@ -304,7 +304,7 @@ def _stop_on_signals() -> threading.Event:
 
     A handler would not do. It runs only when the main thread wakes, and a signal can go to any thread.
     """
-    stop = threading.Event()
+    stop, stop_signals = threading.Event(), (signal.SIGTERM, signal.SIGINT)
     received, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
 
@@ -312,11 +312,12 @@ def _stop_on_signals() -> threading.Event:
         while number := os.read(received, 1):
             if stop.is_set() and number[0] == signal.SIGINT:  # a second Ctrl-C does not wait
                 os._exit(130)
-            stop.set()
+            if number[0] in stop_signals:  # a plugin may handle others
+                stop.set()
 
     threading.Thread(target=listen, name="signals", daemon=True).start()
     signal.set_wakeup_fd(wakeup)
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in stop_signals:
         signal.signal(number, lambda *_: None)
     return stop
 

@@ -8,7 +8,7 @@ from mcm.kube.api import Reader
 from mcm.model import Key
 from mcm.orphans.findings import Finding
 from mcm.orphans.ledger import Ledger
-from mcm.records import Keeps, Record
+from mcm.records import Keeps, Record, State
 from mcm.runtime.clock import Clock
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.vm_records import read_records_of
@@ -42,10 +42,10 @@ class Objections:
     def check_vm(self, finding: Finding, attempt: Record) -> str:
         """Why a worker must not go ahead, now that it has written `attempt`; empty if it may.
 
-        Only the keeps written before the attempt matter here, because a later `mcm keep` sees the attempt
-        and fails. `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
+        `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
         """
-        version = attempt.metadata.resource_version
+        # A keep that comes after a deletion's attempt sees it and fails. After a stop's, it still succeeds.
+        version = attempt.metadata.resource_version if attempt.status.state == State.DELETING else ""
         records = read_records_of(self._everywhere, [finding.key], unlabelled=False, not_older_than=version)
         record = Keeps(records, self._clock.now()).covering(finding.key, finding.vm)
         if record:

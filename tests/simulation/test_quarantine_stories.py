@@ -184,3 +184,11 @@ def test_a_vm_that_only_a_person_could_stop_is_held_when_it_runs_again():
         simulation.elapse(901)
         simulation.cycle(), simulation.cycle()
         assert world.exists(vm)
+
+
+def test_a_keep_just_after_the_attempt_still_calls_a_stop_off():
+    with story(grace=0, quarantine=600, limits=NO_BREAKER) as (simulation, world):
+        vm = world.launch("kept")
+        simulation.at("worker writes OrphanVM done", lambda: simulation.people.keep(vm))
+        simulation.cycle()
+        assert simulation.people.keeps and not world.drivers[vm.scope].stopped
