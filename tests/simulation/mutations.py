@@ -156,8 +156,8 @@ _TABLE = (
     # Other clusters
     ("twin-keep", "kept", "holds_in_its_twin", "orphans/objections.py",
      "        if record:\n", "        if False:\n"),
-    ("keeps-before-attempt", "kept", "holds_in_its_twin", "orphans/actions.py",
-     "self._objection(finding, record)", "self._objection(finding, order.record)"),
+    ("keeps-before-attempt", "kept", "holds_in_its_twin", "orphans/objections.py",
+     "version = attempt.metadata.resource_version", 'version = "1"'),
     ("lost-access", "unowned", "does_not_narrow", "sources/widest.py", " or lost_access", ""),
     ("bad-credentials", "unowned", "does_not_narrow", "sources/widest.py", "if bad_credentials or", "if"),
     ("neighbour-node", "unowned", "a_neighbour_that_only", "claims.py",

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.simulation.facts import DAY, MAIN
-from tests.simulation.story import TWO_AN_HOUR, blink, story
+from tests.simulation.story import NO_BREAKER, TWO_AN_HOUR, blink, story
 
 
 @contextlib.contextmanager
