@@ -192,3 +192,4 @@ def test_a_keep_just_after_the_attempt_still_calls_a_stop_off():
         simulation.at("worker writes OrphanVM done", lambda: simulation.people.keep(vm))
         simulation.cycle()
         assert simulation.people.keeps and not world.drivers[vm.scope].stopped
+        world.launch("leaked")
