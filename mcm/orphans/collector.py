@@ -8,7 +8,7 @@ A VM is deleted only if all of these hold:
 3. The cluster is not paused, and its Nodes could be read from the right target (`policy.py`).
 4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
 5. Its quarantine, if there is one, is over (`quarantine.py`).
-6. No cluster holds a keep for it (`objections.py`).
+6. No cluster keeps it, and no other cluster has it in quarantine or waiting for a person (`objections.py`).
 7. The read was consistent and is fresh, this replica leads, the API servers answer, and no watch has
    reported a claim, keep or pause since (`gate.py`).
 8. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
@@ -155,7 +155,7 @@ class Collector:
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
         due = self._find_due(assessment, policy, grace) if reading.consistent else {}
-        steps, objections = self._drop_kept(due, assessment)
+        steps, objections = self._drop_objected(due, assessment)
         if due and (too_slow := self._check_read_time(read.began)):
             steps, objections = {}, [*objections, too_slow]
         permits = read.permit(assessment.findings, steps, watched_vms(assessment))
@@ -242,18 +242,18 @@ class Collector:
                     steps[key] = step
         return steps
 
-    def _drop_kept(
+    def _drop_objected(
         self, steps: Mapping[Key, Step], assessment: Assessment
     ) -> tuple[Mapping[Key, Step], list[Problem]]:
-        """Drop the VMs that any cluster keeps, or all of them if the keeps cannot be read."""
+        """Drop the VMs that any cluster's records object to, or all of them if those cannot be read."""
         if not steps:
             return steps, []
         try:
-            kept = self._objections.find_kept([assessment.findings[key] for key in steps])
+            objected = self._objections.find([(assessment.findings[key], steps[key]) for key in steps])
         except Failure as failure:
             return {}, [failure.problem]
-        problems = [problem for problem in kept.values() if problem]
-        return {key: step for key, step in steps.items() if key not in kept}, problems
+        problems = [problem for problem in objected.values() if problem]
+        return {key: step for key, step in steps.items() if key not in objected}, problems
 
     def _check_read_time(self, read_began: float) -> Problem | None:
         """The gate would refuse so old a read anyway. This tells the operator why nothing is deleted."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -17,7 +16,6 @@ from mcm.orphans.plan import Entry
 from mcm.records import (
     CLUSTER_LABEL,
     VM_LABEL,
-    Keeps,
     Notes,
     Record,
     State,
@@ -72,14 +70,14 @@ class Ledger:
                 raise
             return {}
 
-    def read_keeps(self, everywhere: Reader, keys: Collection[Key], now: datetime) -> Keeps:
-        """Read the keeps that any cluster holds for these VMs."""
+    def read_everywhere(self, everywhere: Reader, keys: Collection[Key]) -> list[Record]:
+        """Read every cluster's records of these VMs."""
         try:
-            return Keeps(read_records_of(everywhere, keys), now)
+            return read_records_of(everywhere, keys)
         except NotInstalled:
             if self._required:
                 raise
-            return Keeps((), now)
+            return []
 
     def create(
         self,

@@ -1,6 +1,8 @@
-"""Reads what people have asked for that forbids a deletion or a stop: a pause, and any cluster's keeps."""
+"""Reads what forbids a deletion or a stop that is due: a pause, a keep, or a wait in another cluster."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from mcm.errors import Failure, Problem
 from mcm.guarded import PauseReading, read_pause
@@ -8,10 +10,12 @@ from mcm.kube.api import Reader
 from mcm.model import Key
 from mcm.orphans.findings import Finding
 from mcm.orphans.ledger import Ledger
+from mcm.orphans.quarantine import Step
 from mcm.records import Keeps, Record, State
 from mcm.runtime.clock import Clock
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.vm_records import read_records_of
+from mcm.text import parse_time
 
 
 class Objections:
@@ -24,19 +28,25 @@ class Objections:
     def read_pause(self) -> PauseReading:
         return read_pause(self._everywhere, self._cluster, self._clock.now())
 
-    def find_kept(self, findings: Sequence[Finding]) -> dict[Key, Problem | None]:
-        """The VMs that are kept, each with a Problem if only another cluster keeps it."""
-        keeps = self._ledger.read_keeps(self._everywhere, [each.key for each in findings], self._clock.now())
+    def find(self, due: Sequence[tuple[Finding, Step]]) -> dict[Key, Problem | None]:
+        """The VMs that must be left alone, each with a Problem if the cause is in another cluster."""
+        records = self._ledger.read_everywhere(self._everywhere, [finding.key for finding, _ in due])
+        now, foreign = self._clock.now(), defaultdict(list)
+        keeps = Keeps(records, now)
+        for record in records:
+            if record.spec.cluster != self._cluster:
+                foreign[record.key].append(record)
         objections: dict[Key, Problem | None] = {}
-        for finding in findings:
-            if record := keeps.covering(finding.key, finding.vm):
-                message = (
-                    f"is kept in cluster {record.spec.cluster}, which lists it too; keep it here as well"
-                )
-                foreign = record.spec.cluster != self._cluster
+        for finding, step in due:
+            if keep := keeps.covering(finding.key, finding.vm):
+                is_ours = keep.spec.cluster == self._cluster
                 objections[finding.key] = (
-                    Problem(f"VM {record.spec.provider_id}", message) if foreign else None
+                    None if is_ours else _problem(keep, "is kept", "keep it here as well")
                 )
+            elif holds := [
+                hold for each in foreign[finding.key] if (hold := _hold(each, finding, step, now))
+            ]:
+                objections[finding.key] = holds[0]
         return objections
 
     def check_vm(self, finding: Finding, attempt: Record) -> str:
@@ -54,3 +64,18 @@ class Objections:
         if reading.problem:
             raise Failure(reading.problem.object, reading.problem.message)
         return reading.refusal
+
+
+def _hold(theirs: Record, finding: Finding, step: Step, now: datetime) -> Problem | None:
+    """The wait that another cluster's record of the VM imposes on this cluster too."""
+    if theirs.suspect and theirs.notes.needs_approval and not finding.approved:
+        return _problem(theirs, "needs an approval of its own", "approve or keep it")
+    until = parse_time(theirs.notes.quarantined_until)
+    if step == Step.DELETE and theirs.quarantined and until and now < until:
+        return _problem(theirs, "is in quarantine", "wait for its end, and give both the same --quarantine")
+    return None
+
+
+def _problem(theirs: Record, state: str, advice: str) -> Problem:
+    message = f"{state} in cluster {theirs.spec.cluster}, which lists it too; {advice}"
+    return Problem(f"VM {theirs.spec.provider_id}", message)

@@ -6,8 +6,10 @@ It sees the calls that a process makes and what was true when each was answered.
 import math
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 
-from tests.simulation.facts import DAY, HOUR, in_doubt, owner
+from mcm.text import parse_time
+from tests.simulation.facts import DAY, HOUR, MAIN, TWIN, in_doubt, owner
 from tests.simulation.looks import Look, Stored
 
 WINDOW = 30
@@ -100,7 +102,22 @@ class Evidence:
             "approvals": approvals,
             "stored_approvals": {serial for serial, each in records.items() if each.spec.approved_at},
             "recorded_suspects": dict(self.stored.suspects),
+            "twin_records": self._twin_records(),
         }
+
+    def _twin_records(self):
+        twins = self._setup.fleet == "twins"
+        return self._people.records(TWIN if self.cluster is MAIN else MAIN) if twins else {}
+
+    def waits_in_twin(self, view, look, vm):
+        """Whether the twin's record, both at the read and now, asks for an approval; and for a quarantine."""
+        then, now = look.twin_records.get(vm.serial), self._twin_records().get(vm.serial)
+        if view.keeps_hidden or not (then and now and then.suspect and now.suspect):
+            return False, False
+        until = then.notes.quarantined_until
+        latest = self._world.clock.now() + timedelta(seconds=max(self._skews))
+        running = until and until == now.notes.quarantined_until and parse_time(until) > latest
+        return bool(then.notes.needs_approval and now.notes.needs_approval), bool(running)
 
     def _machines(self, look, kind, api, namespace):
         world = self._world

@@ -29,6 +29,8 @@ class Look:
     stored_approvals: set = field(default_factory=set)
     """The VMs whose approval no earlier pass has removed from the record."""
     recorded_suspects: dict = field(default_factory=dict)
+    twin_records: dict = field(default_factory=dict)
+    """The records of the other cluster that lists the same VMs."""
     paused: bool = False
     """Cluster API has paused the Cluster."""
     pause: Pause | None = None

@@ -99,7 +99,7 @@ class Oracle:
             self._check_gone(view, serial, record["spec"]["vmID"])
         uid, notes = record["metadata"]["uid"], record["metadata"].get("annotations", {})
         since = notes.get("safety.mcm.internal/suspect-since") if state in _OPEN else None
-        suspected = state in _OPEN and serial not in view.last.accounted_for
+        suspected = state in _OPEN and not (view.last and serial in view.last.accounted_for)
         if suspected and self._suspect_since.get(uid) not in (None, since):
             raise Violation(
                 "age", f"at {now:g} s the record of serial {serial} forgets since when it is open"
@@ -194,8 +194,11 @@ class Oracle:
                 now - began >= setup.quarantine - self.clock_error, "quarantine", f"it began at {began:g} s"
             )
             require(not vm.running or vm.unstoppable or vm.parts, "quarantine", "it was listed as running")
+        twin_wants_approval, twin_quarantines = evidence.waits_in_twin(view, look, vm)
+        require(verb != "deletes" or not twin_quarantines, "quarantine", "its twin's has not ended")
         if evidence.approved(view, look, vm):
             return True
+        require(not twin_wants_approval, "one at a time", "it waits for a person in the twin")
         require(not setup.needs_approval(view.cluster), "approval", "nobody has approved that")
         since = view.orphan_since.get(vm.serial, now)
         grace = setup.grace - (self.clock_error if view.once else 0)

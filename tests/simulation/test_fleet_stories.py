@@ -261,3 +261,21 @@ def test_a_leader_whose_pass_hangs_gives_up_its_lease():
         simulation.at("list east", lambda: simulation.elapse(601))
         simulation.cycle()
         assert world.lease_holder != first.identity
+
+
+def test_approving_one_vm_releases_no_other_through_a_twin():
+    with story(fleet="twins", grace=0, limits=(3, 0, 50)) as (simulation, world):
+        approved, *others = (world.launch(f"leaked-{number}") for number in range(4))
+        simulation.cycle(MAIN), simulation.cycle(TWIN)
+        simulation.people.approve(approved)
+        simulation.cycle(MAIN), simulation.cycle(TWIN), simulation.cycle(TWIN)
+        assert [world.exists(each) for each in (approved, *others)] == [False, True, True, True]
+
+
+def test_a_quarantine_holds_in_a_twin_whose_own_has_ended():
+    with story(fleet="twins", grace=0, quarantine=900, limits=NO_BREAKER) as (simulation, world):
+        vm = world.launch("leaked")
+        simulation.cycle(TWIN)
+        simulation.elapse(600), simulation.cycle(MAIN)
+        simulation.elapse(400), simulation.cycle(TWIN)
+        assert world.exists(vm)
