@@ -5,6 +5,7 @@ than msgspec, so only its kubeconfig loader is used.
 """
 
 import builtins
+import contextlib
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic
@@ -36,6 +37,7 @@ class _ListMeta(Wire, frozen=True):
 
 
 class _Page(Wire, Generic[T], frozen=True):
+    kind: str
     metadata: _ListMeta
     items: list[T]
 
@@ -225,13 +227,16 @@ class ApiServer:
 
 
 def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> _Page[T]:
-    try:
-        return msgspec.json.decode(body, type=_Page[into])  # type: ignore[valid-type]
-    except msgspec.DecodeError:
-        pass
+    kind = f"{resource.kind}List"  # an empty list of another kind must not pass for "there are none"
+    with contextlib.suppress(msgspec.DecodeError):
+        decoded = msgspec.json.decode(body, type=_Page[into])  # type: ignore[valid-type]
+        if decoded.kind == kind:
+            return decoded
     try:
         page = msgspec.json.decode(body, type=_Page[msgspec.Raw])
     except msgspec.DecodeError:
         raise call.garbled() from None
+    if page.kind != kind:
+        raise call.garbled()
     # Decoding one by one is slower, but names the object that is wrong.
-    return _Page(page.metadata, [decode(item, into, resource) for item in page.items])
+    return _Page(kind, page.metadata, [decode(item, into, resource) for item in page.items])

@@ -36,7 +36,7 @@ def test_a_list_has_every_page(plane, scene, monkeypatch):
 
 
 def test_only_the_first_page_of_a_list_queues_behind_other_calls():
-    replies, limit = [Reply(200, '{"metadata": {}, "items": []}'), Reply(200, FIRST_PAGE)], Mock()
+    replies, limit = [Reply(200, EMPTY_PAGE), Reply(200, FIRST_PAGE)], Mock()
     with Middlebox() as box:
         box.handle = lambda request: replies.pop()
         server.ApiServer(box, FakeClock(), limit).list(MACHINES, Named)
@@ -51,7 +51,8 @@ class Middlebox(Server):
         return server.Connection(self.url, urllib3.PoolManager(), str)
 
 
-FIRST_PAGE = '{"metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a"}}]}'
+EMPTY_PAGE = '{"kind": "MachineList", "metadata": {}, "items": []}'
+FIRST_PAGE = '{"kind": "MachineList", "metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a"}}]}'
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,8 @@ FIRST_PAGE = '{"metadata": {"continue": "x"}, "items": [{"metadata": {"name": "a
     [
         (Reply(200, "<html>Sign in</html>"), api.Undecodable),
         (Reply(200, '{"metadata": {}}'), api.Undecodable),
+        (Reply(200, '{"metadata": {}, "items": []}'), api.Undecodable),
+        (Reply(200, EMPTY_PAGE.replace("Machine", "Pod")), api.Undecodable),
         (Reply(200, '{"kind": "Status", "metadata": {}, "code": 500}'), api.Undecodable),
         (Reply(200, FIRST_PAGE[:30], {"Content-Length": "99"}), api.Unreachable),
         (Reply(302, "", {"Location": "/"}), api.ApiError),

@@ -25,7 +25,12 @@ CALLS = {
 
 class BusyServer(Server):
     def handle(self, request):
-        body = {"metadata": {"name": "a"}, "items": [], "spec": {"holderIdentity": "us"}}
+        body = {
+            "kind": "MachineList",
+            "metadata": {"name": "a"},
+            "items": [],
+            "spec": {"holderIdentity": "us"},
+        }
         return Reply(200, json.dumps(body))
 
     def connect(self, *, renew):
