@@ -1,8 +1,10 @@
 """mcm sweep"""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
@@ -102,6 +104,8 @@ def sweep(
         if mode is Mode.UNDO:
             return Witnesses([], clock)
         servers = connect_witnesses(kubeconfigs or (), options, required=not from_file)
+        if control := os.environ.get("MCM_CONTROL_KUBECONFIG"):  # where the other commands find the Machines
+            servers += connect_witnesses([control], replace(options, context=""), required=not from_file)
         servers += connect_target(target, clock)
         return Witnesses(servers, clock, probe_timeout, partial(complain, "warning"))
 

@@ -118,7 +118,9 @@ def _find_files(path: str) -> list[str]:
     if named and not found:
         raise Failure(f"kubeconfig {listed}", "is empty; write the kubeconfig again, or correct the path")
     if not found and (path or not os.environ.get("KUBERNETES_SERVICE_HOST")):
-        raise NoKubeconfig(
+        # An empty default file, or `KUBECONFIG=:` from unset variables, is probably a mistake.
+        none_wanted = os.devnull in entries if listed else not candidates
+        raise (NoKubeconfig if none_wanted else Failure)(
             f"kubeconfig {listed or _DEFAULT_PATH}",
             "is missing or empty, and this is no pod; pass --kubeconfig or set KUBECONFIG",
         )

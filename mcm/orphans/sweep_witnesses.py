@@ -78,13 +78,15 @@ class Statement:
 def connect_witnesses(
     kubeconfigs: Sequence[str], options: ConnectionOptions, *, required: bool
 ) -> list[Witness]:
-    """Without `kubeconfigs`, use kubectl's default if there is one. A wrong path raises Failure."""
+    """Without `kubeconfigs`, use kubectl's default if there is one. A wrong one raises Failure."""
     options = replace(options, namespace="", all_namespaces=True, machine_api="auto", target=NONE)
     witnesses = []
     for path in dict.fromkeys(kubeconfigs or [""]):
         try:
             live = LiveConnection(replace(options, kubeconfig=path))
         except NoKubeconfig:
+            if options.context:  # the person has named a witness
+                raise
             continue
         listed = path or os.environ.get("KUBECONFIG")
         name = f"kubeconfig {listed}" if listed else "the default kubeconfig"

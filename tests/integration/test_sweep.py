@@ -148,6 +148,20 @@ def test_a_mistyped_kubeconfig_is_an_error_but_none_at_all_is_a_warning(shoot, s
     assert "warning: nothing shows whether the cluster is gone" in result.stderr
 
 
+def test_a_witness_that_was_meant_but_is_missing_refuses_the_sweep(shoot, sweep, tmp_path):
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube" / "config").touch()
+
+    for flags, variables, cause in (
+        (["--context=prod"], {"KUBECONFIG": os.devnull}, "is missing or empty"),
+        ([], {"KUBECONFIG": ":"}, "is missing or empty"),
+        ([], {"KUBECONFIG": "", "HOME": str(tmp_path)}, "is missing or empty"),
+        ([], {"KUBECONFIG": os.devnull, "MCM_CONTROL_KUBECONFIG": shoot.env["KUBECONFIG"]}, "is alive"),
+    ):
+        result = sweep(f"--confirm={shoot.namespace}", *flags, env=shoot.env | variables)
+        assert (result.returncode, shoot.deleted, cause in result.stderr) == (1, [], True), result.stderr
+
+
 def test_an_api_server_that_is_restarting_is_waited_for(shoot, start_sweep, tmp_path):
     with Relay(shoot.plane.url) as relay:
         (tmp_path / "relay").write_text(shoot.plane.kubeconfig_text(url=relay.url))
