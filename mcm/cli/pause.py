@@ -49,8 +49,9 @@ def pause(
     )
     requester = requests.identify(connection, reason, dry_run)
     result = pauses.pause(requester, clusters or (), seconds)
-    # A bare `mcm resume` would reach only the context's namespace.
-    undo = f"`mcm resume{' -A' if all_namespaces else f' -n {namespace}' if namespace else ''}`"
+    # A bare `mcm resume` would reach all clusters of the context's namespace, and only those.
+    place = ["-A"] if all_namespaces else ["-n", namespace] if namespace else []
+    undo = f"`{' '.join(['mcm resume', *(clusters or ()), *place])}`"
     for each in result.changes:
         if each.changed and each.pause:
             requests.report(requester, each.cluster, f"paused until {each.pause.until or undo}")
