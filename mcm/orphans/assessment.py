@@ -17,6 +17,12 @@ LONG_HOLD = timedelta(days=1)
 """A Node that lives this long without a Machine is no sign of an accident, so the breaker ignores its VM."""
 
 
+WRONG_ACCOUNT = (
+    "it has running Machines, but the cloud lists no VM, so a leak would not show; "
+    "check that the credentials, the region and the tags are the cluster's"
+)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
     """One listing and the read that followed it, with each VM's own verdict."""
@@ -57,6 +63,8 @@ class Assessment:
     paused: str = ""
     machines: int = 0
     """How many Machines the cluster has."""
+    wrong_account: bool = False
+    """Machines are running, but nothing is listed. So the listing is probably of another place."""
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -118,6 +126,8 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
         fault=fault,
         paused=snapshot.paused,
         machines=len(snapshot.machines),
+        wrong_account=bool(listing.complete and listing.scopes and not findings)
+        and any(each.provider_id and each.phase == RUNNING for each in snapshot.machines),
     )
 
 

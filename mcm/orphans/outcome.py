@@ -9,7 +9,7 @@ import structlog
 
 from mcm.errors import Problem
 from mcm.model import Key
-from mcm.orphans.assessment import Assessment
+from mcm.orphans.assessment import WRONG_ACCOUNT, Assessment
 from mcm.orphans.ledger import Ledger
 from mcm.orphans.metrics import CollectorMetrics
 from mcm.orphans.plan import Plan
@@ -62,6 +62,8 @@ def _log(outcome: Outcome, seconds: float) -> None:
         log.error("pass error", error=str(problem))
     if assessment.breaker and assessment.breaker.tripped:
         log.warning("breaker tripped", breaker=str(assessment.breaker))
+    if assessment.wrong_account:
+        log.warning("no VM listed", cause=WRONG_ACCOUNT)
     if outcome.policy.blocked:
         log.warning("nothing is deleted", cause=outcome.policy.blocked)
     if log.is_enabled_for(logging.DEBUG):

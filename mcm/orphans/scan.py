@@ -13,7 +13,7 @@ from mcm.driver import Lock
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled
 from mcm.model import Key
-from mcm.orphans.assessment import Assessment, assess_cluster
+from mcm.orphans.assessment import WRONG_ACCOUNT, Assessment, assess_cluster
 from mcm.orphans.breaker import Limits
 from mcm.orphans.findings import Finding
 from mcm.orphans.history import PassHistory
@@ -169,6 +169,8 @@ class Scan:
             caveats.append(f"the input has no Machines, so all VMs look orphaned; {fix}")
         elif not assessment.machines and assessment.findings:
             caveats.append("it has no Machines, so all VMs look orphaned")
+        if assessment.wrong_account:
+            caveats.append(WRONG_ACCOUNT)
         created = find_creation_times(assessment.findings.values()) if files else []
         if created and (stale := describe_staleness(created, self._newest_time_in_input)):
             caveats.append(stale)

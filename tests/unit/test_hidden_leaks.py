@@ -1,6 +1,7 @@
 """Leaks stay visible, and records stay right and bounded."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from mcm.driver import Protection, UnavailableError
 from mcm.kube.api import ApiError, Unreachable
@@ -10,7 +11,7 @@ from mcm.orphans.plan import MAX_CLOSED, MAX_OPEN
 from mcm.testing import FakeDriver
 from tests.cluster_api_scene import CORE, INFRA
 from tests.unit.cluster_api_bench import Bench
-from tests.unit.world import GRACE, NO_BREAKER, World
+from tests.unit.world import GRACE, NO_BREAKER, World, deliver_events
 
 
 @pytest.mark.parametrize(
@@ -206,3 +207,15 @@ def test_deleted_vms_do_not_dilute_the_share_of_parts():
     world.run()
 
     assert (world.deleted, world.reason("a")) == (["leak"], "MassDeletion")
+
+
+@pytest.mark.parametrize("check_period", [0, 1800])
+def test_running_machines_without_any_listed_vm_get_a_warning(check_period):
+    world = World(cache_check_period=check_period)
+    deliver_events(world.manual)
+    with capture_logs() as logs:
+        world.run()
+        world.driver.remove_machine("fake:///anchor")
+        world.run()
+
+    assert [each["event"] for each in logs if each["event"] != "verdict"] == ["pass", "no VM listed", "pass"]
