@@ -9,8 +9,8 @@ from mcm.kube.api import Wire
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.orphans.approvals import count_unrecorded, describe_breaker
 from mcm.orphans.overview import ControllerState, Overview
-from mcm.orphans.signatures import Signature, SignedRecord
-from mcm.records import State
+from mcm.orphans.signatures import Signature, SignedRecord, Verb
+from mcm.records import Action, State
 from mcm.sources.connection import Connection
 
 
@@ -144,13 +144,29 @@ def _history_of(record: SignedRecord) -> Iterator[HistoryEntry]:
             at, spec.cluster, spec.provider_id, status.machine, action, by_controller, request
         )
 
-    for signature in record.signatures:
-        yield entry(signature.at, signature.verb, _request(signature), by_controller=False)
     actions = record.notes.past_actions()
-    for action in actions:
-        yield entry(
-            action.at, action.action, _request(record.approver_of(action)) if action.approved_at else None
-        )
+    for each in _in_order(record.signatures, actions):
+        if isinstance(each, Signature):
+            yield entry(each.at, each.verb, _request(each), by_controller=False)
+        else:
+            approval = _request(record.approver_of(each)) if each.approved_at else None
+            yield entry(each.at, each.action, approval)
     if status.state == State.DELETED and not any(each.action == State.DELETED for each in actions):
         # Release 0.1.0 recorded only the state.
         yield entry(status.since or "", State.DELETED.value, _request(None) if status.approved else None)
+
+
+def _in_order(signatures: Sequence[Signature], actions: Sequence[Action]) -> list[Signature | Action]:
+    """Merge the two by time.
+
+    Times are whole seconds. Within one, a stop follows the request that allowed it, and precedes later ones.
+    """
+    allowing = (Verb.APPROVE, Verb.UNDO_KEEP)
+    allowed = {each.at: index for index, each in enumerate(signatures) if each.verb in allowing}
+    places: list[tuple[str, float, Signature | Action]] = [
+        (each.at, index, each) for index, each in enumerate(signatures)
+    ]
+    for each in actions:
+        place = allowed.get(each.at, -1) if each.action == State.QUARANTINED else len(signatures)
+        places.append((each.at, place + 0.5, each))
+    return [each for _, _, each in sorted(places, key=lambda each: each[:2])]

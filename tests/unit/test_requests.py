@@ -110,6 +110,20 @@ def test_the_history_says_on_whose_word_each_vm_was_deleted():
     assert {"Approved", "ApprovalUndone"} <= set(world.events)
 
 
+def test_the_history_of_one_second_is_in_the_order_of_cause_and_effect():
+    world = leaky("wanted", approval_only=True, quarantine=3600)
+    ann = Person(world)
+    ann.ask(keeps.keep, "wanted"), ann.ask(keeps.undo_keep, "wanted"), ann.approve("wanted")
+    world.run(), world.run()
+    ann.restore("wanted")
+    world.run(), world.run()
+
+    history = read_history(ann.connection)
+    assert len({each.at for each in history}) == 1
+    told = ["keep", "undo-keep", "approve", "Quarantined", "restore", "start"]
+    assert [each.action for each in history] == told
+
+
 def test_a_later_unsigned_request_is_not_put_under_an_earlier_name():
     world = leaky("a", "b", approval_only=True)
     ann = Person(world)
