@@ -61,12 +61,21 @@ def test_a_wrong_path_in_kubeconfig_is_an_error(target, tmp_path, monkeypatch, l
     assert not isinstance(raised.value, NoKubeconfig)
 
 
-@pytest.mark.parametrize(("listed", "path"), [("", ""), ("/dev/null", ""), (":", ""), ("typo", "/dev/null")])
+@pytest.mark.parametrize(("listed", "path"), [("", ""), ("/dev/null", ""), ("typo", "/dev/null")])
 def test_no_kubeconfig_and_dev_null_are_told_from_a_wrong_path(monkeypatch, listed, path):
     monkeypatch.setenv("KUBECONFIG", listed)
 
     with pytest.raises(NoKubeconfig):
         Kubeconfig(path)
+
+
+def test_a_list_of_no_paths_is_a_mistake(monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", ":")  # as from `KUBECONFIG=$UNSET:$ALSO_UNSET`
+
+    with pytest.raises(Failure, match="is missing or empty") as raised:
+        Kubeconfig()
+
+    assert not isinstance(raised.value, NoKubeconfig)
 
 
 def test_a_broken_link_in_the_default_place_is_a_wrong_path(tmp_path, monkeypatch):
