@@ -61,6 +61,9 @@ class Moto:
         )
         return {f"aws:///{REGION}/{instance}" for instance in re.findall("<instanceId>(.*?)<", reply)}
 
+    def reset(self) -> None:
+        _send(urllib.request.Request(f"{self.url}/moto-api/reset", b""))
+
     def _call(self, action: str, query: Mapping[str, str], region: str = REGION) -> str:
         # moto takes service and region from the signature's scope, and checks nothing else.
         scope = f"Credential=demo/20260101/{region}/ec2/aws4_request"
@@ -69,8 +72,12 @@ class Moto:
             urlencode({"Action": action, "Version": "2016-11-15", **query}).encode(),
             {"Authorization": f"AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0"},
         )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as reply:
-            return str(reply.read().decode())
+        return _send(request)
+
+
+def _send(request: urllib.request.Request) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as reply:
+        return str(reply.read().decode())
 
 
 @contextmanager
@@ -86,7 +93,9 @@ def start_moto() -> Iterator[Moto]:
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     try:
-        yield Moto(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        cloud = Moto(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        cloud.reset()  # moto keeps its state in the process, so it outlives a server
+        yield cloud
     finally:
         server.stop()
 

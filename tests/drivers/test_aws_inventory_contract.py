@@ -1,10 +1,8 @@
-import urllib.request
-
 import pytest
 
 from mcm.driver import ResourceKind
 from mcm.testing.inventory_contract import InventoryContract
-from mcm.testing.moto_scene import start_moto
+from mcm.testing.moto_scene import Moto, start_moto
 from mcm_aws.identities import Keys
 from tests.clouds.ec2 import EC2, REGION
 from tests.clouds.ec2_drivers import ambient_inventory, moto_client
@@ -66,8 +64,7 @@ class TestOnMoto(InventoryContract):
     @pytest.fixture
     def inventory(self, moto, monkeypatch):
         url = moto["ec2"].meta.endpoint_url
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.open(f"{url}/moto-api/reset", b"").close()
+        Moto(url).reset()
         keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
         return ambient_inventory(monkeypatch, {"AWS_ENDPOINT_URL": url} | keys)
 

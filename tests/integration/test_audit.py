@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import subprocess
-import urllib.request
 
 import pytest
 
@@ -105,7 +104,6 @@ def test_azure_with_paging_throttling_and_a_failing_kind():
 
 def test_finds_the_sandboxs_deleted_cluster_and_its_orphans_on_moto(plane, scene):
     with start_moto() as cloud:
-        urllib.request.urlopen(f"{cloud.url}/moto-api/reset", b"").close()
         vms = set_scene(scene, cloud)
         env = {**cloud.environment, "KUBECONFIG": str(plane.kubeconfig)}
 

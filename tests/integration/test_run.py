@@ -19,7 +19,6 @@ from tests.integration.shoot import NOW, OFTEN
 
 def test_deletes_the_leak_and_spares_the_crash_looping_vm_on_moto(plane, scene, start_mcm):
     with start_moto() as cloud:
-        earlier = cloud.running()
         vms = set_scene(scene, cloud)
 
         mcm = start_mcm(
@@ -32,7 +31,7 @@ def test_deletes_the_leak_and_spares_the_crash_looping_vm_on_moto(plane, scene, 
 
         # The period is five minutes: it is the end of grace that brings the second pass.
         mcm.wait(lambda: len(mcm.logged("recorded", state="Deleted")) == 2)
-        assert cloud.running() - earlier == {vms["healthy"], vms["crash-looping"], vms["live-node"]}
+        assert cloud.running() == {vms["healthy"], vms["crash-looping"], vms["live-node"]}
     assert mcm.wait(lambda: mcm.get("/readyz") == (200, "ok\n"))
     assert mcm.get("/healthz") == (200, "ok\n")
     assert mcm.metric("mcm_safety_deletions_total", cluster=scene.namespace) == 2

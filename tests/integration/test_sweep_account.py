@@ -1,7 +1,6 @@
 """`mcm sweep --provider --cluster` as a process: on each cloud's emulator, and on moto."""
 
 import json
-import urllib.request
 
 import pytest
 
@@ -127,7 +126,6 @@ def test_azure_with_paging_throttling_and_a_denied_listing():
 
 def test_the_sandboxs_deleted_cluster_is_swept_on_moto_and_its_live_one_is_refused(plane, scene):
     with start_moto() as cloud:
-        urllib.request.urlopen(f"{cloud.url}/moto-api/reset", b"").close()
         vms = set_scene(scene, cloud)
         env = {**cloud.environment, "KUBECONFIG": str(plane.kubeconfig)}
         flags = f"--region={REGION}", f"--region={DELETED_CLUSTER_REGION}", "--leftovers"
