@@ -1,10 +1,9 @@
 """The records that the layers pass to each other. They hold nothing of a machine API's wire format."""
 
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -58,20 +57,14 @@ class Node:
 
 
 class Neighbours:
-    """The Machines of one read of all clusters. Those clusters share it, and the work of indexing it."""
+    """A group of Machines of other clusters."""
 
     def __init__(self, machines: Iterable[Machine]) -> None:
         self.machines = tuple(machines)
-        self._lock = threading.Lock()
-        self._last: tuple[Hashable, Any] | None = None
 
     def derive(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Return `build()`, or the last result if its key is equal. Holding only one bounds the memory."""
-        with self._lock:
-            if self._last is None or self._last[0] != key:
-                self._last = (key, build())
-            result: T = self._last[1]
-            return result
+        """Return `build()`. A group that clusters share may return an earlier result for an equal key."""
+        return build()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

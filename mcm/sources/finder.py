@@ -7,9 +7,10 @@ from functools import partial
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Neighbours, Snapshot
+from mcm.model import Binding, Snapshot
 from mcm.records import Record
 from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
+from mcm.sources.by_cluster import SharedNeighbours
 from mcm.sources.registry import MACHINE_APIS
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.widest import KnownKinds, WidestReader
@@ -35,7 +36,7 @@ class _ForeignMachines:
         self.api = source.api
         self.installed = False
         """As of the last search for clusters."""
-        self.read = SharedRead(lambda: (Neighbours(source.machines()),) if source.installed() else ())
+        self.read = SharedRead(lambda: (SharedNeighbours(source.machines()),) if source.installed() else ())
 
 
 class _WithForeignMachines:
