@@ -1,3 +1,3 @@
 """A safety controller that deletes the cloud VMs no Machine owns."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -209,7 +209,9 @@ def _raising_on_ctrl_c() -> Iterator[None]:
 def load_command(entry: Entry) -> KubeStyleCommand:
     """Import a command's module, and give the command the flags that all have."""
     _import_structlog_quickly()
-    command = _build(getattr(importlib.import_module(f"mcm.cli.{entry.module or entry.name}"), entry.name))
+    command = _build(
+        getattr(importlib.import_module(f"mcm.cli.subcommands.{entry.module or entry.name}"), entry.name)
+    )
     common = _build(_common_flags).options
     common[_OUTPUT].envvar = None  # MCM_OUTPUT=json is meant for the commands that have that format
     for flag in (_OUTPUT, _VERBOSITY) if entry.tables else (_VERBOSITY,):

@@ -9,7 +9,7 @@ class Entry(NamedTuple):
     section: str
     summary: str
     module: str = ""
-    """Its module in `mcm.cli`, if that has another name."""
+    """Its module in `mcm.cli.subcommands`, if that has another name."""
     tables: bool = True
     """Whether it can print a table, and so takes `-o wide`."""
 

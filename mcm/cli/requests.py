@@ -7,11 +7,11 @@ import typer
 
 from mcm.cli import flags
 from mcm.cli.output import complain, say
+from mcm.commands.requests.requester import Requester, check_reason, read_user
+from mcm.commands.status.overview import Overview, Presence
 from mcm.errors import Failure
 from mcm.kube.api import Unreachable
 from mcm.kube.calls import Unauthorized
-from mcm.orphans.overview import Overview, Presence
-from mcm.orphans.requester import Requester, check_reason, read_user
 from mcm.sources.connection import NONE, Connection, ConnectionOptions, LiveConnection
 
 

@@ -42,7 +42,7 @@ class RootCommand(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Move the flags that stand before the command behind it, so that the command parses them all."""
         if args[:1] == [COMPLETE]:
-            from mcm.cli.completion import print_candidates
+            from mcm.cli.subcommands.completion import print_candidates
 
             print_candidates(self, ctx, args[1:])
             raise typer.Exit

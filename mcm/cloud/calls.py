@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from mcm.cloud.turns import Change, Turns
+from mcm.cloud.vm_mutex import Change, VMMutex
 from mcm.driver import (
     VM,
     DriverError,
@@ -74,10 +74,10 @@ class CloudCalls:
         metrics: MetricSet,
         timeouts: Timeouts,
         runner: Runner | None = None,
-        turns: Turns | None = None,
+        turns: VMMutex | None = None,
     ) -> None:
         self._clock, self._rates, self._metrics, self._timeouts = clock, rates, metrics, timeouts
-        self.runner, self._turns = runner, turns or Turns()
+        self.runner, self._turns = runner, turns or VMMutex()
         self._scopes: dict[str, _ScopeLimits] = {}
         self._lock = threading.Lock()
         labels = ("scope", "call")

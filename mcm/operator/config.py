@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from mcm.controllers.locks.rules import LockMode
+from mcm.controllers.orphans.collector import Settings
+from mcm.controllers.orphans.policy import Deletion
 from mcm.kube.lease import LeaseSettings
-from mcm.locks.rules import LockMode
-from mcm.orphans.collector import Settings
-from mcm.orphans.policy import Deletion
 
 ORPHAN_VMS, NODE_READINESS, HEALTH_CHECKS = "orphan-vms", "node-readiness", "l4-health-checks"
 VM_LOCKS = "vm-locks"

@@ -11,22 +11,22 @@ import structlog
 
 from mcm.cloud.calls import CloudCalls
 from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
-from mcm.cloud.turns import Turns
-from mcm.controller import Context, Controller
-from mcm.guards.overshooting import Overshooting
-from mcm.guards.unmanaged_nodes import UnmanagedNodes
-from mcm.healthchecks.controller import L4HealthChecks
+from mcm.cloud.vm_mutex import VMMutex
+from mcm.controllers.base import Context, Controller
+from mcm.controllers.guards.overshooting import Overshooting
+from mcm.controllers.guards.unmanaged_nodes import UnmanagedNodes
+from mcm.controllers.healthchecks.controller import L4HealthChecks
+from mcm.controllers.locks.controller import LockSettings, VMLocks
+from mcm.controllers.orphans.cluster_status import lease_name
+from mcm.controllers.orphans.controller import OrphanController
+from mcm.controllers.orphans.policy import ClusterSetup
+from mcm.controllers.readiness.controller import NodeReadiness
 from mcm.kube.api import Client
 from mcm.kube.fenced import FencedClient
 from mcm.kube.watches import Watches
-from mcm.locks.controller import LockSettings, VMLocks
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, VM_LOCKS, Config
 from mcm.operator.leadership import Refusal
 from mcm.operator.probe import ApiServerProbe
-from mcm.orphans.cluster_status import lease_name
-from mcm.orphans.controller import OrphanVMs
-from mcm.orphans.policy import ClusterSetup
-from mcm.readiness.controller import NodeReadiness
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import RateLimits
@@ -51,7 +51,7 @@ class Shared:
     """Apart from the passes, so that a guard with a silent target delays no other cluster's pass."""
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
-    cloud_turns: Turns = field(default_factory=Turns)
+    cloud_turns: VMMutex = field(default_factory=VMMutex)
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while a controller changes a cloud resource that several clusters may use."""
 
@@ -89,7 +89,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         structlog.get_logger().warning(
             "no target cluster, so only approved VMs are deleted", cluster=found.name
         )
-    return OrphanVMs(
+    return OrphanController(
         context,
         found.open(context.node_reader),
         shared.config.orphans,

@@ -5,7 +5,7 @@ import threading
 import uuid
 from concurrent.futures import Future, wait
 
-from mcm.controller import Controller
+from mcm.controllers.base import Controller
 from mcm.kube.lease import Elector
 from mcm.operator.config import Config
 from mcm.operator.controllers import Shared

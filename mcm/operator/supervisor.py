@@ -8,9 +8,11 @@ from typing import Any
 
 import structlog
 
-from mcm.controller import Controller
+from mcm.api.guarded_cluster import GuardedCluster
+from mcm.api.orphan_vm import OrphanVM
+from mcm.controllers.base import Controller
+from mcm.controllers.orphans.cluster_status import lease_name, remove_leftovers
 from mcm.errors import Failure, Problem
-from mcm.guarded import GuardedCluster
 from mcm.kube import resources
 from mcm.kube.api import Client, Forbidden, NotInstalled, Resource
 from mcm.kube.fenced import FencedClient
@@ -18,8 +20,6 @@ from mcm.kube.watches import View, Watches
 from mcm.operator.config import ORPHAN_VMS
 from mcm.operator.controllers import CONTROLLERS, ClusterControllers, Shared
 from mcm.operator.leadership import Refusal
-from mcm.orphans.cluster_status import lease_name, remove_leftovers
-from mcm.records import Record
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
 from mcm.runtime.tasks import Loop, Tasks
@@ -131,7 +131,7 @@ class Supervisor:
         subscription = self._subscriptions.get(resource)
         return subscription[0] if subscription else None
 
-    def _records(self) -> Iterable[Record]:
+    def _records(self) -> Iterable[OrphanVM]:
         """The records only show which clusters have gone, so the watch's cache is good enough."""
         view = self._view(resources.ORPHAN_VMS)
         return view.items() if view and view.synced.is_set() else self._connection.finder.read_records()
@@ -229,7 +229,7 @@ class Supervisor:
             except Failure as failure:  # it must not prevent the other API's clusters from starting
                 problems.append(failure.problem)
         if watches_machines and fleet.sources and not self._config.dry_run:
-            wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, Record, events.record_events)
+            wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, OrphanVM, events.record_events)
             guarded = resources.GUARDED_CLUSTERS
             try:
                 if self._connection.finder.everywhere.find(guarded.group, guarded.kind):

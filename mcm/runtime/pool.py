@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 
-from mcm.runtime.runner import Call, Runner, Turn
+from mcm.runtime.runner import Call, QueuedStep, Runner
 
 _SLOW = 8.0
 """A step that took more seconds than this uses the slow lane next time."""
@@ -47,9 +47,9 @@ class Pool:
         self._lock = threading.Lock()
         self._were_slow: set[str] = set()
 
-    def turn(self, name: str, step: Call) -> Turn:
+    def turn(self, name: str, step: Call) -> QueuedStep:
         """Return a call that runs `step` if its lane has room, and otherwise queues it."""
-        return Turn(partial(self._admit, name, step))
+        return QueuedStep(partial(self._admit, name, step))
 
     def _admit(self, name: str, step: Call) -> Call | None:
         with self._lock:

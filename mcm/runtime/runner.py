@@ -24,7 +24,7 @@ _REPORT_EVERY = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class QueuedStep:
     """A call that may only join a queue. A runner can find that out without starting a thread for it."""
 
     admit: Callable[[], Call | None]
@@ -125,7 +125,7 @@ class ThreadRunner:
                     self._changed.wait(min(left, 3600))
                 elif (job := heapq.heappop(self._due_times)[1]) in self._scheduled:
                     name, call = self._scheduled[job]
-                    if not isinstance(call, Turn):
+                    if not isinstance(call, QueuedStep):
                         self._running_jobs += 1
                         return job, name, call
                     del self._scheduled[job]

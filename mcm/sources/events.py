@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from mcm.guarded import GuardedCluster, namespace_of
+from mcm.api.guarded_cluster import GuardedCluster, namespace_of
+from mcm.api.orphan_vm import OrphanVM
 from mcm.model import Machine
-from mcm.records import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class RequestChanged:
     """A person approved, kept or restored a VM, or took that back. Every cluster is told."""
 
     cluster: str
-    record: Record
+    record: OrphanVM
 
 
 Event = (
@@ -75,7 +75,7 @@ def pause_events(old: GuardedCluster | None, new: GuardedCluster | None) -> Iter
         yield PauseChanged(changed.spec.cluster)
 
 
-def record_events(old: Record | None, new: Record | None) -> Iterator[Event]:
+def record_events(old: OrphanVM | None, new: OrphanVM | None) -> Iterator[Event]:
     """Translate a change of an OrphanVM. What the controller itself writes is no event."""
     if new is None:
         return

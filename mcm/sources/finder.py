@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
+from mcm.api.orphan_vm import OrphanVM
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Binding, Snapshot
-from mcm.records import Record
 from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
 from mcm.sources.by_cluster import SharedNeighbours
 from mcm.sources.registry import MACHINE_APIS
 from mcm.sources.shared_read import SharedRead
-from mcm.sources.widest import KnownKinds, WidestReader
+from mcm.sources.strict_readers import KnownKinds, WidestReader
 
 AUTO = "auto"
 
@@ -84,7 +84,7 @@ class Finder:
                 return self._with_foreign_machines(found)
         return None
 
-    def find(self, records: Iterable[Record] = ()) -> Fleet:
+    def find(self, records: Iterable[OrphanVM] = ()) -> Fleet:
         """Find the clusters. A cluster that exists only in `records` is returned as `gone`."""
         # A record speaks only for its own namespace.
         recorded: Set[str] = {
@@ -119,10 +119,10 @@ class Finder:
             problems.append(Problem("the control cluster", message))
         return Fleet(clusters, skipped, problems, answered, frozenset(unknown))
 
-    def read_records(self) -> Sequence[Record]:
+    def read_records(self) -> Sequence[OrphanVM]:
         """Read the records for `find`. A missing CRD or permission is left for the collector to report."""
         try:
-            return self.access.control.list(ORPHAN_VMS, Record, self.access.namespace).items
+            return self.access.control.list(ORPHAN_VMS, OrphanVM, self.access.namespace).items
         except (Forbidden, NotInstalled):
             return ()
 

@@ -20,7 +20,7 @@ from mcm.sources.by_cluster import MachinesByCluster
 from mcm.sources.events import ClusterEdited, Event, FleetChanged, MachineDeleted, MachineSeen
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
-from mcm.sources.widest import WidestReader
+from mcm.sources.strict_readers import WidestReader
 
 API = "gardener"
 

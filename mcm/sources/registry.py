@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
 from mcm.sources.base import Access, Source
-from mcm.sources.cluster_api import ClusterApi
+from mcm.sources.cluster_api.source import ClusterApi
 from mcm.sources.gardener import Gardener
 
 MACHINE_APIS: Mapping[str, Callable[[Access], Source]] = MappingProxyType(

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from mcm.api.orphan_vm import VM_LABEL, OrphanVM, vm_label
 from mcm.kube.api import Reader
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Key
-from mcm.records import VM_LABEL, Record, vm_label
 
 _LABELS_PER_LIST = 350
 """So many fit into the 8 kB that proxies allow for a request line."""
@@ -13,7 +13,7 @@ _LABELS_PER_LIST = 350
 
 def read_records_of(
     everywhere: Reader, keys: Collection[Key], *, unlabelled: bool = True, not_older_than: str = ""
-) -> list[Record]:
+) -> list[OrphanVM]:
     """Read every cluster's records of these VMs. Two clusters with the same tags each have their own.
 
     Records of 0.1.0, and those that people write by hand, are `unlabelled`. Finding them takes one more list.
@@ -24,7 +24,8 @@ def read_records_of(
     if unlabelled:
         selectors.insert(0, f"!{VM_LABEL}")
     lists = (
-        everywhere.list(ORPHAN_VMS, Record, labels=each, not_older_than=not_older_than) for each in selectors
+        everywhere.list(ORPHAN_VMS, OrphanVM, labels=each, not_older_than=not_older_than)
+        for each in selectors
     )
     found = (record for each in lists for record in each.items)
     names = {key.without_uid for key in keys}

@@ -4,16 +4,16 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mcm.testing.fake_clock import FakeClock
-from mcm.testing.fake_cloud_driver import FakeCloudDriver
-from mcm.testing.fake_cluster import FakeCluster
-from mcm.testing.fake_driver import FakeDriver
-from mcm.testing.fake_inventory import FakeInventory
+from mcm.testing.fakes.clock import FakeClock
+from mcm.testing.fakes.cloud_driver import FakeCloudDriver
+from mcm.testing.fakes.cluster import FakeCluster
+from mcm.testing.fakes.driver import FakeDriver
+from mcm.testing.fakes.inventory import FakeInventory
 from mcm.testing.loop import ManualCollector
 
 if TYPE_CHECKING:
-    from mcm.testing.contract import DriverContract
-    from mcm.testing.inventory_contract import InventoryContract
+    from mcm.testing.contract.driver import DriverContract
+    from mcm.testing.contract.inventory import InventoryContract
 
 __all__ = [
     "DriverContract",
@@ -29,12 +29,11 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Import a contract at its first use, because it needs pytest and the fakes do not."""
-    module = {"DriverContract": "contract", "InventoryContract": "inventory_contract"}.get(name)
-    if module is None:
+    if name not in ("DriverContract", "InventoryContract"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import pytest
 
-    module = f"{__name__}.{module}"
+    module = f"{__name__}.contract"
     if module not in sys.modules:  # pytest warns about one that is already imported
         pytest.register_assert_rewrite(module)
     return getattr(import_module(module), name)

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
+from mcm.api.crds import own_crds
 from mcm.errors import Failure
 from mcm.kube.api import Client, Conflict, Named, Resource
-from mcm.kube.crds import own_crds
 from mcm.kube.documents import parse_documents
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import CRDS

@@ -5,20 +5,20 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from mcm.cloud.plugins import Plugins
+from mcm.commands.requests import approvals, keeps, pauses
+from mcm.commands.requests.lookup import RecordFinder
+from mcm.commands.requests.requester import Requester
+from mcm.commands.status.overview import Overview
+from mcm.controllers.orphans.collector import Settings
+from mcm.controllers.orphans.controller import OrphanController
+from mcm.controllers.orphans.judging.breaker import Limits
+from mcm.controllers.orphans.outcome import Outcome
+from mcm.controllers.orphans.policy import Deletion
 from mcm.driver import Driver, InfraCluster, MachineClass, hookimpl
 from mcm.errors import Failure
 from mcm.kube.api import Client
 from mcm.operator.config import ORPHAN_VMS, Config
 from mcm.operator.operator import Operator
-from mcm.orphans import approvals, keeps, pauses
-from mcm.orphans.breaker import Limits
-from mcm.orphans.collector import Settings
-from mcm.orphans.controller import OrphanVMs
-from mcm.orphans.lookup import RecordFinder
-from mcm.orphans.outcome import Outcome
-from mcm.orphans.overview import Overview
-from mcm.orphans.policy import Deletion
-from mcm.orphans.requester import Requester
 from mcm.runtime.clock import Clock
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.manual_runner import ManualRunner
@@ -76,12 +76,12 @@ class ManualOperator:
         self.operator = Operator(config, self.connection)
         self.operator.start()
 
-    def orphan_vms(self, cluster: str) -> OrphanVMs:
+    def orphan_vms(self, cluster: str) -> OrphanController:
         """A cluster's collector. Looks for clusters if it is not running yet, which can raise Failure."""
         if not self.operator.controller(cluster, ORPHAN_VMS) and self.operator.supervisor:
             self.operator.supervisor.sync()
         controller = self.operator.controller(cluster, ORPHAN_VMS)
-        if not isinstance(controller, OrphanVMs):
+        if not isinstance(controller, OrphanController):
             raise Failure(f"cluster {cluster}", "was not found; add it, and a driver under its name")
         return controller
 

@@ -10,10 +10,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcm.audit.prices import default_cache_folder
+from mcm.commands.audit.prices import default_cache_folder
 from tests.benchmarks.figures import Figure, scaled
-from tests.clouds.ec2 import EC2, REGIONS, gardener_tags
 from tests.integration.process import COMMAND
+from tests.support.clouds.ec2 import EC2, REGIONS, gardener_tags
 
 CUSTODIAN_VERSION = "0.9.53"
 POLICIES = ("ec2", "ebs", "eni", "elastic-ip", "elb", "app-elb")

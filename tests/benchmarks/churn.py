@@ -21,14 +21,14 @@ import durationpy
 import psutil
 
 import tests.conftest  # noqa: F401  (keeps the command away from real clouds)
+from mcm.api.orphan_vm import OrphanVM
 from mcm.kube.api import Conflict, NotFound
 from mcm.kube.resources import MACHINE_CLASSES, NAMESPACES, ORPHAN_VMS
-from mcm.records import Record
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
-from tests.clouds.ec2 import EC2, REGION, action, gardener_tags
 from tests.integration.process import Running
+from tests.support.clouds.ec2 import EC2, REGION, action, gardener_tags
 
 MACHINES = 200
 ROUND = 0.5
@@ -92,7 +92,7 @@ class Shoot:
 
 def expire_records(client, lasting):
     """Closed ones, and any that a dissolved cluster left, which would keep it alive for a person to see."""
-    for record in client.list(ORPHAN_VMS, Record).items:
+    for record in client.list(ORPHAN_VMS, OrphanVM).items:
         if record.closed or record.metadata.namespace != lasting:
             with contextlib.suppress(Conflict, NotFound):
                 client.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)

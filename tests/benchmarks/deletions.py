@@ -3,8 +3,8 @@
 import itertools
 import time
 
+from mcm.api.orphan_vm import State
 from mcm.operator.config import Config
-from mcm.records import State
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.shoots import NAME, Aws, shoot_on

@@ -16,8 +16,8 @@ from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.plane import Plane
 from tests.benchmarks.shoots import Aws
-from tests.clouds.ec2 import EC2
-from tests.unit.overshoot_scene import Pools
+from tests.support.clouds.ec2 import EC2
+from tests.support.overshoot_scene import Pools
 
 WORKERS = 50
 SUSPECT_EVERY = 10

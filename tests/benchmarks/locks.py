@@ -17,7 +17,7 @@ from mcm.testing.loop import ManualOperator
 from tests.benchmarks.costs import controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.shoots import NAME, Aws, Azure, Gcp, shoot_on
-from tests.unit.world import Control
+from tests.support.world import Control
 
 FLAGS = (f"--namespace={NAME}", "--controllers=orphan-vms,vm-locks")
 SINGLES = 5

@@ -12,17 +12,17 @@ from dataclasses import astuple, dataclass
 import msgspec
 import urllib3
 
-from mcm.kube.crds import own_crds
+from mcm.api.crds import own_crds
+from mcm.api.orphan_vm import OrphanVM
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import GARDENER, MACHINES, NAMESPACES, NODES, ORPHAN_VMS
-from mcm.records import Record
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.machine_crds import machine_crds
 from mcm.testing.scenery import Scenery
 from tests.benchmarks import objects
 from tests.benchmarks.traffic import Traffic
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 _BATCH = 64  # under etcd's limits of 128 operations and 1.5 MiB a transaction
 
@@ -81,7 +81,7 @@ class Plane(ControlPlane):
             assert found == expected, f"{path} has {found} objects, not {expected}"
 
     def records(self, namespace=""):
-        return self.client.list(ORPHAN_VMS, Record, namespace).items
+        return self.client.list(ORPHAN_VMS, OrphanVM, namespace).items
 
     def remove_records(self):
         for record in self.records():

@@ -12,15 +12,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from mcm.controllers.readiness.evaluation import Node
 from mcm.kube.resources import NODES
 from mcm.kube.watches import Watches
-from mcm.readiness.evaluation import Node
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from tests.benchmarks.costs import Controller
 from tests.benchmarks.plane import Plane
-from tests.unit.test_readiness import TAINT, Scene
-from tests.waiting import eventually
+from tests.support.waiting import eventually
+from tests.unit.controllers.readiness.test_readiness import TAINT, Scene
 
 WORKERS = 16
 

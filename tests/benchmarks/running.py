@@ -2,7 +2,7 @@
 
 import time
 
-from mcm.records import State
+from mcm.api.orphan_vm import State
 from tests.benchmarks import readiness
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.deletions import approve_all

@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+from mcm.api.orphan_vm import State
 from mcm.kube.resources import MACHINE_CLASSES, SECRETS
-from mcm.records import State
 from tests.benchmarks.plane import Plane, Worker
-from tests.clouds import arm, ec2, gce
+from tests.support.clouds import arm, ec2, gce
 
 NAME = "shoot"
 

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from mcm.audit.page import render_html
+from mcm.commands.audit.page import render_html
 from mcm.driver import Charge
 from mcm.text import printable
-from tests.audit_scene import HOSTILE, audit, busy_account
+from tests.support.audit_scene import HOSTILE, audit, busy_account
 
 pytestmark = pytest.mark.browser
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.clouds.ec2 import EC2
+from tests.support.clouds.ec2 import EC2
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from mcm.driver import (
     check_last_look,
     confirm_deletion,
 )
-from mcm.testing.contract import DriverContract
+from mcm.testing.contract.driver import DriverContract
 
 SECRET = "hunter2"
 

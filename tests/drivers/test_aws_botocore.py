@@ -12,8 +12,8 @@ from botocore.httpsession import URLLib3Session
 
 from mcm_aws import sdk
 from mcm_aws.identities import Keys
-from tests.clouds.ec2 import REGION
-from tests.clouds.server import Reply
+from tests.support.clouds.ec2 import REGION
+from tests.support.clouds.server import Reply
 
 
 @pytest.fixture

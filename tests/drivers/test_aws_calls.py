@@ -19,10 +19,10 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
-from tests.clouds.ec2 import EC2, action, gardener_tags
-from tests.clouds.ec2_drivers import TAGS, gardener_driver, names
-from tests.clouds.ec2_xml import ec2_error, ec2_reply, reservation
-from tests.clouds.server import Reply
+from tests.support.clouds.ec2 import EC2, action, gardener_tags
+from tests.support.clouds.ec2_drivers import TAGS, gardener_driver, names
+from tests.support.clouds.ec2_xml import ec2_error, ec2_reply, reservation
+from tests.support.clouds.server import Reply
 
 OTHER_MANAGERS = [
     ({"aws:autoscaling:groupName": "web"}, "Auto Scaling group web"),

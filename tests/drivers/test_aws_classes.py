@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from mcm.driver import ConfigurationError, PermissionDeniedError, ThrottledError, UnavailableError
-from tests.clouds.ec2 import ACCOUNT, EC2, action, gardener_tags
-from tests.clouds.ec2_drivers import TAGS, gardener_driver, names
-from tests.clouds.ec2_xml import ec2_error, sts_error
-from tests.clouds.server import Reply
+from tests.support.clouds.ec2 import ACCOUNT, EC2, action, gardener_tags
+from tests.support.clouds.ec2_drivers import TAGS, gardener_driver, names
+from tests.support.clouds.ec2_xml import ec2_error, sts_error
+from tests.support.clouds.server import Reply
 
 KEYS = {"accessKeyID": "id", "secretAccessKey": "hunter2"}
 TOKEN = "aGVhZGVy.Y2xhaW1z.c2lnbmF0dXJl"
@@ -58,7 +58,7 @@ def test_leaves_another_providers_class_alone():
 
 def test_building_a_driver_imports_no_sdk():
     loaded = python(
-        "import sys; from tests.clouds.ec2_drivers import gardener_driver;"
+        "import sys; from tests.support.clouds.ec2_drivers import gardener_driver;"
         f"driver = gardener_driver({KEYS}); driver.scope; driver.vm_id('');"
         "print([name for name in sys.modules if name.startswith('boto')])"
     )
@@ -75,7 +75,7 @@ def test_a_fleet_of_drivers_shares_botocores_data_and_holds_no_connection(ec2):
     output = python(
         f"""
 import gc, psutil
-from tests.clouds.ec2_drivers import gardener_driver, names
+from tests.support.clouds.ec2_drivers import gardener_driver, names
 process = psutil.Process()
 names(gardener_driver({ec2.secret}))
 before = process.memory_info().rss

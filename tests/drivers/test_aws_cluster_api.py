@@ -1,8 +1,8 @@
 import pytest
 
 from mcm.driver import ConfigurationError, PermissionDeniedError, Protection, RefusedError
-from tests.clouds.ec2 import EC2, cluster_api_tags
-from tests.clouds.ec2_drivers import FakeReferences, cluster_api_driver, names
+from tests.support.clouds.ec2 import EC2, cluster_api_tags
+from tests.support.clouds.ec2_drivers import FakeReferences, cluster_api_driver, names
 
 PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
 CONTROLLER, STATIC, ROLE = (f"AWSCluster{kind}Identity" for kind in ("Controller", "Static", "Role"))

@@ -3,11 +3,17 @@ import uuid
 import pytest
 
 from mcm.driver import KEEP_TAG, RefusedError
-from mcm.testing.contract import DriverContract
+from mcm.testing.contract.driver import DriverContract
 from mcm.testing.moto_scene import start_moto
-from tests.clouds.ec2 import EC2, REGION, cluster_api_tags, gardener_tags
-from tests.clouds.ec2_drivers import FakeReferences, cluster_api_driver, gardener_driver, moto_client, names
-from tests.clouds.ec2_xml import ec2_error
+from tests.support.clouds.ec2 import EC2, REGION, cluster_api_tags, gardener_tags
+from tests.support.clouds.ec2_drivers import (
+    FakeReferences,
+    cluster_api_driver,
+    gardener_driver,
+    moto_client,
+    names,
+)
+from tests.support.clouds.ec2_xml import ec2_error
 
 
 class AWSContract(DriverContract):

@@ -21,12 +21,12 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm_aws.charges import of_volume
-from tests.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
-from tests.clouds.ec2_drivers import ambient_inventory
-from tests.clouds.ec2_prices import json_error, product
-from tests.clouds.ec2_resources import LoadBalancer, TargetGroup
-from tests.clouds.ec2_xml import sts_error
-from tests.clouds.server import Reply
+from tests.support.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
+from tests.support.clouds.ec2_drivers import ambient_inventory
+from tests.support.clouds.ec2_prices import json_error, product
+from tests.support.clouds.ec2_resources import LoadBalancer, TargetGroup
+from tests.support.clouds.ec2_xml import sts_error
+from tests.support.clouds.server import Reply
 
 VM, DISK, NIC, IP, BALANCER = ResourceKind
 OWNED = {"kubernetes.io/cluster/dead": "owned"}

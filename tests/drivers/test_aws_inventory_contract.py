@@ -1,12 +1,12 @@
 import pytest
 
 from mcm.driver import ResourceKind
-from mcm.testing.inventory_contract import InventoryContract
+from mcm.testing.contract.inventory import InventoryContract
 from mcm.testing.moto_scene import Moto, start_moto
 from mcm_aws.identities import Keys
-from tests.clouds.ec2 import EC2, REGION
-from tests.clouds.ec2_drivers import ambient_inventory, moto_client
-from tests.clouds.ec2_xml import ec2_error
+from tests.support.clouds.ec2 import EC2, REGION
+from tests.support.clouds.ec2_drivers import ambient_inventory, moto_client
+from tests.support.clouds.ec2_xml import ec2_error
 
 
 def tags_for(name, cluster):

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from mcm_aws import repeats, replies
 from mcm_aws.errors import UnreadableReplyError
 from mcm_aws.instances import from_botocore, from_xml
-from tests.clouds.ec2 import Instance, gardener_tags
-from tests.clouds.ec2_xml import STATE_CODES, ec2_reply, reservation
+from tests.support.clouds.ec2 import Instance, gardener_tags
+from tests.support.clouds.ec2_xml import STATE_CODES, ec2_reply, reservation
 
 TEXT = st.text(
     st.characters(exclude_categories=["Cs", "Cc", "Cn"]) | st.sampled_from("<>&\"'\n\t "), max_size=12

@@ -11,10 +11,10 @@ from mcm.driver import (
     UnavailableError,
     UnstoppableError,
 )
-from tests.clouds.ec2 import action
-from tests.clouds.ec2_drivers import TAGS, gardener_driver
-from tests.clouds.gce_drivers import under_control
-from tests.clouds.server import Reply
+from tests.support.clouds.ec2 import action
+from tests.support.clouds.ec2_drivers import TAGS, gardener_driver
+from tests.support.clouds.gce_drivers import under_control
+from tests.support.clouds.server import Reply
 
 LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
 

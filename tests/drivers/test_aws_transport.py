@@ -7,9 +7,9 @@ import pytest
 
 from mcm.driver import UnavailableError
 from mcm.driver.calls import CallControl, current_call
-from tests.clouds.ec2 import EC2, action
-from tests.clouds.ec2_drivers import TAGS, gardener_driver, names
-from tests.clouds.ec2_xml import ec2_reply
+from tests.support.clouds.ec2 import EC2, action
+from tests.support.clouds.ec2_drivers import TAGS, gardener_driver, names
+from tests.support.clouds.ec2_xml import ec2_reply
 
 TOKEN = "aGVhZGVy.Y2xhaW1z.c2lnbmF0dXJl"
 

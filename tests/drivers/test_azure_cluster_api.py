@@ -5,11 +5,11 @@ from cryptography.hazmat.primitives.hashes import SHA1
 
 import mcm_azure
 from mcm.driver import KEEP_TAG, ConfigurationError, InfraCluster, Protection, RefusedError
-from tests.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE
-from tests.clouds.arm_api import SUBSCRIPTION
-from tests.clouds.arm_drivers import References, arm_fixture, cluster_api, listed  # noqa: F401
-from tests.clouds.arm_entra import FEDERATED_TOKEN
-from tests.clouds.arm_resources import IPS
+from tests.support.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE
+from tests.support.clouds.arm_api import SUBSCRIPTION
+from tests.support.clouds.arm_drivers import References, arm_fixture, cluster_api, listed  # noqa: F401
+from tests.support.clouds.arm_entra import FEDERATED_TOKEN
+from tests.support.clouds.arm_resources import IPS
 
 OWNED = {f"{CAPZ_CLUSTER}shoot": "owned"}
 

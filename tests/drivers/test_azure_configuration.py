@@ -19,11 +19,11 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm_azure.place import CHINA, GOVERNMENT, PUBLIC
-from tests.clouds.arm import GROUP
-from tests.clouds.arm_api import SUBSCRIPTION, is_management
-from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
-from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, FEDERATED_TOKEN, TENANT, json_reply
-from tests.clouds.server import Reply
+from tests.support.clouds.arm import GROUP
+from tests.support.clouds.arm_api import SUBSCRIPTION, is_management
+from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
+from tests.support.clouds.arm_entra import CLIENT, CLIENT_SECRET, FEDERATED_TOKEN, TENANT, json_reply
+from tests.support.clouds.server import Reply
 
 OWN_SAMPLE = """
 providerSpec:

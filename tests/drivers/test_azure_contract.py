@@ -3,12 +3,12 @@ import re
 import pytest
 
 from mcm.driver import KEEP_TAG, ResourceKind
-from mcm.testing.contract import DriverContract
-from mcm.testing.inventory_contract import InventoryContract
-from tests.clouds.arm import CLUSTER, gardener_tags, node_provider_id, resource_id
-from tests.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture  # noqa: F401
-from tests.clouds.arm_entra import CLIENT_SECRET
-from tests.clouds.arm_resources import DISKS, NICS, VMS
+from mcm.testing.contract.driver import DriverContract
+from mcm.testing.contract.inventory import InventoryContract
+from tests.support.clouds.arm import CLUSTER, gardener_tags, node_provider_id, resource_id
+from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture  # noqa: F401
+from tests.support.clouds.arm_entra import CLIENT_SECRET
+from tests.support.clouds.arm_resources import DISKS, NICS, VMS
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from mcm.driver import (
     RefusedError,
     UnavailableError,
 )
-from tests.clouds.arm import gardener_tags, node_provider_id, scale_set_id
-from tests.clouds.arm_api import call
-from tests.clouds.arm_drivers import RUN_ROLE, arm_fixture, collect, gardener, listed, meanwhile  # noqa: F401
-from tests.clouds.arm_entra import json_reply
-from tests.clouds.arm_resources import DISKS, VMS
+from tests.support.clouds.arm import gardener_tags, node_provider_id, scale_set_id
+from tests.support.clouds.arm_api import call
+from tests.support.clouds.arm_drivers import RUN_ROLE, arm_fixture, collect, gardener, listed, meanwhile  # noqa: F401
+from tests.support.clouds.arm_entra import json_reply
+from tests.support.clouds.arm_resources import DISKS, VMS
 
 
 @pytest.mark.parametrize("delete_option", ["Delete", "Detach"])

@@ -7,11 +7,19 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
-from tests.clouds.arm import Arm
-from tests.clouds.arm_api import call, error, is_management, throttled
-from tests.clouds.arm_drivers import RUN_ROLE, arm_fixture, cluster_api, collect, gardener, listed, meanwhile  # noqa: F401
-from tests.clouds.arm_entra import json_reply
-from tests.clouds.server import Reply
+from tests.support.clouds.arm import Arm
+from tests.support.clouds.arm_api import call, error, is_management, throttled
+from tests.support.clouds.arm_drivers import (  # noqa: F401
+    RUN_ROLE,
+    arm_fixture,
+    cluster_api,
+    collect,
+    gardener,
+    listed,
+    meanwhile,
+)
+from tests.support.clouds.arm_entra import json_reply
+from tests.support.clouds.server import Reply
 
 
 @pytest.mark.parametrize("api", ["gardener", "cluster-api"])

@@ -15,14 +15,14 @@ from mcm.driver import (
     UnavailableError,
     UnstoppableError,
 )
-from tests.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE, gardener_tags, scale_set_id
-from tests.clouds.arm_api import GROUPS, SUBSCRIPTION, TAGS, call, throttled
-from tests.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture, listed  # noqa: F401
-from tests.clouds.arm_entra import json_reply
-from tests.clouds.arm_locks import LOCKS
-from tests.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
-from tests.clouds.gce_drivers import under_control
-from tests.clouds.server import Reply
+from tests.support.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE, gardener_tags, scale_set_id
+from tests.support.clouds.arm_api import GROUPS, SUBSCRIPTION, TAGS, call, throttled
+from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture, listed  # noqa: F401
+from tests.support.clouds.arm_entra import json_reply
+from tests.support.clouds.arm_locks import LOCKS
+from tests.support.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
+from tests.support.clouds.gce_drivers import under_control
+from tests.support.clouds.server import Reply
 
 SHOOT = "shoot--team--dead"
 VOLUME = {"k8s-azure-created-by": "kubernetes-azure-dd", "kubernetes.io-created-for-pv-name": "pvc"}

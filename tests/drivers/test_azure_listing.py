@@ -17,7 +17,7 @@ from mcm_azure.connection import Connection
 from mcm_azure.login import Login, Method
 from mcm_azure.place import PUBLIC, Place
 from mcm_azure.resources import Kind
-from tests.clouds.arm import (
+from tests.support.clouds.arm import (
     CAPZ_CLUSTER,
     GROUP,
     LOCATION,
@@ -26,10 +26,10 @@ from tests.clouds.arm import (
     resource_id,
     scale_set_id,
 )
-from tests.clouds.arm_api import SUBSCRIPTION, call
-from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
-from tests.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT, json_reply
-from tests.clouds.arm_resources import DISKS, IPS, NICS, VMS
+from tests.support.clouds.arm_api import SUBSCRIPTION, call
+from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
+from tests.support.clouds.arm_entra import CLIENT, CLIENT_SECRET, TENANT, json_reply
+from tests.support.clouds.arm_resources import DISKS, IPS, NICS, VMS
 
 VM_LIST = call("GET", "/virtualMachines")
 

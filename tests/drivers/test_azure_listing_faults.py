@@ -10,15 +10,15 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm.driver.calls import CallControl, current_call
-from tests.clouds.arm import (
+from tests.support.clouds.arm import (
     LOCATION,
     Arm,
 )
-from tests.clouds.arm_api import SUBSCRIPTION, call, error, is_management, throttled
-from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
-from tests.clouds.arm_entra import json_reply
-from tests.clouds.arm_resources import DISKS, NICS, VMS
-from tests.clouds.server import Reply
+from tests.support.clouds.arm_api import SUBSCRIPTION, call, error, is_management, throttled
+from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
+from tests.support.clouds.arm_entra import json_reply
+from tests.support.clouds.arm_resources import DISKS, NICS, VMS
+from tests.support.clouds.server import Reply
 
 VM_LIST = call("GET", "/virtualMachines")
 

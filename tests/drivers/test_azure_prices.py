@@ -2,12 +2,12 @@ import pytest
 
 import mcm_azure
 from mcm.driver import Charge, ResourceKind, ThrottledError, UnavailableError
-from tests.clouds.arm import LOCATION, Arm
-from tests.clouds.arm_api import throttled
-from tests.clouds.arm_drivers import arm_fixture, inventory_fixture  # noqa: F401
-from tests.clouds.arm_entra import json_reply
-from tests.clouds.arm_prices import meter
-from tests.clouds.arm_resources import DISKS, VMS
+from tests.support.clouds.arm import LOCATION, Arm
+from tests.support.clouds.arm_api import throttled
+from tests.support.clouds.arm_drivers import arm_fixture, inventory_fixture  # noqa: F401
+from tests.support.clouds.arm_entra import json_reply
+from tests.support.clouds.arm_prices import meter
+from tests.support.clouds.arm_resources import DISKS, VMS
 
 VM, DISK, IP = ResourceKind.VM, ResourceKind.DISK, ResourceKind.IP
 SIZE = "Standard_D4s_v5"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mcm.driver import KEEP_TAG, LOCK_MARK, ResourceKind
-from tests.clouds.arm_drivers import (  # noqa: F401
+from tests.support.clouds.arm_drivers import (  # noqa: F401
     arm_fixture,
     cluster_api,
     collect,
@@ -13,7 +13,7 @@ from tests.clouds.arm_drivers import (  # noqa: F401
     inventory_fixture,
     listed,
 )
-from tests.clouds.arm_resources import IPS, NICS, VMS
+from tests.support.clouds.arm_resources import IPS, NICS, VMS
 
 PAGE = Path(__file__).parents[2] / "docs/azure.md"
 

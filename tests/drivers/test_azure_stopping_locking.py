@@ -9,10 +9,10 @@ from mcm.driver import (
     RefusedError,
     UnstoppableError,
 )
-from tests.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
-from tests.clouds.arm_locks import LOCKS
-from tests.clouds.arm_resources import DISKS, NICS, VMS
-from tests.clouds.gce_drivers import under_control
+from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
+from tests.support.clouds.arm_locks import LOCKS
+from tests.support.clouds.arm_resources import DISKS, NICS, VMS
+from tests.support.clouds.gce_drivers import under_control
 
 READ = {f"{each}/read" for each in (VMS, NICS, DISKS)}
 DELETE = {f"{each}/delete" for each in (VMS, NICS, DISKS)}

@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from mcm.driver import DriverError, PermissionDeniedError, check_last_look
-from mcm.testing.contract import DriverContract
+from mcm.testing.contract.driver import DriverContract
 from tests.drivers.sound_driver import SECRET, Cloud, Complete, Sound, run_contract
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from mcm.driver import Driver, PermissionDeniedError, RefusedError, ThrottledError, UnavailableError
-from mcm.testing.contract import DriverContract
-from mcm.testing.fake_driver import FakeDriver
+from mcm.testing.contract.driver import DriverContract
+from mcm.testing.fakes.driver import FakeDriver
 
 
 @pytest.fixture

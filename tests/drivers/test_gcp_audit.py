@@ -5,14 +5,14 @@ from functools import partial
 import pytest
 
 import mcm_gcp
-from mcm.audit.auditor import Auditor, AuditRequest
-from mcm.audit.prices import CloudPrices
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.plugins import Plugins
+from mcm.commands.audit.auditor import Auditor, AuditRequest
+from mcm.commands.audit.prices import CloudPrices
 from mcm.runtime.clock import SystemClock
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import gardener_tags
-from tests.clouds.gce_drivers import cloud_fixture, inventory_fixture  # noqa: F401
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import gardener_tags
+from tests.support.clouds.gce_drivers import cloud_fixture, inventory_fixture  # noqa: F401
 
 SHOOT = "shoot--dev--a"
 

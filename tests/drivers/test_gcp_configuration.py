@@ -9,8 +9,8 @@ import yaml
 
 import mcm_gcp
 from mcm.driver import ConfigurationError, MachineClass
-from tests.clouds.gce import PROJECT_NUMBER, gardener_tags
-from tests.clouds.gce_drivers import (  # noqa: F401
+from tests.support.clouds.gce import PROJECT_NUMBER, gardener_tags
+from tests.support.clouds.gce_drivers import (  # noqa: F401
     class_driver,
     cloud_fixture,
     cluster_driver,

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from mcm.driver import KEEP_TAG
-from mcm.testing.contract import DriverContract
-from tests.clouds.gce import PROJECT, PROJECT_NUMBER, ZONES, cluster_api_labels, gardener_tags
-from tests.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
+from mcm.testing.contract.driver import DriverContract
+from tests.support.clouds.gce import PROJECT, PROJECT_NUMBER, ZONES, cluster_api_labels, gardener_tags
+from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
 
 
 def instance_of(cloud, provider_id):

@@ -7,14 +7,14 @@ import trustme
 
 from mcm.driver import ConfigurationError, PermissionDeniedError, UnavailableError
 from mcm_gcp.credentials import read_identity
-from tests.clouds.gce import GCE, PROJECT
-from tests.clouds.gce_drivers import (  # noqa: F401
+from tests.support.clouds.gce import GCE, PROJECT
+from tests.support.clouds.gce_drivers import (  # noqa: F401
     class_driver,
     cloud_fixture,
     cluster_driver,
     listed,
 )
-from tests.clouds.server import Reply
+from tests.support.clouds.server import Reply
 
 
 def as_secret(info, key="serviceAccountJSON", **more):

@@ -13,10 +13,10 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm_gcp import api, operations
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import cluster_api_labels, gardener_tags, is_deletion, is_last_look, is_wait
-from tests.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
-from tests.clouds.server import Reply
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import cluster_api_labels, gardener_tags, is_deletion, is_last_look, is_wait
+from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
+from tests.support.clouds.server import Reply
 
 VOLUME = "pvc-0b6f3f0e-52a1-4c57-9d0a-3f1e2d4c5b6a"
 

@@ -7,11 +7,11 @@ import pytest
 import mcm_gcp
 from mcm.driver import ConfigurationError, Location
 from mcm.runtime.runner import ThreadRunner
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import is_deletion
-from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
-from tests.unit.healthchecks_scene import Services, a_class
-from tests.waiting import eventually
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import is_deletion
+from tests.support.clouds.gce_drivers import cloud_fixture  # noqa: F401
+from tests.support.healthchecks_scene import Services, a_class
+from tests.support.waiting import eventually
 
 PROJECT = f"{wire.LINK}/projects/my-project/"
 PROBERS = ["130.211.0.0/22", "35.191.0.0/16", "209.85.152.0/22", "209.85.204.0/22"]

@@ -20,10 +20,10 @@ from mcm.driver import (
     UnavailableError,
     UnreachableRegion,
 )
-from mcm.testing.inventory_contract import InventoryContract
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import PROJECT, PROJECT_NUMBER, REGION, cluster_api_labels, gardener_tags
-from tests.clouds.gce_drivers import (  # noqa: F401
+from mcm.testing.contract.inventory import InventoryContract
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import PROJECT, PROJECT_NUMBER, REGION, cluster_api_labels, gardener_tags
+from tests.support.clouds.gce_drivers import (  # noqa: F401
     by_name,
     class_driver,
     cloud_fixture,

@@ -9,10 +9,10 @@ import pytest
 
 import mcm_gcp
 from mcm.driver import MachineClass, UnavailableError, calls
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import is_deletion, is_last_look, is_listing, is_wait
-from tests.clouds.gce_drivers import class_driver, cloud_fixture, listed, under_control  # noqa: F401
-from tests.clouds.server import Reply
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import is_deletion, is_last_look, is_listing, is_wait
+from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, listed, under_control  # noqa: F401
+from tests.support.clouds.server import Reply
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ from mcm.driver import (
 )
 from mcm_gcp.instance import Instance
 from mcm_gcp.selection import GardenerSelector, describe
-from tests.clouds.gce import PROJECT, PROJECT_NUMBER, ZONE, cluster_api_labels, gardener_tags
-from tests.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401
+from tests.support.clouds.gce import PROJECT, PROJECT_NUMBER, ZONE, cluster_api_labels, gardener_tags
+from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401
 
 GROUP = {"created-by": f"projects/{PROJECT_NUMBER}/regions/europe-west1/instanceGroupManagers/pool-0"}
 

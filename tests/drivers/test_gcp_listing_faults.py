@@ -13,10 +13,10 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm_gcp import api
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import ZONE, gardener_tags, is_listing
-from tests.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401
-from tests.clouds.server import Reply
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import ZONE, gardener_tags, is_listing
+from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401
+from tests.support.clouds.server import Reply
 
 ITEM = {
     "id": "7",

@@ -5,9 +5,9 @@ from google.cloud import compute_v1
 from google.oauth2 import service_account
 
 from mcm.driver import KEEP_TAG, LOCK_MARK, Lock, PermissionDeniedError, RefusedError, UnavailableError
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import PROJECT, ZONE, is_call, is_deletion, is_wait
-from tests.clouds.gce_drivers import add_and_list, cloud_fixture, interrupt, under_control  # noqa: F401
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import PROJECT, ZONE, is_call, is_deletion, is_wait
+from tests.support.clouds.gce_drivers import add_and_list, cloud_fixture, interrupt, under_control  # noqa: F401
 
 GROUP = {"created-by": "projects/1/zones/z/instanceGroupManagers/g"}
 

@@ -7,9 +7,9 @@ from mcm_gcp.api import open_api
 from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import read_identity
 from mcm_gcp.errors import Call
-from tests.clouds.gce import PROJECT, REGION, ZONE
-from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
-from tests.clouds.server import Request
+from tests.support.clouds.gce import PROJECT, REGION, ZONE
+from tests.support.clouds.gce_drivers import cloud_fixture  # noqa: F401
+from tests.support.clouds.server import Request
 
 
 @pytest.mark.parametrize("place", [f"zones/{ZONE}", f"regions/{REGION}", "global"])

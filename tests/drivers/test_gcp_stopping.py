@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcm.driver import KEEP_TAG, PermissionDeniedError, RefusedError, UnavailableError, UnstoppableError
-from tests.clouds.gce import is_call, is_wait
-from tests.clouds.gce_drivers import add_and_list, cloud_fixture, under_control  # noqa: F401
+from tests.support.clouds.gce import is_call, is_wait
+from tests.support.clouds.gce_drivers import add_and_list, cloud_fixture, under_control  # noqa: F401
 
 
 def test_stops_and_starts_only_that_vm_and_repeats_nothing(cloud):

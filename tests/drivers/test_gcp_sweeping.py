@@ -13,9 +13,9 @@ from mcm.driver import (
     ThrottledError,
     UnstoppableError,
 )
-from tests.clouds import gce_wire as wire
-from tests.clouds.gce import REGION, ZONE, gardener_tags, is_call, is_deletion
-from tests.clouds.gce_drivers import (  # noqa: F401
+from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce import REGION, ZONE, gardener_tags, is_call, is_deletion
+from tests.support.clouds.gce_drivers import (  # noqa: F401
     add_and_list,
     by_name,
     cloud_fixture,

@@ -3,10 +3,10 @@
 import pytest
 
 from mcm.driver import KEEP_TAG, RefusedError, ResourceKind
-from tests.clouds import arm_drivers, ec2_drivers, ec2_xml, gce_drivers
-from tests.clouds.arm_drivers import arm_fixture  # noqa: F401
-from tests.clouds.ec2 import REGION, gardener_tags
-from tests.clouds.gce_drivers import cloud_fixture  # noqa: F401
+from tests.support.clouds import arm_drivers, ec2_drivers, ec2_xml, gce_drivers
+from tests.support.clouds.arm_drivers import arm_fixture  # noqa: F401
+from tests.support.clouds.ec2 import REGION, gardener_tags
+from tests.support.clouds.gce_drivers import cloud_fixture  # noqa: F401
 
 ODD = {"no\x01te": "bell\x07"}
 

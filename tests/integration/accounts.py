@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from mcm.runtime.clock import SystemClock
 from mcm.testing.scenery import Scenery
-from tests.clouds import ec2
-from tests.clouds.arm import Arm
-from tests.clouds.gce import GCE, gardener_tags
-from tests.cluster_api_scene import INFRA, Workload
+from tests.support.clouds import ec2
+from tests.support.clouds.arm import Arm
+from tests.support.clouds.gce import GCE, gardener_tags
+from tests.support.cluster_api_scene import INFRA, Workload
 
 PROVIDERS = ("AWS", "GCP", "Azure")
 

@@ -15,7 +15,7 @@ from mcm.kube.resources import SECRETS
 from mcm.operator.controllers import CONTROLLERS
 from mcm.testing.binaries import find_program
 from tests.integration.process import run_mcm
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "mcm"

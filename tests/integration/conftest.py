@@ -7,9 +7,9 @@ from mcm.kube.resources import MACHINE_CLASSES, MACHINES, NAMESPACES, NODES, ORP
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
-from tests.clouds.ec2 import EC2
 from tests.integration.process import Running
 from tests.integration.shoot import Shoot
+from tests.support.clouds.ec2 import EC2
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,9 @@ from botocore.exceptions import ClientError
 from mcm.driver import LOCK_MARK
 from mcm.kube.api import Named
 from mcm.kube.resources import MACHINES
-from tests.clouds import arm, ec2
-from tests.clouds.gce import PROJECT, ZONE, is_call
 from tests.integration.process import run_mcm
+from tests.support.clouds import arm, ec2
+from tests.support.clouds.gce import PROJECT, ZONE, is_call
 
 WITH_LOCKS = "--controllers=orphan-vms,vm-locks"
 

@@ -11,7 +11,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "mcm")
 

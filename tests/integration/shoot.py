@@ -3,11 +3,11 @@
 import json
 import subprocess
 
+from mcm.api.orphan_vm import OrphanVM
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.records import Record
 from mcm.testing.binaries import find_program
-from tests.clouds.ec2 import REGION, gardener_tags
 from tests.integration.process import run_mcm
+from tests.support.clouds.ec2 import REGION, gardener_tags
 
 NOW = "--orphan-grace-period=0s"
 OFTEN = "--machine-safety-orphan-vms-period=300ms"
@@ -53,7 +53,7 @@ class Shoot:
 
     @property
     def records(self):
-        return {r.spec.vm_id: r for r in self.plane.client.list(ORPHAN_VMS, Record, self.namespace).items}
+        return {r.spec.vm_id: r for r in self.plane.client.list(ORPHAN_VMS, OrphanVM, self.namespace).items}
 
     def state(self, vm):
         record = self.records.get(vm.id)

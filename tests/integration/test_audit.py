@@ -9,13 +9,13 @@ import subprocess
 import pytest
 
 from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGION, set_scene, start_moto
-from tests.clouds import gce, gce_wire
-from tests.clouds.arm import Arm
-from tests.clouds.arm_api import SUBSCRIPTION, call, error, throttled
-from tests.clouds.arm_resources import DISKS, IPS
-from tests.clouds.ec2 import EC2, action, gardener_tags
 from tests.integration.garden import SHOOTS, shoot_crd
 from tests.integration.process import COMMAND, run_mcm
+from tests.support.clouds import gce, gce_wire
+from tests.support.clouds.arm import Arm
+from tests.support.clouds.arm_api import SUBSCRIPTION, call, error, throttled
+from tests.support.clouds.arm_resources import DISKS, IPS
+from tests.support.clouds.ec2 import EC2, action, gardener_tags
 
 OLD = "shoot--dev--old"
 

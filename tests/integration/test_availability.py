@@ -2,15 +2,15 @@
 
 import signal
 
-from mcm.kube.crds import own_crds
+from mcm.api.crds import own_crds
 from mcm.kube.resources import NAMESPACES
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.machine_crds import machine_crds
 from mcm.testing.scenery import Scenery
-from tests.clouds.ec2 import EC2, action
 from tests.integration.process import run_mcm
 from tests.integration.shoot import NOW, OFTEN, Shoot
+from tests.support.clouds.ec2 import EC2, action
 
 SHORT_LEASE = (
     "--leader-elect-lease-duration=4s",

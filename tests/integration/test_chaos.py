@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.clouds.ec2 import action
-from tests.waiting import eventually
+from tests.support.clouds.ec2 import action
+from tests.support.waiting import eventually
 
 FLAGS = (
     "--machine-safety-orphan-vms-period=300ms",

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mcm import __version__
+from mcm.api.crds import crd_texts
 from mcm.immutable import digest
-from mcm.kube.crds import crd_texts
 from mcm.operator.controllers import CONTROLLERS
 from tests.integration.chart import (
     CHART,

@@ -22,9 +22,6 @@ from mcm.kube.resources import (
 )
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
-from tests.clouds import arm as azure
-from tests.clouds import ec2 as aws
-from tests.clouds.gce import GCE
 from tests.integration.chart import (
     EVERYTHING,
     GARDENER_VALUES,
@@ -43,11 +40,14 @@ from tests.integration.chart import (
     token_of,
 )
 from tests.integration.process import run_mcm
-from tests.unit import test_readiness as readiness
-from tests.unit.healthchecks_scene import Services
-from tests.unit.overshoot_scene import FROZEN, THAWED, Pools
-from tests.unit.test_unmanaged_nodes import marks
-from tests.waiting import eventually
+from tests.support.clouds import arm as azure
+from tests.support.clouds import ec2 as aws
+from tests.support.clouds.gce import GCE
+from tests.support.healthchecks_scene import Services
+from tests.support.overshoot_scene import FROZEN, THAWED, Pools
+from tests.support.waiting import eventually
+from tests.unit.controllers.guards.test_unmanaged_nodes import marks
+from tests.unit.controllers.readiness import test_readiness as readiness
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"

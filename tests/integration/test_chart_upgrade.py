@@ -13,9 +13,9 @@ from mcm.testing.control_plane import ControlPlane
 from mcm.testing.machine_crds import machine_crds
 from mcm.testing.scenery import Scenery
 from mcm.text import format_time, parse_time
-from tests.clouds.ec2 import EC2
 from tests.integration.chart import CHART, OLD_CHART, Release, assert_stops_and_was_never_refused, names
 from tests.integration.shoot import NOW, OFTEN, Shoot
+from tests.support.clouds.ec2 import EC2
 
 TIME = r"\d{4}-\d\d-\d\dT[\d:]{8}Z"
 

@@ -10,9 +10,9 @@ from mcm.kube.resources import MACHINES
 from mcm.runtime.clock import SystemClock
 from mcm.sources.caches import Caches
 from mcm.testing import FakeClock
-from tests.clouds.server import Reply, Server
-from tests.cluster_contract import ClusterContract
-from tests.waiting import eventually
+from tests.support.clouds.server import Reply, Server
+from tests.support.cluster_contract import ClusterContract
+from tests.support.waiting import eventually
 
 
 class TestReal(ClusterContract):

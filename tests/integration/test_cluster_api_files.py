@@ -8,11 +8,11 @@ import subprocess
 import pytest
 import yaml
 
-from tests.clouds.arm import CAPZ_CLUSTER
-from tests.clouds.ec2 import cluster_api_tags
-from tests.cluster_api_scene import KINDS, Workload, everything, management_cluster
 from tests.integration.accounts import PROVIDERS, add_cluster, three_accounts
 from tests.integration.process import COMMAND, run_mcm
+from tests.support.clouds.arm import CAPZ_CLUSTER
+from tests.support.clouds.ec2 import cluster_api_tags
+from tests.support.cluster_api_scene import KINDS, Workload, everything, management_cluster
 
 
 @pytest.fixture

@@ -40,9 +40,14 @@ def imports_of(*arguments):
 
 
 def test_only_the_command_that_is_used_is_imported():
-    commands = {"mcm.cli.run", "mcm.cli.scan", "mcm.cli.audit", "mcm.cli.approve"}
+    commands = {
+        "mcm.cli.subcommands.run",
+        "mcm.cli.subcommands.scan",
+        "mcm.cli.subcommands.audit",
+        "mcm.cli.subcommands.approve",
+    }
 
-    assert imports_of("run", "--help") & commands == {"mcm.cli.run"}
+    assert imports_of("run", "--help") & commands == {"mcm.cli.subcommands.run"}
     assert not imports_of("--help") & {*commands, "mcm.kube", "structlog"}
 
 
@@ -58,7 +63,7 @@ def test_ctrl_c_during_start_up_shows_no_traceback(module):
     assert (result.returncode, result.stderr) == (130, "")
 
 
-@pytest.mark.parametrize("module", ["typer", "_ssl", "mcm.cli.scan"])
+@pytest.mark.parametrize("module", ["typer", "_ssl", "mcm.cli.subcommands.scan"])
 def test_a_lack_of_descriptors_during_start_up_is_named(module):
     result = at_import_of(module, "resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))", "scan")
 

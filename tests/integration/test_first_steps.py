@@ -24,7 +24,7 @@ def test_the_demo_runs_from_a_wheel_and_shows_what_the_readme_says(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("mcm", "drivers"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)

@@ -13,11 +13,11 @@ from mcm.kube.server import ApiServer
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
-from tests.clouds import ec2
-from tests.cluster_api_scene import CORE, KINDS, Workload, everything, remove_all
 from tests.integration.accounts import add_cluster, three_accounts
 from tests.integration.process import run_mcm
-from tests.waiting import eventually
+from tests.support.clouds import ec2
+from tests.support.cluster_api_scene import CORE, KINDS, Workload, everything, remove_all
+from tests.support.waiting import eventually
 
 RECORDS = ((ORPHAN_VMS.group, ORPHAN_VMS.kind),)
 

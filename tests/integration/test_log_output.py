@@ -12,7 +12,7 @@ import pytest
 
 from tests.integration.process import COMMAND
 from tests.integration.shoot import NOW, OFTEN
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 @contextlib.contextmanager

@@ -6,24 +6,24 @@ from contextlib import contextmanager
 import msgspec
 import pytest
 
+from mcm.api.crds import crd_texts
+from mcm.api.guarded_cluster import GuardedCluster
+from mcm.api.orphan_vm import PREFIX, Status
+from mcm.api.signatures import LAST_SIGNED, MAX_REQUESTS, REQUESTS, Signature, SignedRecord, sign
+from mcm.commands.requests import keeps
+from mcm.commands.requests.lookup import RecordFinder
+from mcm.commands.requests.requester import Requester, read_user
+from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure
-from mcm.guarded import GuardedCluster
-from mcm.kube.crds import crd_texts
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.kube.server import ApiServer
 from mcm.model import Key
-from mcm.orphans import keeps
-from mcm.orphans.ledger import Ledger
-from mcm.orphans.lookup import RecordFinder
-from mcm.orphans.requester import Requester, read_user
-from mcm.orphans.signatures import LAST_SIGNED, MAX_REQUESTS, REQUESTS, Signature, SignedRecord, sign
-from mcm.records import PREFIX, Status
 from mcm.runtime.clock import SystemClock
 from mcm.sources.connection import ConnectionOptions, LiveConnection
 from tests.integration.chart import CHART, render
 from tests.integration.shoot import NOW
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 OURS = "orphanvms.safety.mcm.internal,guardedclusters.safety.mcm.internal"
 
@@ -129,7 +129,7 @@ def test_the_admission_policy_refuses_forged_names_and_an_edited_history(shoot, 
     admin, namespace, now = shoot.plane.client, shoot.namespace, "2030-01-01T00:00:00Z"
     kubeconfig = account(shoot, tmp_path, "bob", "get,list,patch,create")
     bob = ApiServer(Kubeconfig(str(kubeconfig)), SystemClock())
-    ledger = Ledger(admin, SystemClock(), namespace, namespace)
+    ledger = OrphanVMStore(admin, SystemClock(), namespace, namespace)
     record = ledger.create(Key("AWS", "i-1", "i-1"), "aws:///i-1", Status(state="Pending"))
     name, me = record.metadata.name, read_user(bob)
 

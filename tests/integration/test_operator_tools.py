@@ -1,9 +1,9 @@
 """mcm approve and keep."""
 
-from mcm.orphans.plan import MAX_OPEN
-from tests.clouds.gce import GCE
+from mcm.controllers.orphans.plan import MAX_OPEN
 from tests.integration.process import run_mcm
 from tests.integration.shoot import NOW
+from tests.support.clouds.gce import GCE
 
 
 def test_approve_says_what_will_happen_or_what_still_holds(shoot):

@@ -6,8 +6,8 @@ from mcm.kube.resources import MACHINE_DEPLOYMENTS, MACHINE_SETS
 from mcm.kube.server import ApiServer
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
-from tests.unit.overshoot_scene import FROZEN, THAWED, Pools
-from tests.waiting import eventually
+from tests.support.overshoot_scene import FROZEN, THAWED, Pools
+from tests.support.waiting import eventually
 
 SET, DEPLOYMENT = MACHINE_SETS, MACHINE_DEPLOYMENTS
 RBAC = "rbac.authorization.k8s.io"

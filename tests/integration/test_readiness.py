@@ -8,20 +8,20 @@ from typing import Any
 
 import pytest
 
+from mcm.controllers.readiness.evaluation import Outcome
+from mcm.controllers.readiness.rule import RuleObject, read_rule
+from mcm.controllers.readiness.status import status_patch
 from mcm.kube.api import ApiError, Named, Resource
 from mcm.kube.documents import parse_documents
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import EVENTS, NODES
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.kube.server import ApiServer
-from mcm.readiness.evaluation import Outcome
-from mcm.readiness.rule import RuleObject, read_rule
-from mcm.readiness.status import status_patch
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from tests.integration.process import run_mcm
-from tests.unit.test_readiness import BOOTSTRAPPED, KEY, TAINT, Scene, needs
-from tests.waiting import eventually
+from tests.support.waiting import eventually
+from tests.unit.controllers.readiness.test_readiness import BOOTSTRAPPED, KEY, TAINT, Scene, needs
 
 THEIRS = {"key": "dedicated", "value": "gpu", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"}
 

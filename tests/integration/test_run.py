@@ -12,9 +12,9 @@ from mcm.kube.api import Named
 from mcm.kube.resources import EVENTS, LEASES
 from mcm.testing.moto_scene import set_scene, start_moto
 from mcm.text import format_time
-from tests.clouds.ec2 import REGION, action
-from tests.clouds.server import Reply
 from tests.integration.shoot import NOW, OFTEN
+from tests.support.clouds.ec2 import REGION, action
+from tests.support.clouds.server import Reply
 
 
 def test_deletes_the_leak_and_spares_the_crash_looping_vm_on_moto(plane, scene, start_mcm):

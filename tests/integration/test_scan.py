@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from tests.clouds.ec2 import REGION, action, gardener_tags
 from tests.integration.process import COMMAND, run_mcm
+from tests.support.clouds.ec2 import REGION, action, gardener_tags
 
 
 def test_says_what_is_orphaned_or_held_and_why_and_changes_nothing(shoot):

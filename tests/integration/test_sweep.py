@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 from mcm.kube.resources import MACHINE_CLASSES
-from tests.clouds.ec2 import action
 from tests.integration.garden import SHOOTS, shoot_crd
 from tests.integration.process import COMMAND
 from tests.integration.relay import Relay
-from tests.sweep_scene import add_keep
+from tests.support.clouds.ec2 import action
+from tests.support.sweep_scene import add_keep
 
 
 @pytest.fixture

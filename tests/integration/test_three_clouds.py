@@ -3,16 +3,16 @@
 import pytest
 
 from mcm.cloud.plugins import Plugins
+from mcm.controllers.orphans.collector import Settings
 from mcm.kube.resources import GARDENER, ORPHAN_VMS
 from mcm.operator.config import Config
-from mcm.orphans.collector import Settings
 from mcm.sources.connection import ConnectionOptions
-from mcm.testing.fake_clock import FakeClock
-from mcm.testing.fake_cluster import FakeCluster
+from mcm.testing.fakes.clock import FakeClock
+from mcm.testing.fakes.cluster import FakeCluster
 from mcm.testing.loop import ManualOperator
-from tests.clouds.arm import gardener_tags, node_provider_id
-from tests.clouds.arm_api import call
 from tests.integration.accounts import PROVIDERS, three_accounts
+from tests.support.clouds.arm import gardener_tags, node_provider_id
+from tests.support.clouds.arm_api import call
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 import pytest
 
-from mcm.guards.unmanaged_nodes import UnmanagedNodes
+from mcm.controllers.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
-from tests.contexts import new_context
 from tests.integration.test_overshooting import GARDENER, client_with
-from tests.unit.test_unmanaged_nodes import marks
-from tests.waiting import eventually
+from tests.support.contexts import new_context
+from tests.support.waiting import eventually
+from tests.unit.controllers.guards.test_unmanaged_nodes import marks
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcm.guarded import GuardedCluster, LockCounts
+from mcm.api.guarded_cluster import GuardedCluster, LockCounts
 from mcm.kube.resources import EVENTS, GUARDED_CLUSTERS, MACHINE_CLASSES, SECRETS
-from tests.clouds import ec2
 from tests.integration.accounts import three_accounts
 from tests.integration.locked_shoot import LockedShoot
-from tests.waiting import eventually
+from tests.support.clouds import ec2
+from tests.support.waiting import eventually
 
 HOOK = ("unlock", "--all", "--yes", "--wait=2m")
 """What the chart runs when it is uninstalled, or when vm-locks is turned off."""

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.clouds.arm import Arm
-from tests.clouds.arm_resources import DISKS, VMS
 from tests.integration.accounts import Azure
 from tests.integration.process import run_mcm
 from tests.integration.shoot import NOW
+from tests.support.clouds.arm import Arm
+from tests.support.clouds.arm_resources import DISKS, VMS
 
 
 def test_a_namesakes_vms_in_another_vpc_are_held(shoot):

@@ -15,24 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from tests.simulation.mutation import ROOT, mutate
 from tests.simulation.mutations import MUTANTS
 
-ROOT = Path(__file__).parents[2]
 _STORIES = ["-k", "stories"]
 _RANDOM = ["-k", "hold_in_seeded_runs or whatever_happens"]
-
-
-def mutate(mutant, root=ROOT):
-    """The file's text without the guard."""
-    source = (root / "mcm" / mutant.file).read_text()
-    if (found := source.count(mutant.old)) != 1:
-        raise SystemExit(
-            f"mutant {mutant.name}: mcm/{mutant.file} has {mutant.old!r} {found} times, not once; "
-            "correct tests/simulation/mutations.py"
-        )
-    mutated = source.replace(mutant.old, mutant.new)
-    compile(mutated, mutant.file, "exec")
-    return mutated
 
 
 def _test(copy, selection, files="test_*.py"):
@@ -56,10 +43,11 @@ def _caught(original, mutant):
     """Only a broken guarantee counts: a mutant that merely crashes has shown nothing."""
     copy = original.with_name(mutant.name)
     shutil.copytree(original, copy, copy_function=os.link)
-    file = copy / "mcm" / mutant.file
+    path, mutated = mutate(mutant)
+    file = copy / path
     for each in (file, *file.parent.glob(f"__pycache__/{file.stem}.*")):
         each.unlink()
-    file.write_text(mutate(mutant, original))
+    file.write_text(mutated)
     result = _test(copy, ["-k", mutant.story], "test_*stories.py") if mutant.story else _test(copy, _RANDOM)
     shutil.rmtree(copy)
     test = re.search(r"^FAILED tests/simulation/([^\s[]+)", result.stdout, re.MULTILINE)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 
+from mcm.api.guarded_cluster import guarded_name
+from mcm.api.orphan_vm import Key, OrphanVM, Status
 from mcm.cloud.plugins import Plugins
+from mcm.commands.requests.approvals import approve, select
+from mcm.commands.requests.keeps import keep, restore
+from mcm.commands.requests.lookup import RecordFinder
+from mcm.commands.requests.requester import Requester
+from mcm.commands.status.overview import Overview
+from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure
-from mcm.guarded import guarded_name
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
-from mcm.orphans.approvals import approve, select
-from mcm.orphans.keeps import keep, restore
-from mcm.orphans.ledger import Ledger
-from mcm.orphans.lookup import RecordFinder
-from mcm.orphans.overview import Overview
-from mcm.orphans.requester import Requester
-from mcm.records import Key, Record, Status
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.loop import FixedDrivers
 from mcm.testing.manual_runner import ManualRunner
@@ -181,11 +181,11 @@ class People:
     def _all(self):
         world = self._world
         if self._read[0] != world.changes["OrphanVM"]:
-            self._read = (world.changes["OrphanVM"], world.cluster.list(ORPHAN_VMS, Record).items)
+            self._read = (world.changes["OrphanVM"], world.cluster.list(ORPHAN_VMS, OrphanVM).items)
         return self._read[1]
 
     def _ledger(self, cluster):
-        return Ledger(self._world.cluster, self._world.clock, cluster.name, cluster.namespace)
+        return OrphanVMStore(self._world.cluster, self._world.clock, cluster.name, cluster.namespace)
 
     def _ask(self, record, **spec):
         self._world.unusual.add("request")

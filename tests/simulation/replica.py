@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
+from mcm.controllers.locks.rules import LockMode
+from mcm.controllers.orphans.collector import Settings
+from mcm.controllers.orphans.judging.breaker import Limits
+from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.workers import Workers
 from mcm.errors import Failure
 from mcm.kube.lease import LeaseSettings
-from mcm.locks.rules import LockMode
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS, Config
 from mcm.operator.operator import Operator
-from mcm.orphans.breaker import Limits
-from mcm.orphans.collector import Settings
-from mcm.orphans.policy import Deletion
-from mcm.orphans.workers import Workers
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.manual_runner import ManualRunner
 from tests.simulation.facts import MAIN

@@ -7,9 +7,9 @@ threads run, and the call fails or the process dies.
 import contextlib
 import math
 
+from mcm.api.orphan_vm import CLUSTER_LABEL, PREFIX
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, Expired, Forbidden, Listing, NotFound, Size, Unreachable
-from mcm.records import CLUSTER_LABEL, PREFIX
 from tests.simulation.facts import CLUSTER_API, GARDENER
 
 

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.mutants import mutate
-from tests.simulation.mutations import MUTANTS, Mutant
+from tests.simulation.mutation import Mutant, mutate
+from tests.simulation.mutations import MUTANTS
 
 
 def test_every_mutation_still_applies():
     for mutant in MUTANTS:
-        assert mutant.new in mutate(mutant)
+        assert mutant.new in mutate(mutant)[1]
 
 
 def test_every_mutants_story_exists():
@@ -19,5 +19,5 @@ def test_every_mutants_story_exists():
 
 
 def test_a_mutation_that_no_longer_applies_is_an_error():
-    with pytest.raises(SystemExit, match=r"mutant stale: mcm/orphans/grace\.py has 'no such text' 0 times"):
-        mutate(Mutant("stale", "", "", "orphans/grace.py", "no such text", ""))
+    with pytest.raises(SystemExit, match=r"mutant stale: GraceClocks has 'no such text' 0 times"):
+        mutate(Mutant("stale", "", "", "GraceClocks", "no such text", ""))

@@ -11,9 +11,9 @@ from mcm.driver import PowerState
 from mcm.kube.api import Named
 from mcm.kube.resources import MACHINE_CLASSES, MACHINES, SERVICES
 from mcm.testing.cluster_api_scene import ClusterApiScene
-from mcm.testing.fake_clock import FakeClock
-from mcm.testing.fake_cloud_driver import FakeCloudDriver
-from mcm.testing.fake_cluster import FakeCluster
+from mcm.testing.fakes.clock import FakeClock
+from mcm.testing.fakes.cloud_driver import FakeCloudDriver
+from mcm.testing.fakes.cluster import FakeCluster
 from mcm.testing.scenery import Scenery
 from tests.simulation.facts import CAPI, CLUSTER_API, FLEETS, SCOPES, Instance, Machine, Node, owner
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.world import GRACE, World
+from tests.support.world import GRACE, World
 
 
 class Guarded(World):

@@ -1,0 +1,1 @@
+"""The kinds that mcm stores, with their CRDs and migrations."""

@@ -1,0 +1,114 @@
+"""mcm pause and mcm resume"""
+
+from typing import Annotated
+
+import typer
+
+from mcm.cli import flags, requests
+from mcm.cli.output import complain, say
+from mcm.commands.requests import pauses
+from mcm.commands.requests.lookup import describe_place
+from mcm.commands.requests.pauses import PauseResult
+
+_Clusters = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CLUSTER]...", help="Default: all in the namespace, or with -A all.", show_default=False
+    ),
+]
+
+
+def pause(
+    clusters: _Clusters = None,
+    reason: requests.Reason = "",
+    seconds: Annotated[
+        float | None, flags.duration_option("--for", help="Default: until `mcm resume`.")
+    ] = None,
+    dry_run: requests.DryRun = False,
+    namespace: flags.Namespace = "",
+    all_namespaces: flags.AllNamespaces = False,
+    machine_api: flags.Api = flags.MachineApi.AUTO,
+    kubeconfig: flags.KubeconfigPath = "",
+    context: flags.ContextName = "",
+    control_kubeconfig: flags.ControlKubeconfig = "",
+) -> None:
+    """Stop all deletions, including approved and queued ones.
+
+    The pause is stored in the cluster, so it outlasts restarts and upgrades. The controller goes on
+    recording suspects, and still starts a quarantined VM that is claimed or restored.
+
+    \b
+    Examples:
+      mcm pause -n shoot--dev--web --reason "restoring etcd"
+      mcm pause -A --for 2h --reason "moving the control planes"
+    """
+    if not reason:
+        raise typer.BadParameter("pass --reason to say why, for whoever finds the cluster paused")
+    connection = requests.connect(
+        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api
+    )
+    requester = requests.identify(connection, reason, dry_run)
+    result = pauses.pause(requester, clusters or (), seconds)
+    # A bare `mcm resume` would reach all clusters of the context's namespace, and only those.
+    place = ["-A"] if all_namespaces else ["-n", namespace] if namespace else []
+    undo = f"`{' '.join(['mcm resume', *(clusters or ()), *place])}`"
+    for each in result.changes:
+        if each.changed and each.pause:
+            requests.report(requester, each.cluster, f"paused until {each.pause.until or undo}")
+        else:
+            say(f"{each.cluster}: unchanged, because {each.pause}, which lasts longer")
+    for record in result.under_way:
+        complain(
+            "warning", f"VM {record.spec.provider_id}: its deletion had begun, and may go on; check the cloud"
+        )
+    _exit(result)
+
+
+def resume(
+    clusters: _Clusters = None,
+    reason: requests.Reason = "",
+    dry_run: requests.DryRun = False,
+    namespace: flags.Namespace = "",
+    all_namespaces: flags.AllNamespaces = False,
+    kubeconfig: flags.KubeconfigPath = "",
+    context: flags.ContextName = "",
+    control_kubeconfig: flags.ControlKubeconfig = "",
+) -> None:
+    """End a pause.
+
+    Every grace period starts again. Approvals that are still in force take effect at once.
+
+    \b
+    Examples:
+      mcm resume -n shoot--dev--web
+      mcm resume -A --dry-run
+    """
+    connection = requests.connect(namespace, all_namespaces, kubeconfig, context, control_kubeconfig)
+    requester = requests.identify(connection, reason, dry_run)
+    result = pauses.resume(requester, clusters or ())
+    ended = [(each.cluster, each.pause) for each in result.changes if each.pause]
+    for cluster, earlier in ended:
+        requests.report(
+            requester, cluster, f"resumed; {earlier.by or 'somebody'} had paused it ({earlier.reason})"
+        )
+    for record in result.approved:
+        complain(
+            "warning",
+            f"VM {record.spec.provider_id}: its approval takes effect when the pause ends; "
+            f"to spare it, run `mcm keep {record.spec.provider_id} -n {record.metadata.namespace}`",
+        )
+    if not (ended or result.problems):
+        hint = "" if all_namespaces else " Try -A, or another namespace with -n."
+        say(
+            f"{' and '.join(clusters)}: not paused"
+            if clusters
+            else f"No cluster in {describe_place(connection)} is paused.{hint}"
+        )
+    _exit(result)
+
+
+def _exit(result: PauseResult) -> None:
+    for problem in result.problems:
+        complain("error", problem)
+    if result.problems:
+        raise typer.Exit(1)

@@ -1,0 +1,172 @@
+"""mcm unlock"""
+
+from typing import Annotated
+
+import typer
+
+from mcm.cli import flags
+from mcm.cli.output import ask, complain, progress, say, table
+from mcm.cloud.calls import Timeouts
+from mcm.commands.unlock import Selection, Unlock
+from mcm.driver import Lock
+from mcm.errors import Failure
+from mcm.kube.lease import LeaseSettings
+from mcm.sources.connection import ConnectionOptions, FileConnection, LiveConnection
+from mcm.text import count
+
+_CONTROLLER = "Finding a running controller"
+
+
+def unlock(
+    vms: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[VM]...", help="A provider ID, its last part, or a Machine."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every VM that has mcm's lock.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --all, do not ask.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be unlocked.")] = False,
+    from_file: flags.FromFile = None,
+    wait: Annotated[
+        float,
+        flags.duration_option(
+            "--wait",
+            section=_CONTROLLER,
+            zero=True,
+            help="Wait this long for a controller that runs vm-locks to stop, and fail if it does not.",
+        ),
+    ] = flags.default("0s"),
+    lease_name: Annotated[
+        str,
+        typer.Option(
+            "--leader-elect-resource-name",
+            metavar="NAME",
+            callback=flags.check_object_name,
+            rich_help_panel=_CONTROLLER,
+            help="Its Lease. Default: as for `mcm run`, and the one that each cluster's status names.",
+        ),
+    ] = "",
+    lease_namespace: Annotated[
+        str,
+        typer.Option(
+            "--leader-elect-resource-namespace",
+            metavar="NAME",
+            callback=flags.check_namespace,
+            rich_help_panel=_CONTROLLER,
+            help="Default: --namespace, or the context's.",
+        ),
+    ] = "",
+    namespace: flags.Namespace = "",
+    all_namespaces: flags.AllNamespaces = False,
+    machine_api: flags.Api = flags.MachineApi.AUTO,
+    cluster_selector: flags.ClusterSelector = "",
+    kubeconfig: flags.KubeconfigPath = "",
+    context: flags.ContextName = "",
+    control_kubeconfig: flags.ControlKubeconfig = "",
+    target_kubeconfig: flags.TargetKubeconfig = "",
+    ambient: flags.Ambient = False,
+    list_timeout: flags.ListTimeout = flags.default("2m"),
+    cloud_qps: flags.CloudQps = 20,
+) -> None:
+    """Lift the deletion locks that the controller vm-locks has set.
+
+    It needs no controller, works during a pause, and never lifts a lock that somebody else set. Gardener's
+    own collector can then delete any of these VMs that no Machine claims, even a kept one.
+
+    \b
+    Examples:
+      mcm unlock i-0123456789abcdef0 -n shoot--dev--web
+      mcm unlock --all --yes -A --wait=2m
+      mcm unlock --all --from-file class.yaml --from-file secret.yaml
+    """
+    if bool(vms) == everything:
+        raise typer.BadParameter("name the VMs or pass --all" + (", not both" if vms else ""))
+    if from_file and wait:
+        raise typer.BadParameter("files do not show a controller; drop --wait or --from-file")
+    if everything and "-" in (from_file or ()) and not (yes or dry_run):
+        raise typer.BadParameter("standard input holds the files, so it cannot answer a question; pass --yes")
+    options = ConnectionOptions(
+        namespace=namespace,
+        all_namespaces=all_namespaces,
+        machine_api=machine_api,
+        selector=cluster_selector,
+        kubeconfig=kubeconfig,
+        context=context,
+        control=control_kubeconfig,
+        target=target_kubeconfig,
+        ambient=ambient,
+        build_timeout=list_timeout,
+    )
+    flags.check_connection(options)
+    timeouts = Timeouts(listing=list_timeout)
+    if from_file:
+        job = Unlock(FileConnection(options, from_file), timeouts, cloud_qps, None)
+    else:
+        live = LiveConnection(options)
+        lease = LeaseSettings(
+            name=lease_name or flags.default_lease_name(cluster_selector),
+            namespace=lease_namespace or live.namespace or live.default_namespace,
+        )
+        job = Unlock(live, timeouts, cloud_qps, lease)
+    if wait and not dry_run:
+        job.wait_for_controller(wait)
+    selection = job.select(vms or ())
+    _show(job, selection, as_table=everything)
+    running = _warn_of_controller(job)
+    if from_file and selection.ours:
+        complain("warning", "files do not show whether a controller runs vm-locks; one would lock them again")
+    problems = list(selection.problems)
+    if dry_run:
+        say(f"Dry run: would unlock {count(len(selection.ours), 'VM')}.")
+    elif selection.ours:
+        if everything and not yes:
+            _confirm(len(selection.ours))
+        with progress(("Unlocking", len(selection.ours))) as (advance,):
+            result = job.unlock(selection.ours, advance)
+        problems += result.problems
+        say(f"Unlocked {count(len(result.unlocked), 'VM')}.")
+    if wait and not dry_run and (controller := job.locking_controller()):  # one has started meanwhile
+        problems.append(controller)
+    for problem in problems:
+        complain("error", problem)
+    if problems:
+        raise typer.Exit(1)
+    if everything and not (dry_run or running):
+        try:
+            job.clear_status()
+        except Failure as failure:
+            complain("warning", f"`mcm status` still shows the old counts of locks ({failure})")
+
+
+def _show(job: Unlock, selection: Selection, *, as_table: bool) -> None:
+    for each in selection.others:
+        whose = (
+            "has somebody else's lock, which mcm never lifts"
+            if each.lock is Lock.FOREIGN
+            else "has no lock of mcm's"
+        )
+        say(f"{each.listed.vm.provider_id} {whose}.")
+    if as_table and selection.ours:
+        rows = [
+            (each.cluster, each.listed.vm.provider_id, each.listed.vm.machine_name) for each in selection.ours
+        ]
+        table(("CLUSTER", "VM", "MACHINE"), rows)
+    elif as_table and not selection.problems:
+        say(f"Nothing to unlock in {count(len(job.clusters), 'Gardener cluster')}.")
+
+
+def _warn_of_controller(job: Unlock) -> bool:
+    """Returns whether a controller may be locking VMs."""
+    try:
+        warning = job.locking_controller()
+    except Failure as failure:
+        complain("warning", f"it is not known whether a controller will lock VMs again ({failure})")
+        return True
+    if warning:
+        complain("warning", warning)
+    return warning is not None
+
+
+def _confirm(number: int) -> None:
+    question = f"Gardener can then delete those that no Machine claims. Unlock {count(number, 'VM')}? [y/N] "
+    if ask(question).lower() not in ("y", "yes"):
+        raise Failure("the unlock", "was not confirmed, so nothing was changed; answer y, or pass --yes")

@@ -1,0 +1,1 @@
+"""What a person asks of mcm, without flags or printing."""

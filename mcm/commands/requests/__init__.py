@@ -1,0 +1,1 @@
+"""What a person asks of the controller: approve, keep, restore, pause and resume."""

@@ -1,0 +1,1 @@
+"""Judges clusters as a pass would, and changes nothing."""

@@ -1,0 +1,1 @@
+"""What the control cluster's objects say of the controllers and their VMs."""

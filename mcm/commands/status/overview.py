@@ -1,0 +1,127 @@
+"""What the control cluster shows of the controllers: their GuardedClusters, and who holds their Leases."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+from mcm.api.guarded_cluster import (
+    CRD_MISSING,
+    GuardedCluster,
+    GuardedStatus,
+    Pause,
+    guarded_name,
+    namespace_of,
+)
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Forbidden, NotFound, NotInstalled, Wire
+from mcm.kube.calls import Unauthorized
+from mcm.kube.lease import LeaseSettings
+from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
+from mcm.sources.connection import Connection
+from mcm.text import parse_time
+
+_CLOCK_SKEW = timedelta(seconds=30)
+
+
+class Presence(StrEnum):
+    RUNNING = "Running"
+    ABSENT = "Absent"
+    UNKNOWN = "Unknown"
+
+
+class ControllerState(Wire, frozen=True):
+    presence: Presence
+    message: str
+    lease: str = ""
+    holder: str = ""
+
+
+class _LeaseSpec(Wire, frozen=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    renew_time: str | None = None
+
+
+class _Lease(Wire, frozen=True):
+    spec: _LeaseSpec = _LeaseSpec()
+
+
+def read_guarded_clusters(connection: Connection) -> dict[str, GuardedCluster]:
+    """Read the objects that a controller would find, by cluster. Raises Failure."""
+    control = connection.control
+    try:
+        stored = control.list(GUARDED_CLUSTERS, GuardedCluster, connection.namespace).items
+    except (Forbidden, NotInstalled) as refusal:
+        if isinstance(refusal, Unauthorized) or control.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind):
+            raise
+        raise NotInstalled(CRD_MISSING.object, CRD_MISSING.message) from None
+    return {
+        each.spec.cluster: each
+        for each in stored
+        if (each.metadata.namespace, each.metadata.name)
+        == (namespace_of(each.spec.cluster), guarded_name(each.spec.cluster))
+    }
+
+
+class Overview:
+    """It only informs people, so a read that fails becomes `problem` or an unknown presence."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._leases: dict[str, ControllerState] = {}
+        self.guarded: dict[str, GuardedCluster] = {}
+        self.problem: Problem | None = None
+        try:
+            self.guarded = read_guarded_clusters(connection)
+        except Failure as failure:
+            self.problem = failure.problem
+
+    def status(self, cluster: str) -> GuardedStatus:
+        return self.guarded[cluster].status if cluster in self.guarded else GuardedStatus()
+
+    def pause(self, cluster: str) -> Pause | None:
+        stored = self.guarded.get(cluster)
+        return stored.pause_in_force(self._connection.clock.now()) if stored else None
+
+    def controller(self, cluster: str) -> ControllerState:
+        """Whether a controller looks after this cluster now."""
+        status = self.status(cluster)
+        if status.lease:
+            state = self._read_lease(status.lease)
+            if not (status.once and state.presence == Presence.ABSENT):
+                return state
+        if status.once:
+            return ControllerState(Presence.ABSENT, "the last run was `mcm run --once`", status.lease)
+        if status.conditions:
+            return ControllerState(Presence.UNKNOWN, "it runs without leader election, so it holds no Lease")
+        # No status names a Lease, so try the one that `mcm run` takes by default.
+        default = LeaseSettings(namespace=namespace_of(cluster))
+        state = self._read_lease(f"{default.namespace}/{default.name}")
+        if state.presence == Presence.RUNNING:
+            return state
+        if self.problem:
+            return ControllerState(
+                Presence.UNKNOWN, f"no GuardedCluster names its Lease, and {state.message}"
+            )
+        return ControllerState(Presence.ABSENT, "none has reported on this cluster")
+
+    def _read_lease(self, lease: str) -> ControllerState:
+        if lease not in self._leases:
+            presence, message, holder = self._judge_lease(lease)
+            self._leases[lease] = ControllerState(presence, message, lease, holder)
+        return self._leases[lease]
+
+    def _judge_lease(self, lease: str) -> tuple[Presence, str, str]:
+        namespace, _, name = lease.partition("/")
+        try:
+            spec = self._connection.control.get(LEASES, _Lease, name, namespace).spec
+        except NotFound:
+            spec = _LeaseSpec()
+        except Failure as failure:
+            return Presence.UNKNOWN, str(failure), ""
+        renewed, holder = parse_time(spec.renew_time), spec.holder_identity
+        if not (holder and renewed):
+            return Presence.ABSENT, f"nobody holds Lease {lease}", ""
+        life = timedelta(seconds=spec.lease_duration_seconds or 0) + _CLOCK_SKEW
+        if self._connection.clock.now() - renewed > life:
+            return Presence.ABSENT, f"Lease {lease} was last renewed at {spec.renew_time}", ""
+        return Presence.RUNNING, f"{holder} holds Lease {lease}", holder

@@ -1,0 +1,1 @@
+"""Removes what a dead cluster has left in a cloud."""

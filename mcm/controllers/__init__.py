@@ -1,0 +1,1 @@
+"""The controllers that the Operator runs for each cluster. None imports another."""

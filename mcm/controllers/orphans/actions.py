@@ -1,0 +1,221 @@
+"""Deletes, stops or starts one VM: records the attempt, checks the permit, and calls the driver."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+import structlog
+from msgspec.structs import replace
+
+from mcm.api.orphan_vm import BREAKER_MEMORY, STOPPED_BY_MCM, Action, Notes, OrphanVM, State, Status, Stop
+from mcm.cloud.calls import CallFailed, CloudCalls
+from mcm.controllers.orphans.gate import Permit
+from mcm.controllers.orphans.judging.findings import Finding
+from mcm.controllers.orphans.metrics import CollectorMetrics
+from mcm.controllers.orphans.plan import describe, moved
+from mcm.controllers.orphans.quarantine import Step, describe_quarantine
+from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.driver import PowerState, UnstoppableError
+from mcm.errors import Failure
+from mcm.kube.api import Conflict, NotFound
+from mcm.model import Key
+from mcm.runtime.clock import Clock
+from mcm.text import format_time, round_up
+
+
+class CalledOff(Exception):
+    """The evidence for an order no longer holds. The next pass judges the VM afresh."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    finding: Finding
+    record: OrphanVM
+    """As the pass read or wrote it."""
+    permit: Permit | None
+    """None for a start, which takes nothing away and so needs none."""
+    breaker: str = ""
+
+    @property
+    def step(self) -> Step:
+        return self.permit.step if self.permit else Step.START
+
+
+class Actions:
+    """Carries out a pass's orders, and remembers the unapproved ones for the breaker."""
+
+    def __init__(
+        self,
+        ledger: OrphanVMStore,
+        calls: CloudCalls,
+        clock: Clock,
+        metrics: CollectorMetrics,
+        *,
+        objection: Callable[[Finding, OrphanVM], str],
+        leading: Callable[[], bool],
+        quarantine: float,
+    ) -> None:
+        """`objection` reads the cluster once more, for a keep or a pause that no watch has reported."""
+        self._ledger, self._calls, self._clock, self._metrics = ledger, calls, clock, metrics
+        self._objection, self._leading, self._quarantine = objection, leading, quarantine
+        self._lock = threading.Lock()
+        self._unapproved: dict[Key, tuple[float, bool]] = {}
+
+    def unapproved_lately(self) -> dict[Key, bool]:
+        """The VMs deleted or stopped without approval in the last hour, counting calls that failed.
+
+        Each maps to its `parts_only`, because the breaker counts leftover NICs and disks apart from VMs.
+        """
+        oldest = self._clock.monotonic() - BREAKER_MEMORY.total_seconds()
+        with self._lock:
+            self._unapproved = {key: each for key, each in self._unapproved.items() if each[0] >= oldest}
+            return {key: parts_only for key, (_, parts_only) in self._unapproved.items()}
+
+    def count_failure(self) -> None:
+        self._metrics.failures.inc()
+
+    def prepare(self, order: Order) -> Callable[[], None]:
+        """Do all that comes before the driver call, and return that call. Raises CalledOff or Failure."""
+        finding, permit = order.finding, order.permit
+        if permit is None:
+            self._calls.admit(finding.binding)
+            if not self._leading():
+                raise CalledOff
+            return partial(self._start, order)
+
+        if not permit.may_begin():
+            raise CalledOff
+        self._calls.admit(finding.binding)
+        record = self._record_attempt(order)
+        try:
+            # We write and then read, and so does `mcm keep`. So at least one side sees the other.
+            objection = self._objection(finding, record)
+            structlog.get_logger().info(
+                "deleting" if order.step == Step.DELETE else "stopping VM", **_evidence(order, permit)
+            )
+            if objection or not permit.may_begin():
+                structlog.get_logger().info(
+                    "deletion called off",
+                    vm=finding.vm.provider_id,
+                    cause=objection or "the read no longer holds",
+                )
+                raise CalledOff
+        except Exception:
+            with contextlib.suppress(Failure):
+                self._ledger.update(record, order.record.status, order.record.notes, force=True)
+            raise
+        if not finding.approved:
+            with self._lock:
+                self._unapproved[finding.key] = self._clock.monotonic(), finding.vm.parts_only
+        return partial(self._delete if order.step == Step.DELETE else self._stop, finding, record, permit)
+
+    def _record_attempt(self, order: Order) -> OrphanVM:
+        """Write the attempt. It is called off if anybody has edited the record since the read."""
+        finding, old, notes, now = order.finding, order.record.status, order.record.notes, self._clock.now()
+        stamp = format_time(round_up(now))
+        if order.step == Step.DELETE:
+            status = describe(old, finding, State.DELETING, now)
+            status = replace(status, due_at=old.due_at, attempts=old.attempts + 1, attempted_at=stamp)
+        else:
+            until = format_time(round_up(now + timedelta(seconds=self._quarantine)))
+            found_stopped = finding.vm.state == PowerState.STOPPED
+            stop = Stop.REQUESTED
+            if found_stopped:
+                stop = Stop.CONFIRMED if notes.stop in STOPPED_BY_MCM else Stop.NOT_NEEDED
+            notes = replace(notes, quarantined_at=stamp, quarantined_until=until, stop=stop)
+            status = self._quarantined(old, finding, notes)
+        status = replace(
+            status,
+            orphan_since=old.orphan_since,
+            approved=finding.approved,
+            unapproved_at=old.unapproved_at if finding.approved else stamp,
+        )
+        try:
+            return self._ledger.update(order.record, status, notes)
+        except (Conflict, NotFound):
+            raise CalledOff from None
+
+    def _delete(self, finding: Finding, record: OrphanVM, permit: Permit) -> None:
+        try:
+            self._calls.delete(finding.binding, finding.vm, permit.refusal)
+        except CallFailed as failure:
+            status = moved(record.status, State.DELETE_FAILED, failure.problem.message, self._clock.now())
+            status = replace(status, orphan_since=record.status.orphan_since, due_at=record.status.due_at)
+            self._record_result(record, status, record.notes, announce_attempt=True)
+            raise
+        self._metrics.deletions.labels(str(finding.approved).lower()).inc()
+        status = moved(record.status, State.DELETED, finding.verdict.message, self._clock.now())
+        notes = self._with_action(record.notes, State.DELETED, finding, record)
+        self._record_result(record, status, notes, announce_attempt=True)
+
+    def _stop(self, finding: Finding, record: OrphanVM, permit: Permit) -> None:
+        notes = record.notes
+        try:
+            if notes.stop == Stop.REQUESTED:
+                self._calls.stop(finding.binding, finding.vm, permit.refusal)
+                notes = replace(notes, stop=Stop.ACCEPTED)
+        except CallFailed as failure:
+            if not failure.caused_by(UnstoppableError):
+                message = (
+                    f"it could not be stopped, and its quarantine has not begun: {failure.problem.message}"
+                )
+                self._record_result(record, replace(record.status, message=message), notes)
+                raise
+            structlog.get_logger().warning("cannot be stopped", vm=finding.vm.provider_id, cause=str(failure))
+            notes = replace(notes, stop=Stop.IMPOSSIBLE)
+        self._metrics.quarantines.inc()
+        status = self._quarantined(record.status, finding, notes)
+        self._record_result(record, status, self._with_action(notes, State.QUARANTINED, finding, record))
+
+    def _start(self, order: Order) -> None:
+        finding, record = order.finding, order.record
+        self._calls.start(finding.binding, finding.vm)
+        self._metrics.starts.inc()
+        notes = self._with_action(replace(record.notes, stop=None, restore=None), "Started", finding, record)
+        started = self._ledger.update(record, None, notes, force=True)
+        self._ledger.emit(started, "Started", f"mcm started it again, because {finding.verdict.message}")
+
+    def _quarantined(self, old: Status, finding: Finding, notes: Notes) -> Status:
+        message = f"{finding.verdict.message}; {describe_quarantine(notes)}"
+        status = describe(old, finding, State.QUARANTINED, self._clock.now(), message)
+        return replace(status, orphan_since=old.orphan_since, due_at=notes.quarantined_until)
+
+    def _with_action(self, notes: Notes, action: str, finding: Finding, record: OrphanVM) -> Notes:
+        approval = record.spec.approved_at if finding.approved else None
+        return notes.with_action(Action(format_time(self._clock.now()), action, approval))
+
+    def _record_result(
+        self, record: OrphanVM, status: Status, notes: Notes, *, announce_attempt: bool = False
+    ) -> None:
+        try:
+            result = self._ledger.update(
+                record, status, notes, end_approval=status.state == State.DELETED, force=True
+            )
+        except Failure as failure:  # the next pass finds out from the listing
+            structlog.get_logger().warning(
+                "outcome not recorded", vm=record.spec.provider_id, error=str(failure)
+            )
+            return
+        if announce_attempt:  # only now, because an Event that hangs before the call would outlast the read
+            self._ledger.announce(record)
+        self._ledger.announce(result)
+
+
+def _evidence(order: Order, permit: Permit) -> dict[str, object]:
+    finding = order.finding
+    return {
+        "vm": finding.vm.provider_id,
+        "uid": finding.vm.uid,
+        "machine": finding.vm.machine_name,
+        "scope": finding.binding.scope,
+        "reason": finding.verdict.reason.value,
+        "message": finding.verdict.message,
+        "orphanSince": order.record.status.orphan_since,
+        "approvedAt": order.record.spec.approved_at if finding.approved else None,
+        "breaker": order.breaker,
+        "readAgeSeconds": round(permit.read_age, 3),
+        "record": order.record.metadata.name,
+    }

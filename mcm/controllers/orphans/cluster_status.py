@@ -1,0 +1,191 @@
+"""Publishes the outcome of each pass in a GuardedCluster, and removes that when its cluster goes."""
+
+import contextlib
+from collections.abc import Iterable, Set
+from datetime import datetime
+
+import msgspec
+import structlog
+
+from mcm.api.guarded_cluster import (
+    CRD_MISSING,
+    Condition,
+    ConditionType,
+    GuardedCluster,
+    GuardedStatus,
+    PauseReading,
+    guarded_name,
+)
+from mcm.controllers.base import Context
+from mcm.controllers.orphans.outcome import Outcome
+from mcm.controllers.orphans.policy import Deletion
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Client, Conflict, NotFound
+from mcm.kube.lease import LeaseSettings
+from mcm.kube.resources import GUARDED_CLUSTERS
+from mcm.text import format_duration, format_time, parse_time, printable
+
+_MAX_MESSAGE = 1000
+
+
+def lease_name(lease: LeaseSettings | None) -> str:
+    """A Lease as the status names it."""
+    return f"{lease.namespace}/{lease.name}" if lease else ""
+
+
+class StatusPublisher:
+    def __init__(self, context: Context, lease: str, quarantine: float) -> None:
+        self._context = context
+        self._settings = GuardedStatus(
+            lease=lease, quarantine=format_duration(quarantine) if quarantine else ""
+        )
+        self._warned = False
+        self._last: GuardedStatus | None = None
+        gauge = context.metrics.gauge
+        self._paused = gauge("paused", "1 while a person's pause is in force.")
+        self._paused_since = gauge(
+            "pause_start_timestamp_seconds", "When the pause began; 0 if there is none."
+        )
+        self._crd_missing = gauge("pause_unavailable", "1 while the GuardedCluster CRD is not installed.")
+
+    def read_from_watch(self) -> PauseReading | None:
+        """The GuardedCluster as the watch last saw it, for a pass that ends on a cache and only reports.
+
+        None if the watch lacks the last pass's status. It lags then, and would cause a write in every pass.
+        """
+        context, name = self._context, guarded_name(self._context.cluster)
+        watched = context.control_watches.cached(GUARDED_CLUSTERS, GuardedCluster, context.namespace)
+        if watched is None:
+            return None
+        stored = next((each for each in watched.items if each.metadata.name == name), None)
+        if self._last and (
+            stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last
+        ):
+            return None
+        return PauseReading(stored=stored, pause=stored and stored.pause_in_force(context.clock.now()))
+
+    def publish(self, outcome: Outcome, reading: PauseReading, *, once: bool) -> list[Problem]:
+        """Write the status if it differs from the stored one. Returns what failed."""
+        if reading.problem:
+            return []
+        old = reading.stored.status if reading.stored else GuardedStatus()
+        new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once, locks=old.locks))
+        self._last = msgspec.structs.replace(new, locks=None)
+        self._measure(reading, new)
+        if not reading.installed and not self._warned:
+            structlog.get_logger().warning(
+                "CRD missing", object=CRD_MISSING.object, cause=CRD_MISSING.message
+            )
+        self._warned = not reading.installed
+        if not reading.installed or self._context.dry_run:
+            return []
+        listing = outcome.assessment.listing
+        try:
+            if listing.complete and not listing.scopes and reading.pause is None:  # it has no class any more
+                if reading.stored:
+                    _remove(self._context.control, reading.stored)
+            elif new != old:
+                self._write(new, create=reading.stored is None)
+        except Failure as failure:
+            return [failure.problem]
+        return []
+
+    def _write(self, status: GuardedStatus, *, create: bool) -> None:
+        client, cluster, namespace = self._context.control, self._context.cluster, self._context.namespace
+        name = guarded_name(cluster)
+        if create:
+            with contextlib.suppress(Conflict):  # a person has just paused it
+                body = {"metadata": {"name": name}, "spec": {"cluster": cluster}}
+                client.create(GUARDED_CLUSTERS, body, namespace)
+        fields = {key: value for key, value in msgspec.to_builtins(status).items() if key != "locks"}
+        with contextlib.suppress(NotFound):  # the next pass creates it again
+            client.patch(GUARDED_CLUSTERS, name, {"status": fields}, namespace, status=True)
+
+    def _measure(self, reading: PauseReading, status: GuardedStatus) -> None:
+        since = None
+        if reading.pause is not None and (noticed := status.condition(ConditionType.PAUSED)):
+            since = parse_time(reading.pause.at) or parse_time(noticed.last_transition_time)
+        self._paused.set(reading.pause is not None)
+        self._paused_since.set(since.timestamp() if since else 0)
+        self._crd_missing.set(not reading.installed)
+
+
+def remove_leftovers(
+    client: Client, stored: Iterable[GuardedCluster], clusters: Set[str], lease: str, now: datetime
+) -> list[Problem]:
+    """Remove the objects of clusters that are gone, unless they hold a pause or are another release's."""
+    problems = []
+    for each in stored:
+        ours = each.status.lease == lease or not each.status.conditions
+        if ours and each.spec.cluster not in clusters and each.pause_in_force(now) is None:
+            try:
+                _remove(client, each)
+            except Failure as failure:
+                problems.append(failure.problem)
+    return problems
+
+
+def _remove(client: Client, stored: GuardedCluster) -> None:
+    """The version makes it fail if a person has paused the cluster since the object was read."""
+    meta = stored.metadata
+    with contextlib.suppress(Conflict, NotFound):
+        client.delete(GUARDED_CLUSTERS, meta.name, meta.namespace, version=meta.resource_version)
+
+
+def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) -> GuardedStatus:
+    """The status after a pass. What the pass could not judge stays as it was."""
+    assessment, policy = outcome.assessment, outcome.policy
+    old = reading.stored.status if reading.stored else GuardedStatus()
+
+    def condition(type: ConditionType, status: bool | None, reason: str, message: object = "") -> Condition:
+        before, text = old.condition(type), "Unknown" if status is None else str(status)
+        unchanged = before and before.status == text
+        return Condition(
+            type=type.value,
+            status=text,
+            reason=reason,
+            message=printable(str(message)[:_MAX_MESSAGE]),
+            last_transition_time=before.last_transition_time
+            if before and unchanged
+            else format_time(assessment.now),
+            observed_generation=reading.stored.metadata.generation if reading.stored else 1,
+        )
+
+    if outcome.problems:
+        ready = condition(ConditionType.READY, False, "PassFailed", outcome.problems[0])
+    else:
+        ready = condition(ConditionType.READY, True, "PassSucceeded")
+
+    if reading.pause is None:
+        paused = condition(ConditionType.PAUSED, False, "NotPaused")
+    else:
+        paused = condition(ConditionType.PAUSED, True, "Paused", reading.pause)
+
+    tripped = assessment.breaker is not None and assessment.breaker.tripped
+    if assessment.breaker is None:
+        breaker = condition(ConditionType.BREAKER_TRIPPED, None, "NotJudged")
+    else:
+        reason = "MassDeletion" if tripped else "BelowLimits"
+        breaker = condition(ConditionType.BREAKER_TRIPPED, tripped, reason, assessment.breaker)
+
+    obstacles = (
+        ("Paused", reading.refusal),
+        ("Blocked", policy.blocked),
+        ("NotJudged", "" if assessment.breaker else "no VMs could be listed and judged"),
+        ("BreakerTripped", assessment.breaker if tripped else ""),
+        (
+            "ApprovalRequired",
+            policy.approval_only and f"only approved VMs are deleted: {policy.approval_only}",
+        ),
+    )
+    reason, obstacle = next((each for each in obstacles if each[1]), ("Allowed", ""))
+    deletion = condition(ConditionType.AUTO_DELETION, not obstacle, reason, obstacle)
+
+    judged = assessment.breaker is not None or assessment.listing.complete
+    return msgspec.structs.replace(
+        settings,
+        mode=(Deletion.APPROVED if policy.approval_only else Deletion.AUTO).value,
+        vms=len(assessment.findings) if judged else old.vms,
+        suspects=sum(each.suspect for each in assessment.findings.values()) if judged else old.suspects,
+        conditions=(ready, paused, breaker, deletion),
+    )

@@ -1,0 +1,338 @@
+"""One pass over one cluster: list, read, judge, record, act.
+
+A VM is deleted only if all of these hold:
+
+1. It is an orphan: nothing claims or protects it, and it has no live Node (`verdicts.py`).
+2. A person has approved it, or nothing holds it: a restart in quarantine (`findings.py`), its unusual
+   network or tags (`lookalikes.py`), the breaker, or a wait that the breaker left behind (`assessment.py`).
+3. The cluster is not paused, and its Nodes could be read from the right target (`policy.py`).
+4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
+5. Its quarantine, if there is one, is over (`quarantine.py`).
+6. No cluster keeps it, and no other cluster has it in quarantine or waiting for a person (`objections.py`).
+7. The read was consistent and is fresh, this replica leads, the API servers answer, and no watch has
+   reported a claim, keep or pause since (`gate.py`).
+8. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
+
+A stop for a quarantine has the same conditions, except the fifth.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import structlog
+
+from mcm.api.guarded_cluster import PauseReading
+from mcm.api.orphan_vm import Notes, OrphanVM
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.listing import list_cloud
+from mcm.controllers.base import Context
+from mcm.controllers.orphans.actions import Actions, Order
+from mcm.controllers.orphans.cached_pass import CacheShortcut, watched_vms
+from mcm.controllers.orphans.cluster_status import StatusPublisher
+from mcm.controllers.orphans.gate import Gate, Permit
+from mcm.controllers.orphans.grace import GraceClocks, GracePeriod
+from mcm.controllers.orphans.judging.assessment import Assessment, Reading, assess_cluster, remember
+from mcm.controllers.orphans.judging.breaker import Limits
+from mcm.controllers.orphans.judging.findings import Finding
+from mcm.controllers.orphans.judging.history import PassHistory
+from mcm.controllers.orphans.judging.verdicts import OWNED
+from mcm.controllers.orphans.metrics import CollectorMetrics
+from mcm.controllers.orphans.objections import Objections
+from mcm.controllers.orphans.outcome import Outcome, PassReporter
+from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
+from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy, why_approval_only
+from mcm.controllers.orphans.quarantine import Step, next_step, owes_start
+from mcm.controllers.orphans.reading import read_cluster
+from mcm.controllers.orphans.schedule import Schedule, waits_for_pause, waits_for_vms
+from mcm.controllers.orphans.store import OrphanVMStore, Written
+from mcm.controllers.orphans.workers import Spawn, Workers
+from mcm.errors import Failure, Problem
+from mcm.kube.api import Reader
+from mcm.kube.resources import ORPHAN_VMS
+from mcm.model import ClusterListing, Key
+from mcm.runtime.runner import ThreadRunner
+from mcm.safety.claims import BEGIN_WITHIN
+from mcm.sources.base import Cluster
+from mcm.text import count, parse_time
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    period: float = 300
+    grace: float = 600
+    quarantine: float = 0
+    limits: Limits = field(default_factory=Limits)
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    workers: int = 32
+    cache_check_period: float = 1800
+    """How long passes may end on a cache before one reads the server. With 0, every pass reads it."""
+
+
+class Collector:
+    def __init__(
+        self,
+        cluster: Cluster,
+        context: Context,
+        settings: Settings,
+        setup: ClusterSetup,
+        calls: CloudCalls,
+        everywhere: Reader,
+        wake: Callable[[float], object],
+    ) -> None:
+        """`everywhere` reads all namespaces. `wake` asks for a pass in so many seconds."""
+        self._cluster, self._context, self._settings, self._setup = cluster, context, settings, setup
+        clock = self._clock = context.clock
+        self._calls, metrics = calls, CollectorMetrics(context.metrics)
+        self._ledger = OrphanVMStore(
+            context.control, clock, cluster.name, cluster.namespace, required=not context.dry_run
+        )
+        self._objections = Objections(self._ledger, everywhere, clock, cluster.name)
+        self._actions = Actions(
+            self._ledger,
+            calls,
+            clock,
+            metrics,
+            objection=self._objections.check_vm,
+            leading=context.leading,
+            quarantine=settings.quarantine,
+        )
+        self.shortcut = CacheShortcut(
+            cluster,
+            clock,
+            calls.runner or ThreadRunner(),
+            settings.limits,
+            check_period=settings.cache_check_period,
+            approval_only=bool(why_approval_only(setup)),
+            read_ahead=bool(context.control_watches.namespace),  # a fleet's passes overlap each other
+        )
+        self.gate = Gate(clock, context.refusal, partial(self._wake_for_a_claim, wake))
+        self.workers = Workers(
+            self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
+        )
+        self._reporter = PassReporter(self._ledger, metrics)
+        self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
+        self._grace = GraceClocks(clock, settings.grace)
+        self._history = PassHistory()
+        self._settled_records: Mapping[Key, OrphanVM] | None = {}
+        """The records as the last pass left them; None if a write failed or a worker may have made one."""
+        self._one_at_a_time = threading.Lock()
+        self._schedule = Schedule(settings.period)
+
+    def restart_clocks(self) -> None:
+        """Call off everything that has not destroyed anything yet, and restart every grace period."""
+        # The grace periods come first, so that any pass that has seen the old ones is called off.
+        self._grace.restart()
+        self.gate.call_off_everything()
+        self.shortcut.distrust()
+
+    def run_pass(self, spawn: Spawn, *, resume_grace: bool = False, once: bool = False) -> Outcome:
+        """Make one pass. It hands its deletions to workers, which `spawn` starts, and does not wait for them.
+
+        With `resume_grace`, grace periods count from the first sighting in the records. `once` says that
+        the process ends after this run.
+        """
+        with self._one_at_a_time:
+            try:
+                return self._pass(spawn, resume_grace, once)
+            except BaseException:
+                self.restart_clocks()
+                raise
+
+    def _pass(self, spawn: Spawn, resume_grace: bool, once: bool) -> Outcome:
+        began = self._clock.monotonic()
+
+        # List
+        listed = self.gate.list_cloud(self._list)
+
+        # Read
+        read = listed.read_cluster(self._read)
+        reading, pause, busy = read.result
+
+        # Judge
+        assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
+        policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
+        grace = self._count_grace(assessment, policy, read.began, resume_grace)
+        due = self._find_due(assessment, policy, grace) if reading.consistent else {}
+        steps, objections = self._drop_objected(due, assessment)
+        if due and (too_slow := self._check_read_time(read.began)):
+            steps, objections = {}, [*objections, too_slow]
+        permits = read.permit(assessment.findings, steps, watched_vms(assessment))
+
+        # Record
+        records, written, ledger_problems = self._record(assessment, policy, grace, permits.keys(), busy)
+
+        # Act
+        backoffs = self._act(assessment, permits, records, busy | written.withheld, spawn)
+
+        # Report
+        problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *ledger_problems)
+        waits = [
+            *backoffs.values(),
+            *waits_for_vms(assessment, policy, grace, busy, self._clock.monotonic() - read.began),
+            *waits_for_pause(pause, self._clock.now()),
+        ]
+        # A watch reports the end of a person's pause, so that need not be polled for.
+        bad_pass = bool(problems or (policy.blocked and not pause.pause))
+        next_in = self._schedule.next_pass_in(waits, bad_pass=bad_pass)
+        if reading.consistent:
+            self.shortcut.note_consistent_pass(assessment)
+        all_records = {**assessment.records, **written.records}
+        self._settled_records = None if problems or permits or busy else all_records
+        outcome = Outcome(assessment, policy, all_records, problems, next_in, reading.consistent)
+        outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
+        self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
+        return outcome
+
+    def _list(self) -> ClusterListing:
+        self.workers.start_tracking()
+        self.shortcut.begin_pass()
+        return list_cloud(self._cluster.bindings, self._calls)
+
+    def _read(self, listing: ClusterListing) -> tuple[Reading, PauseReading, Set[Key]]:
+        """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
+        busy = self.workers.drop_queue()
+        history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
+        if reading := self.shortcut.read(listing, self._read_records_if_changed, history):
+            return reading, self._publisher.read_from_watch() or self._objections.read_pause(), busy
+        reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
+        return reading, self._objections.read_pause(), busy
+
+    def _read_records_if_changed(self) -> Mapping[Key, OrphanVM]:
+        """Read the records from the server, unless the watch shows just those that the last pass left."""
+        watched = self._context.control_watches.cached(ORPHAN_VMS, OrphanVM, self._cluster.namespace)
+        if watched and self._settled_records is not None:
+            own = {each.key: each for each in watched.items if each.spec.cluster == self._cluster.name}
+            if own == self._settled_records:
+                return own
+        return self._ledger.read()
+
+    def _wake_for_a_claim(self, wake: Callable[[float], object]) -> None:
+        self.shortcut.distrust()  # the Machine may be another namespace's, which the shortcut does not see
+        wake(0)
+
+    def _count_grace(
+        self, assessment: Assessment, policy: Policy, read_began: float, resume: bool
+    ) -> dict[Key, GracePeriod]:
+        """The grace period of each orphan. While the cluster is blocked, none runs."""
+        if resume:
+            stored = {key: parse_time(each.status.orphan_since) for key, each in assessment.records.items()}
+            self._grace.resume({key: time for key, time in stored.items() if time})
+        suspects = self._history.suspects | {key for key, each in assessment.records.items() if each.suspect}
+        judged = (assessment.findings.get(key) or assessment.unlisted.get(key) for key in suspects)
+        if any(each and each.verdict.reason in OWNED for each in judged):
+            structlog.get_logger().info(
+                "a Machine claimed a suspect, as in a restore; all grace periods start again"
+            )
+            self._grace.restart()
+        orphans = {key for key, finding in assessment.findings.items() if finding.orphan}
+        return self._grace.observe(set() if policy.blocked else orphans, read_began)
+
+    def _find_due(
+        self, assessment: Assessment, policy: Policy, grace: Mapping[Key, GracePeriod]
+    ) -> dict[Key, Step]:
+        """The orphans to delete or stop now. `grace` has every orphan, or none if the cluster is blocked."""
+        steps = {}
+        for key, period in grace.items():
+            finding, record = assessment.findings[key], assessment.records.get(key)
+            if finding.approved or (period.left <= 0 and not policy.approval_only):
+                notes = record.notes if record else Notes()
+                if step := next_step(notes, finding.vm, assessment.now, self._settings.quarantine):
+                    steps[key] = step
+        return steps
+
+    def _drop_objected(
+        self, steps: Mapping[Key, Step], assessment: Assessment
+    ) -> tuple[Mapping[Key, Step], list[Problem]]:
+        """Drop the VMs that any cluster's records object to, or all of them if those cannot be read."""
+        if not steps:
+            return steps, []
+        try:
+            objected = self._objections.find([(assessment.findings[key], steps[key]) for key in steps])
+        except Failure as failure:
+            return {}, [failure.problem]
+        problems = [problem for problem in objected.values() if problem]
+        return {key: step for key, step in steps.items() if key not in objected}, problems
+
+    def _check_read_time(self, read_began: float) -> Problem | None:
+        """The gate would refuse so old a read anyway. This tells the operator why nothing is deleted."""
+        took = self._clock.monotonic() - read_began
+        if took <= BEGIN_WITHIN:
+            return None
+        cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
+        return Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")
+
+    def _record(
+        self,
+        assessment: Assessment,
+        policy: Policy,
+        grace: Mapping[Key, GracePeriod],
+        permitted: Set[Key],
+        busy: Set[Key],
+    ) -> tuple[Mapping[Key, OrphanVM], Written, list[Problem]]:
+        """Bring the records up to date. Returns the up-to-date ones, what was written, and what failed."""
+        planned = plan(
+            PlanInput(
+                assessment=assessment,
+                policy=policy,
+                grace=grace,
+                permitted=permitted,
+                busy=busy,
+                scope_of=self._history.scope_of,
+            )
+        )
+        self._history = remember(self._history, assessment)
+        written = (
+            Written({}) if self._context.dry_run else self._ledger.apply(planned.entries, assessment.acted_on)
+        )
+        unchanged = {each.key: each.record for each in planned.entries if each.record and not each.changes}
+        self._reporter.report_ledger({**assessment.records, **written.records}.values(), planned)
+        problems, cluster = list(written.problems), f"cluster {self._cluster.name}"
+        if planned.unrecorded:
+            cause = f"{count(planned.unrecorded, 'suspect')} got no record, as {MAX_OPEN:,} are open already"
+            problems.append(Problem(cluster, f"{cause}; approve or keep some of those to make room"))
+        if planned.evicted:
+            structlog.get_logger().error("records removed early", records=planned.evicted, limit=MAX_CLOSED)
+        return {**unchanged, **written.records}, written, problems
+
+    def _act(
+        self,
+        assessment: Assessment,
+        permits: Mapping[Key, Permit],
+        records: Mapping[Key, OrphanVM],
+        skipped: Set[Key],
+        spawn: Spawn,
+    ) -> Mapping[Key, float]:
+        """Hand the orders to the workers. Returns the seconds until each one that failed is tried again."""
+        starts = sorted(
+            key for key, record in records.items() if _owes_start(record, assessment.findings.get(key))
+        )
+        backoffs = self.workers.backoffs({*starts, *permits})
+        ready = [key for key in (*starts, *sorted(permits)) if key not in backoffs and key not in skipped]
+        if self._context.dry_run:
+            for key in ready:
+                finding, step = assessment.findings[key], permits[key].step if key in permits else Step.START
+                structlog.get_logger().info(
+                    f"dry run: would {step}", vm=finding.vm.provider_id, reason=finding.verdict.reason.value
+                )
+            return backoffs
+        breaker = str(assessment.breaker)
+        orders = [
+            Order(
+                finding=assessment.findings[key],
+                record=records[key],
+                permit=permits.get(key),
+                breaker=breaker,
+            )
+            for key in ready
+            if key in records
+        ]
+        self.workers.submit(orders, spawn, more_to_come=0 < len(orders) < len(ready))
+        return backoffs
+
+
+def _owes_start(record: OrphanVM, finding: Finding | None) -> bool:
+    if finding is None or finding.suspect:
+        return False
+    return owes_start(record.notes, finding.vm, claimed=finding.verdict.reason in OWNED)

@@ -1,0 +1,293 @@
+"""Judges a cluster as a whole: lookalikes, the breaker, and whether the target is the right one. No I/O."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from mcm.api.orphan_vm import OrphanVM, State
+from mcm.controllers.orphans.judging.breaker import Breaker, Limits
+from mcm.controllers.orphans.judging.findings import Approval, Finding
+from mcm.controllers.orphans.judging.history import PassHistory
+from mcm.controllers.orphans.judging.lookalikes import hold_lookalikes
+from mcm.controllers.orphans.judging.verdicts import Reason
+from mcm.errors import Problem
+from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, ScopeListing, Snapshot
+
+LONG_HOLD = timedelta(days=1)
+"""A Node that lives this long without a Machine is no sign of an accident, so the breaker ignores its VM."""
+
+
+WRONG_ACCOUNT = (
+    "it has running Machines, but the cloud lists no VM, so a leak would not show; "
+    "check that the credentials, the region and the tags are the cluster's"
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """One listing and the read that followed it, with each VM's own verdict."""
+
+    listing: ClusterListing
+    now: datetime
+    records: Mapping[Key, OrphanVM]
+    snapshot: Snapshot | None = None
+    """None if no scope was listed, or the read failed."""
+    failure: Problem | None = None
+    findings: Mapping[Key, Finding] = field(default_factory=dict)
+    unlisted: Mapping[Key, Finding] = field(default_factory=dict)
+    """The VMs that failed scopes last had, judged by this read. Only the guards use them."""
+    consistent: bool = True
+    """False if the Machines came from a cache, and no Nodes were read."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    """A Reading after the cluster-wide holds have been applied to its findings."""
+
+    listing: ClusterListing
+    now: datetime
+    records: Mapping[Key, OrphanVM]
+    findings: Mapping[Key, Finding] = field(default_factory=dict)
+    unlisted: Mapping[Key, Finding] = field(default_factory=dict)
+    breaker: Breaker | None = None
+    """None if nothing was judged."""
+    parts_breaker: Breaker | None = None
+    """Counts the NICs and disks that have no VM, so that they do not stop the collection of VMs."""
+    acted_on: Set[Key] = frozenset()
+    """The suspects that a person has approved or kept, and that are about to leave the breaker's count."""
+    need_approval: Set[Key] = frozenset()
+    """The VMs that the breaker held when a person approved or kept another."""
+    wrong_target: bool = False
+    fault: Problem | None = None
+    """Why the read cannot justify a deletion."""
+    paused: str = ""
+    machines: int = 0
+    """How many Machines the cluster has."""
+    wrong_account: bool = False
+    """Machines are running, but nothing is listed. So the listing is probably of another place."""
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return tuple(dict.fromkeys((*self.listing.problems, *([self.fault] if self.fault else []))))
+
+    @property
+    def blocked(self) -> str:
+        """What this read shows that forbids all deletions; empty if nothing does."""
+        return self.paused or (str(self.fault) if self.fault else "")
+
+    def breaker_cause(self, finding: Finding) -> str:
+        """Why the breaker holds this VM unless it is approved; empty if it does not."""
+        return _breaker_cause(finding, self.breaker, self.parts_breaker)
+
+
+def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Limits) -> Assessment:
+    listing, records, snapshot = reading.listing, reading.records, reading.snapshot
+    doubted = history.wrong_target or any(
+        each.notes.wrong_target and each.suspect for each in records.values()
+    )
+    if snapshot is None:
+        return Assessment(
+            listing=listing,
+            now=reading.now,
+            records=records,
+            need_approval=history.need_approval,
+            wrong_target=doubted,
+            fault=reading.failure,
+        )
+
+    hidden = not listing.complete and any(machine.provider_id for machine in snapshot.machines)
+    findings = hold_lookalikes(reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden)
+    breaker, parts_breaker = evaluate_breaker(reading, history, limits, has_machines=bool(snapshot.machines))
+    acted_on = _acted_on(reading, history)
+    need_approval = {
+        *history.need_approval,
+        *(key for key, each in records.items() if each.notes.needs_approval),
+    }
+    if acted_on:  # the count is about to fall, and that must not release the other VMs
+        need_approval |= _counted_while_tripped(reading, history, breaker, parts_breaker)
+    need_approval -= {key for key, each in findings.items() if not each.suspect}
+    held = _hold_for_breaker(findings, need_approval, breaker, parts_breaker)
+
+    wrong_target, fault = is_wrong_target(snapshot, doubted=doubted), snapshot.problem
+    if wrong_target and not fault:
+        cause = "the target cluster has none of the Nodes that the Machines name"
+        fault = Problem(f"cluster {name}", f"{cause}; check that its kubeconfig is the right one")
+    return Assessment(
+        listing=listing,
+        now=reading.now,
+        records=records,
+        findings={**findings, **held} if held else findings,
+        unlisted=reading.unlisted,
+        breaker=breaker,
+        parts_breaker=parts_breaker,
+        acted_on=acted_on,
+        need_approval=need_approval,
+        wrong_target=wrong_target,
+        fault=fault,
+        paused=snapshot.paused,
+        machines=len(snapshot.machines),
+        wrong_account=bool(listing.complete and listing.scopes and not findings)
+        and any(each.provider_id and each.phase == RUNNING for each in snapshot.machines),
+    )
+
+
+def evaluate_breaker(
+    reading: Reading, history: PassHistory, limits: Limits, *, has_machines: bool
+) -> tuple[Breaker, Breaker]:
+    """Count the suspects: once the VMs, and once the parts that have no VM."""
+    findings, records, now = reading.findings, reading.records, reading.now
+    ours = {key for key, finding in findings.items() if not finding.vm.owner}
+    alive = {
+        key for key in ours if findings[key].suspect and not _is_exempt(findings[key], records.get(key), now)
+    }
+    # A deleted VM counts even while it looks claimed, because the listing may lag.
+    deleted = {key for key, record in records.items() if record.unapproved_lately(now)}
+    deleted = deleted.union(history.deleted) - alive
+    if not reading.listing.complete:
+        # Otherwise a scope that fails would hide its suspects, and so clear the breaker for the rest.
+        known = {key for key, record in records.items() if record.suspect}.union(history.suspects)
+        closed = {key for key, each in records.items() if each.status.state in (State.DELETED, State.GONE)}
+        known |= {key for key, each in reading.unlisted.items() if each.suspect} - closed
+        alive |= {
+            key
+            for key in known - findings.keys() - deleted
+            if not _is_long_live_node_hold(records.get(key), now)
+        }
+    parts = {key for key, each in records.items() if each.notes.parts_only}
+    parts |= {key for key, parts_only in history.deleted.items() if parts_only}
+    parts |= {key for key, each in (*findings.items(), *reading.unlisted.items()) if each.vm.parts_only}
+
+    def count(counted: Set[Key], total: Set[Key]) -> Breaker:
+        return Breaker(
+            limits=limits,
+            alive=len(alive & counted),
+            deleted=len(deleted & counted),
+            total=len(total),
+            has_machines=has_machines,
+        )
+
+    vms = (ours | alive | deleted) - parts
+    # The parts' total includes existing VMs. A deleted VM is left out, as its parts may be counted already.
+    return count(vms, vms), count(parts, ours | alive | (deleted & parts))
+
+
+def is_wrong_target(snapshot: Snapshot, *, doubted: bool) -> bool:
+    """Whether the target cluster seems to be another cluster's.
+
+    It does if it has none of the Nodes of the Machines that are or were running. Once `doubted`, it stays
+    so until it shows a Node that some Machine names.
+    """
+    if snapshot.nodes is None:
+        return doubted and snapshot.problem is not None
+    names, ids = {each.name for each in snapshot.nodes}, {each.provider_id for each in snapshot.nodes} - {""}
+    if any(machine.node_name in names or machine.provider_id in ids for machine in snapshot.machines):
+        return False
+    return doubted or any(each.node_name and each.phase in (RUNNING, UNKNOWN) for each in snapshot.machines)
+
+
+def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
+    """The history for the next pass. What a failed read or listing does not show stays as it was."""
+    findings, records, complete = assessment.findings, assessment.records, assessment.listing.complete
+    listed = {each.binding.scope for each in assessment.listing.scopes}
+    suspects = {key for key, finding in findings.items() if finding.suspect}
+    approvals: set[Approval] = {
+        (key, each.spec.approved_at) for key, each in records.items() if each.spec.approved_at
+    }
+    ended = {(key, given) for key, given in approvals if key in findings and key not in suspects}
+    # An ended approval is forgotten only once a complete pass finds it gone from its record.
+    ended |= (history.ended_approvals & approvals) if complete else history.ended_approvals
+    if not complete:
+        unseen = history.suspects - findings.keys()
+        suspects |= {key for key in unseen if history.scope_of.get(key) not in listed}
+    held = {key for key, each in findings.items() if each.suspect and assessment.breaker_cause(each)}
+    return PassHistory(
+        suspects=suspects,
+        ended_approvals=ended,
+        held_by_breaker=held | (history.held_by_breaker & (suspects - findings.keys())),
+        need_approval=assessment.need_approval & (suspects | records.keys()),
+        wrong_target=assessment.wrong_target,
+        listings=_last_good_listings(history, assessment.listing),
+        scope_of={
+            key: findings[key].binding.scope if key in findings else history.scope_of[key]
+            for key in suspects | records.keys()
+            if key in findings or key in history.scope_of
+        },
+    )
+
+
+def _last_good_listings(history: PassHistory, listing: ClusterListing) -> tuple[ScopeListing, ...]:
+    if not listing.scopes:
+        return () if listing.complete else history.listings
+    # When a cluster's only scope fails, nothing is judged. So its listing need not be remembered.
+    if listing.complete and len(listing.scopes) == 1:
+        return ()
+    return (*listing.scopes, *listing.not_renewed(history.listings))
+
+
+def _hold_for_breaker(
+    findings: Mapping[Key, Finding], need_approval: Set[Key], breaker: Breaker, parts_breaker: Breaker
+) -> dict[Key, Finding]:
+    """Hold the orphans that a tripped breaker covers, and those that need an approval of their own."""
+    held = {}
+    for key, finding in findings.items():
+        if not finding.orphan:
+            continue
+        if cause := _breaker_cause(finding, breaker, parts_breaker):
+            held[key] = finding.held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
+        elif key in need_approval:
+            doubt = (
+                "the breaker held it when a person dealt with another VM, so it needs an approval of its own"
+            )
+            held[key] = finding.held(Reason.MASS_DELETION, doubt)
+    return held
+
+
+def _breaker_cause(finding: Finding, breaker: Breaker | None, parts_breaker: Breaker | None) -> str:
+    if breaker and breaker.tripped:
+        return breaker.cause
+    if finding.vm.parts_only and parts_breaker and parts_breaker.tripped:
+        return "too many NICs and disks are left without a VM"
+    return ""
+
+
+def _acted_on(reading: Reading, history: PassHistory) -> set[Key]:
+    """The earlier suspects that are now protected, or approved and not yet in quarantine."""
+    acted_on = set()
+    for key in history.suspects | reading.records.keys():
+        record, finding = reading.records.get(key), reading.findings.get(key)
+        if finding and (key in history.suspects or (record and record.suspect)):
+            newly_approved = finding.approved and not (record and record.quarantined)
+            if newly_approved or finding.verdict.reason == Reason.PROTECTED:
+                acted_on.add(key)
+    return acted_on
+
+
+def _counted_while_tripped(
+    reading: Reading, history: PassHistory, breaker: Breaker, parts_breaker: Breaker
+) -> set[Key]:
+    """The suspects that a tripped breaker covers now, or covered in the last pass."""
+    recorded = {
+        key
+        for key, each in reading.records.items()
+        # Records of 0.1.0 have no notes, so the reason counts too.
+        if each.suspect and (each.notes.breaker or each.status.reason == Reason.MASS_DELETION)
+    }
+    now = {
+        key
+        for key, each in reading.findings.items()
+        if each.suspect and _breaker_cause(each, breaker, parts_breaker)
+    }
+    return {*recorded, *now, *history.held_by_breaker}
+
+
+def _is_exempt(finding: Finding, record: OrphanVM | None, now: datetime) -> bool:
+    """Whether the breaker leaves a suspect out: a long LiveNode hold, or a quarantine that was approved."""
+    if finding.verdict.reason == Reason.LIVE_NODE:
+        return _is_long_live_node_hold(record, now)
+    return finding.approved and record is not None and record.quarantined
+
+
+def _is_long_live_node_hold(record: OrphanVM | None, now: datetime) -> bool:
+    if record is None or (record.status.state, record.status.reason) != (State.HELD, Reason.LIVE_NODE):
+        return False
+    return record.unchanged_for(LONG_HOLD, now)

@@ -1,0 +1,1 @@
+"""Cluster API's objects as clusters of model records."""

@@ -1,0 +1,6 @@
+"""The tests that every driver must pass."""
+
+from mcm.testing.contract.driver import DriverContract
+from mcm.testing.contract.inventory import InventoryContract
+
+__all__ = ["DriverContract", "InventoryContract"]

@@ -1,0 +1,1 @@
+"""Stand-ins for a cloud, an API server and the clock."""

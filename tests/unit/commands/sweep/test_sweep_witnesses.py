@@ -1,0 +1,121 @@
+"""When an API server counts as absent, and what a sweep from files does with what it shows later."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.plugins import Plugins
+from mcm.commands.sweep.changes import EVIDENCE_LIFE, Pace
+from mcm.commands.sweep.from_files import FileSweep
+from mcm.commands.sweep.witnesses import Witnesses
+from mcm.errors import Failure
+from mcm.kube.api import Absent, Unreachable
+from mcm.kube.manifests import load_manifests
+from mcm.runtime.metrics import MetricSet
+from mcm.runtime.ratelimit import RateLimits
+from mcm.sources.connection import ConnectionOptions
+from mcm.testing import FakeClock, FakeCluster, FakeDriver
+from mcm.testing.loop import FixedDrivers
+from tests.support.sweep_scene import add_keep, witness_of
+
+ABSENT = Absent("API server", "refuses the connection")
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def seed(clock):
+    return FakeCluster(clock)
+
+
+def ask(witnesses):
+    witnesses.require_gone("old", lambda statement: "")
+
+
+def test_a_server_is_absent_only_after_thirty_seconds_and_is_tried_again_later(seed, clock):
+    witnesses = Witnesses([witness_of(seed)], clock)
+    seed.fail("ping", error=ABSENT, times=None)
+
+    ask(witnesses), ask(witnesses)
+    assert (clock.monotonic(), witnesses.checked) == (30, ())
+    assert "the seed, which is absent" in witnesses.unchecked[0]
+
+    seed.clear_faults()
+    ask(witnesses)
+    assert witnesses.checked[0].startswith("the seed (") and not witnesses.warnings
+
+
+def test_a_server_that_gave_any_answer_during_the_probe_is_not_absent(seed, clock):
+    seed.fail("ping", error=Unreachable("API server", "answered 503"), times=1)
+    seed.fail("ping", error=ABSENT, times=None)
+
+    with pytest.raises(Failure, match="cannot see that the cluster is gone"):
+        ask(Witnesses([witness_of(seed)], clock))
+
+
+@pytest.fixture
+def driver():
+    return FakeDriver()
+
+
+@pytest.fixture
+def sweep(seed, clock, driver, tmp_path):
+    """Runs a sweep from files. `meanwhile` happens after the first deletion, which takes a long time."""
+    saved = {"apiVersion": "machine.sapcloud.io/v1alpha1", "kind": "MachineClass", "provider": "Fake"}
+    (tmp_path / "class.json").write_text(json.dumps(saved | {"metadata": {"name": "a", "namespace": "old"}}))
+    control = load_manifests([str(tmp_path / "class.json")], "")
+    finder = ConnectionOptions().finder(control, "", Plugins({"fake": FixedDrivers({"a": driver})}))
+    files = SimpleNamespace(control=control, clock=clock, finder=finder)
+    calls = CloudCalls(clock, RateLimits(clock, 100), MetricSet(), Timeouts())
+
+    def run(meanwhile=lambda: None):
+        job = FileSweep(files, Witnesses([witness_of(seed)], clock), calls, Pace(workers=1))
+        job.plan()
+        return job.carry_out(lambda _: (meanwhile(), clock.advance(EVIDENCE_LIFE)))
+
+    return run
+
+
+def names(driver):
+    return [vm.machine_name for vm in driver.list_vms()]
+
+
+def test_a_keep_that_is_made_during_the_deletions_holds(sweep, seed, driver):
+    for name in "abc":
+        driver.add_machine(f"fake:///{name}", name)
+    kept = list(driver.list_vms())[1]
+
+    sweep(lambda: add_keep(seed, "fake", driver.vm_id(kept.provider_id), kept.uid))
+
+    assert names(driver) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        (lambda seed: seed.add_machine("c", provider_id="fake:///c"), "shows Machine c"),
+        (lambda seed: seed.fail("ping", error=ABSENT, times=None), "cannot see that the cluster is gone"),
+    ],
+)
+def test_a_sign_of_life_or_a_lost_witness_halts_the_deletions(sweep, seed, driver, event, message):
+    for name in "abc":
+        driver.add_machine(f"fake:///{name}", name)
+
+    result = sweep(lambda: event(seed))
+
+    assert names(driver) == ["b", "c"]
+    assert message in result.problems[0].message
+
+
+def test_a_keep_covers_the_parts_of_a_machine_that_has_lost_its_vm(sweep, seed, driver):
+    driver.add_machine("fake:///kept", "kept", parts_only=True)
+    driver.add_machine("fake:///leak", "leak", parts_only=True)
+    add_keep(seed, "fake", driver.vm_id("fake:///kept"), "the-uid-of-its-lost-vm")
+
+    assert not sweep().problems
+    assert names(driver) == ["kept"]
