@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Set
 
-from mcm.driver import ConfigurationError, ResourceKind
+from mcm.driver import ConfigurationError
 from mcm_aws import prices, sdk
 from mcm_aws.balancers import LoadBalancers
 from mcm_aws.credentials import Credentials
@@ -66,7 +66,7 @@ class Account:
     def load_balancers(self, region: str, *, retry: bool) -> LoadBalancers:
         return LoadBalancers(self.connect(region), self.place(region), retry=retry)
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         if (partition := self.identify()[0]) != "aws":
             raise ConfigurationError(
                 f"credentials of the partition {partition} cannot read prices in USD; pass --prices=FILE"

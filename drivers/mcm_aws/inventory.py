@@ -45,27 +45,27 @@ class AWSInventory:
     def list_regions(self) -> Sequence[str]:
         return self._account.list_regions()
 
-    def list_resources(self, kind: ResourceKind, region: str) -> Iterator[Resource]:
+    def list_resources(self, kind: str, region: str) -> Iterator[Resource]:
         region = check_region(region, "--region")
         with self._account.connect(region) as ec2:
-            if kind is ResourceKind.VM:
+            if kind == ResourceKind.VM:
                 for instance in ec2.list_instances({}, page_size=_PAGE_SIZE):
                     yield from_instance(instance, region)
-            elif kind is ResourceKind.LOAD_BALANCER:
+            elif kind == ResourceKind.LOAD_BALANCER:
                 yield from self._account.load_balancers(region, retry=True).list_all()
             else:
                 calls, place = calls_for(kind), self._account.place(region)
-                paging = {} if kind is ResourceKind.IP else {"MaxResults": _PAGE_SIZE}
+                paging = {} if kind == ResourceKind.IP else {"MaxResults": _PAGE_SIZE}
                 yield from ec2.list_ec2(calls.describe, paging, partial(calls.parse, place=place))
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         return self._account.list_prices(kind, region, items)
 
     def delete_resource(self, resource: Resource, along: Sequence[Resource] = ()) -> None:
         with self._account.connect(resource.region) as ec2:
-            if resource.kind is ResourceKind.VM:
+            if resource.kind == ResourceKind.VM:
                 self._delete_vm(ec2, resource, along)
-            elif resource.kind is ResourceKind.LOAD_BALANCER:
+            elif resource.kind == ResourceKind.LOAD_BALANCER:
                 self._account.load_balancers(resource.region, retry=False).delete(resource)
             elif (current := self._read(ec2, resource)) and not current.deleting:
                 check_deletion(resource, current)

@@ -34,16 +34,16 @@ class _Product(msgspec.Struct):
     terms: dict[str, dict[str, _Offer]]
 
 
-def list_prices(api: Connection, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+def list_prices(api: Connection, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
     """The price of each item for which AWS lists exactly one."""
     candidates: list[tuple[str, float]] = []
-    if kind is ResourceKind.VM:
+    if kind == ResourceKind.VM:
         for item in sorted(items):
             candidates += _instance_prices(api, region, item)
-    elif kind is ResourceKind.DISK:
+    elif kind == ResourceKind.DISK:
         for volume_type in sorted({item.partition("/")[0] for item in items}):
             candidates += _volume_prices(api, region, volume_type)
-    elif kind is ResourceKind.IP and PUBLIC_ADDRESS in items:
+    elif kind == ResourceKind.IP and PUBLIC_ADDRESS in items:
         rates = _rates(api, "AmazonVPC", regionCode=region, group="VPCPublicIPv4Address")
         candidates += [(PUBLIC_ADDRESS, usd * HOURS_PER_MONTH) for _, unit, usd in rates if unit == "hrs"]
     prices = {item: {usd for name, usd in candidates if name == item} for item in items}

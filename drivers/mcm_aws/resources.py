@@ -131,11 +131,11 @@ class Calls:
         return parse_page(body, self.describe, self.list_name, lambda item: self.read_item(item, place))
 
 
-def calls_for(kind: ResourceKind) -> Calls:
+def calls_for(kind: str) -> Calls:
     """For a disk, a NIC or an address."""
-    if kind is ResourceKind.DISK:
+    if kind == ResourceKind.DISK:
         return Calls("DescribeVolumes", "volumeSet", "DeleteVolume", "VolumeId", _from_volume)
-    if kind is ResourceKind.NIC:
+    if kind == ResourceKind.NIC:
         names = "DescribeNetworkInterfaces", "networkInterfaceSet", "DeleteNetworkInterface"
         return Calls(*names, "NetworkInterfaceId", _from_interface)
     return Calls("DescribeAddresses", "addressesSet", "ReleaseAddress", "AllocationId", _from_address)

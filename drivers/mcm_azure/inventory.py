@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING
 
-from mcm.driver import ConfigurationError, Resource, ResourceKind
+from mcm.driver import ConfigurationError, Resource
 from mcm_azure.fields import checked
 from mcm_azure.login import Login, Method
 from mcm_azure.place import ID, PUBLIC, price_list
@@ -40,10 +40,10 @@ class AzureInventory:
     def list_regions(self) -> Sequence[str]:
         return self._reader().list_regions()
 
-    def list_resources(self, kind: ResourceKind, region: str) -> Iterable[Resource]:
+    def list_resources(self, kind: str, region: str) -> Iterable[Resource]:
         return self._reader().list_resources(kind)
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         from mcm_azure.connection import Connection
         from mcm_azure.prices import list_prices
 

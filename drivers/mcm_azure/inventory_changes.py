@@ -40,7 +40,7 @@ class SweepChange:
         try:
             self._check_and_delete(along)
         except LockedError:
-            if self._listed.kind is not ResourceKind.VM or not self._locks.lift_for_deletion(self._name):
+            if self._listed.kind != ResourceKind.VM or not self._locks.lift_for_deletion(self._name):
                 raise
             with self._locks.relocking_if_refused(self._name, self._listed.uid):
                 self._check_and_delete(along)
@@ -77,7 +77,7 @@ class SweepChange:
 
     def _check_and_delete(self, along: Sequence[Resource]) -> None:
         current = self._look_before_deletion()
-        if current and current.kind is ResourceKind.VM:
+        if current and current.kind == ResourceKind.VM:
             self._refuse_to_lose_an_address()
             if endangered := self._endangered_parts(current, along):
                 confirm_deletion()

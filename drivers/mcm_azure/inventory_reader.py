@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mcm.driver import Resource, ResourceKind, UnavailableError, paginate
+from mcm.driver import Resource, UnavailableError, paginate
 from mcm_azure.connection import Connection
 from mcm_azure.errors import ignore_gone, translate_errors
 from mcm_azure.fast_listing import Page, decode
@@ -28,7 +28,7 @@ class SubscriptionReader:
     def list_regions(self) -> list[str]:
         return sorted(item.name.lower() for item in self._list("locations", "2022-12-01", "locations"))
 
-    def list_resources(self, kind: ResourceKind) -> Iterator[Resource]:
+    def list_resources(self, kind: str) -> Iterator[Resource]:
         azure_kind = KINDS[kind]
         path, version = f"providers/{azure_kind.resource_type}", azure_kind.api_version
         listed_groups = self._list("resourcegroups", RESOURCES_API_VERSION, "resource groups")

@@ -15,7 +15,7 @@ from mcm_azure.marks import Group, read_marks
 from mcm_azure.place import location_name
 from mcm_azure.resources import Kind, billed_state, network_id
 
-KINDS = MappingProxyType(
+KINDS = MappingProxyType[str, Kind](
     {
         ResourceKind.VM: Kind.VM,
         ResourceKind.DISK: Kind.DISK,
@@ -34,7 +34,7 @@ def group_name(resource_id: str) -> str:
     return resource_id.split("/")[4].lower()
 
 
-def build_resource(kind: ResourceKind, item: Item, group: Group, power: str = "") -> Resource:
+def build_resource(kind: str, item: Item, group: Group, power: str = "") -> Resource:
     own, tags, name = item.properties, _tags(item), item.name.lower()
     uid = own.vm_id or own.unique_id or own.resource_guid
     if not uid or not item.location:
@@ -67,7 +67,7 @@ def build_resource(kind: ResourceKind, item: Item, group: Group, power: str = ""
         deleting=own.provisioning_state.lower() == "deleting",
         charges=prices.charges_of(kind, item),
     )
-    return _with_vm_fields(resource, item, power) if kind is ResourceKind.VM else resource
+    return _with_vm_fields(resource, item, power) if kind == ResourceKind.VM else resource
 
 
 def is_deleted_with_vm(reference: DeleteOption | None) -> bool:
@@ -103,13 +103,13 @@ def _with_vm_fields(resource: Resource, item: Item, power: str) -> Resource:
     )
 
 
-def _users(kind: ResourceKind, item: Item) -> tuple[str, ...]:
+def _users(kind: str, item: Item) -> tuple[str, ...]:
     """The IDs of whatever needs the resource."""
     own = item.properties
-    if kind is ResourceKind.DISK:
+    if kind == ResourceKind.DISK:
         users = [each for each in (item.managed_by, *(item.managed_by_extended or ())) if each]
         users = users or ([] if own.disk_state.lower() == "unattached" else ["unknown"])
-    elif kind is ResourceKind.LOAD_BALANCER:
+    elif kind == ResourceKind.LOAD_BALANCER:
         users = _backends(own)
     else:
         nic = (own.virtual_machine, own.private_endpoint, own.private_link_service)

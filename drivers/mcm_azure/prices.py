@@ -38,17 +38,17 @@ class _PricePage(Struct, rename="pascal"):
     next_page_link: str | None = None
 
 
-def charges_of(kind: ResourceKind, item: Item) -> tuple[Charge, ...] | None:
+def charges_of(kind: str, item: Item) -> tuple[Charge, ...] | None:
     own = item.properties
-    if kind is ResourceKind.NIC or own.ip_version == "IPv6":
+    if kind == ResourceKind.NIC or own.ip_version == "IPv6":
         return ()
-    if kind is ResourceKind.VM and own.hardware_profile.vm_size:
+    if kind == ResourceKind.VM and own.hardware_profile.vm_size:
         windows = "/windows" if own.storage_profile.os_disk.os_type == "Windows" else ""
         spot = "/spot" if own.priority in ("Spot", "Low") else ""
         return (Charge(intern(f"{own.hardware_profile.vm_size}{windows}{spot}")),)
-    if kind is ResourceKind.IP and item.sku.name and own.allocation:
+    if kind == ResourceKind.IP and item.sku.name and own.allocation:
         return (Charge(intern(f"{item.sku.name}/{own.allocation.lower()}")),)
-    if kind is ResourceKind.DISK and item.sku.name and own.gib:
+    if kind == ResourceKind.DISK and item.sku.name and own.gib:
         return _disk_charges(item)
     return None
 
@@ -67,7 +67,7 @@ def _disk_charges(disk: Item) -> tuple[Charge, ...] | None:
 
 
 def list_prices(
-    connection: Connection, kind: ResourceKind, region: str, items: Set[str], deadline: float
+    connection: Connection, kind: str, region: str, items: Set[str], deadline: float
 ) -> dict[str, float]:
     """Return the monthly price of each item that has exactly one. Each item takes one query."""
     found = {}
@@ -89,29 +89,29 @@ def list_prices(
     return found
 
 
-def _conditions(kind: ResourceKind, item: str) -> dict[str, str]:
+def _conditions(kind: str, item: str) -> dict[str, str]:
     """The API's filter for an item; empty if mcm cannot look it up. Values are case-sensitive."""
-    if kind is ResourceKind.VM and (vm := re.fullmatch(r"([\w-]+)(/windows)?(/spot)?", item)):
+    if kind == ResourceKind.VM and (vm := re.fullmatch(r"([\w-]+)(/windows)?(/spot)?", item)):
         return {"serviceName": "Virtual Machines", "armSkuName": vm[1]}
-    if kind is ResourceKind.DISK and (disk := re.fullmatch(r"\w+_([LZ]RS)/([PES][0-9]+)", item)):
+    if kind == ResourceKind.DISK and (disk := re.fullmatch(r"\w+_([LZ]RS)/([PES][0-9]+)", item)):
         return {"serviceName": "Storage", "skuName": f"{disk[2]} {disk[1]}"}
-    if kind is ResourceKind.IP and (address := re.fullmatch(r"(\w+)/(static|dynamic)", item)):
+    if kind == ResourceKind.IP and (address := re.fullmatch(r"(\w+)/(static|dynamic)", item)):
         meter = f"{address[1]} IPv4 {address[2].title()} Public IP"
         return {"serviceName": "Virtual Network", "meterName": meter}
     return {}
 
 
-def _applies(kind: ResourceKind, item: str, meter: _Meter) -> bool:
+def _applies(kind: str, item: str, meter: _Meter) -> bool:
     """Tell the item's own meter from the others that its query returns."""
     product = meter.product_name
-    if kind is ResourceKind.VM:
+    if kind == ResourceKind.VM:
         return (
             not re.search(r"Cloud ?Services|Dedicated ?Host", product)
             and "Low Priority" not in meter.sku_name
             and ("Windows" in product) == ("/windows" in item)
             and ("Spot" in meter.sku_name) == ("/spot" in item)
         )
-    if kind is ResourceKind.DISK:
+    if kind == ResourceKind.DISK:
         # The others are page blobs, operations, and the mounts of a shared disk.
         return product.endswith("Managed Disks") and meter.meter_name.endswith((" Disk", " Disks"))
     return product == "IP Addresses"

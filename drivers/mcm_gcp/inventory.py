@@ -38,15 +38,15 @@ class GCPInventory:
         with self._open() as api:
             return list_regions(api)
 
-    def list_resources(self, kind: ResourceKind, region: str) -> Iterator[Resource | UnreachableRegion]:
+    def list_resources(self, kind: str, region: str) -> Iterator[Resource | UnreachableRegion]:
         from mcm_gcp.inventory_listing import list_resources
 
         # A network interface is part of its instance, not a resource.
-        if kind is not ResourceKind.NIC:
+        if kind != ResourceKind.NIC:
             with self._open() as api:
                 yield from list_resources(api, kind)
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         from mcm_gcp.prices import PriceList
 
         with self._lock:
@@ -59,7 +59,7 @@ class GCPInventory:
         from mcm_gcp import sweeping
 
         with self._open() as api:
-            if resource.kind is ResourceKind.VM:
+            if resource.kind == ResourceKind.VM:
                 sweeping.delete_vm(api, resource, along)
                 return
             # Once a rule is gone, no read leads to its pieces, so a repeated call needs them from here.

@@ -38,7 +38,7 @@ def list_regions(api: API) -> list[str]:
     return sorted(api.read_pages(call, "regions", _RegionPage, query, unpack))
 
 
-def list_resources(api: API, kind: ResourceKind) -> Iterator[Resource | UnreachableRegion]:
+def list_resources(api: API, kind: str) -> Iterator[Resource | UnreachableRegion]:
     collection, shape = collection_of(kind)
     fields = INVENTORY_FIELDS if shape is Instance else field_mask(shape)
     reader, reported = LoadBalancerReader(api), set()
@@ -91,11 +91,11 @@ def describe(document: Document | Instance, reader: LoadBalancerReader) -> Resou
         raise Call(f"read {document.name!r:.70}", "").untrusted(f"the reply is malformed ({error})") from None
 
 
-def collection_of(kind: ResourceKind) -> tuple[str, Any]:
+def collection_of(kind: str) -> tuple[str, Any]:
     """The API's name for a kind, and the class that its resources decode to."""
     return {
         ResourceKind.VM: ("instances", Instance),
         ResourceKind.DISK: ("disks", Disk),
         ResourceKind.IP: ("addresses", Address),
         ResourceKind.LOAD_BALANCER: ("forwardingRules", ForwardingRule),
-    }[kind]
+    }[ResourceKind(kind)]

@@ -109,7 +109,7 @@ class PriceList:
         self._catalog: dict[_Key, set[float]] | DriverError | None = None
         self._machine_types: dict[str, _MachineType | None] = {}
 
-    def monthly_price(self, api: API, kind: ResourceKind, region: str, item: str) -> float | None:
+    def monthly_price(self, api: API, kind: str, region: str, item: str) -> float | None:
         """None unless each of the item's SKUs has exactly one price in the region."""
         catalog = self._load_catalog(api)
         name, spot = item.removesuffix("/spot"), item.endswith("/spot")
@@ -121,16 +121,16 @@ class PriceList:
             total += amount * min(prices)
         return total or None
 
-    def _skus_of(self, api: API, kind: ResourceKind, item: str) -> dict[str, float]:
+    def _skus_of(self, api: API, kind: str, item: str) -> dict[str, float]:
         """How much of which SKUs one unit of an item uses."""
         if item in _SKUS:
             return {_SKUS[item]: 1}
-        if kind is ResourceKind.DISK:
+        if kind == ResourceKind.DISK:
             disk_type, _, measure = item.partition("/")
             zonal = disk_type.removeprefix("regional-")
             prefix = "" if zonal == disk_type else "regional "
             return {f"{prefix}{_DISK_TYPES.get(zonal, zonal.replace('-', ' '))} {measure or 'capacity'}": 1}
-        if kind is not ResourceKind.VM:
+        if kind != ResourceKind.VM:
             return {}
         if item.startswith("gpu/"):
             return {f"{item.removeprefix('gpu/').replace('-', ' ')} gpu": 1}

@@ -115,7 +115,7 @@ def describe_forwarding_rule(rule: ForwardingRule, marks: Marks, backends: tuple
     )
 
 
-def _describe(document: Document | Instance, kind: ResourceKind, marks: Marks, **fields: Any) -> Resource:
+def _describe(document: Document | Instance, kind: str, marks: Marks, **fields: Any) -> Resource:
     """Raises ValueError if the document is malformed."""
     if not names.NUMBER.fits(document.id):
         raise ValueError("a resource has no valid ID")

@@ -60,7 +60,7 @@ def delete_leftover(api: API, listed: Resource) -> tuple[Link, ...]:
     if document is None or (current := describe(document, reader)).deleting:
         return ()
     check_deletion(listed, current)
-    pieces = reader.read_topology(document).pieces if listed.kind is ResourceKind.LOAD_BALANCER else ()
+    pieces = reader.read_topology(document).pieces if listed.kind == ResourceKind.LOAD_BALANCER else ()
     _delete(api, link, listed.uid)
     return pieces
 
@@ -102,7 +102,7 @@ def _require_listed(api: API, resource: Resource) -> Link:
     link = names.match_link(resource.id)
     if (
         link is None
-        or resource.kind is ResourceKind.NIC
+        or resource.kind == ResourceKind.NIC
         or link.collection != collection_of(resource.kind)[0]
         or not (link.project == api.project or api.project.isdigit())
         or not names.NUMBER.fits(resource.uid)

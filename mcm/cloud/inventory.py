@@ -9,12 +9,13 @@ from typing import Self, TypeVar
 from mcm.cloud.calls import CallFailed, CloudCalls, Refusal, Timeouts
 from mcm.cloud.plugins import Plugins
 from mcm.driver import (
+    BASIC_KINDS,
     GLOBAL,
     DriverError,
     Inventory,
     Location,
     Resource,
-    ResourceKind,
+    SweepingInventory,
     ThrottledError,
     UnreachableRegion,
 )
@@ -49,7 +50,7 @@ class ListingProblem:
 
     region: str
     """Empty for the whole account."""
-    kinds: tuple[ResourceKind, ...]
+    kinds: tuple[str, ...]
     problem: Problem
 
 
@@ -73,6 +74,7 @@ class CloudAccount:
         self.selector = selector
         """The value of `--profile`, `--project` or `--subscription` that led here; empty for the default."""
         self._inventory, self._clock = inventory, clock
+        self.kinds: tuple[str, ...] = tuple(getattr(inventory, "kinds", BASIC_KINDS))
         timeouts = Timeouts(listing=limits.list_timeout, deletion=limits.change_timeout)
         self._calls = CloudCalls(clock, RateLimits(clock, limits.qps), MetricSet(), timeouts)
         self.id = self._read(f"{provider} account {selector}".strip(), "", inventory.account_id)
@@ -104,11 +106,11 @@ class CloudAccount:
         by_region = self._inventory.lists_by_region
         chosen = self._choose_regions(regions) if regions or by_region else ()
         # Load balancers come first. They take several requests in a row, which then overlap with other work.
-        kinds = reversed(ResourceKind)
+        kinds = reversed(self.kinds)
         tasks = [(kind, region) for kind in kinds for region in (chosen if by_region else ("",))]
         progress(0, len(tasks))
 
-        def list_one(kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
+        def list_one(kind: str, region: str) -> list[Resource | UnreachableRegion]:
             try:
                 return self._read(str(self), region, partial(self._drain, kind, region))
             except CallFailed as failure:
@@ -117,7 +119,7 @@ class CloudAccount:
                 progress(1, 0)
 
         resources: dict[str, Resource] = {}
-        failed: dict[UnreachableRegion, dict[ResourceKind, None]] = defaultdict(dict)
+        failed: dict[UnreachableRegion, dict[str, None]] = defaultdict(dict)
         listings = in_parallel([partial(list_one, *task) for task in tasks], _PARALLEL_LISTINGS)
         for (kind, _), listing in zip(tasks, listings, strict=True):
             for each in listing:
@@ -130,22 +132,30 @@ class CloudAccount:
         problems = (self._describe(each, tuple(reversed(missing))) for each, missing in failed.items())
         return AccountListing(regions=chosen, resources=tuple(resources.values()), problems=tuple(problems))
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         call = partial(self._inventory.list_prices, kind, region, items)
         return self._read(f"{self.provider} prices", region, lambda: dict(call()))
 
     def delete(self, resource: Resource, along: Sequence[Resource] = (), refusal: Refusal = str) -> None:
         """`refusal` answers the driver's `confirm_deletion`, here and below: empty means go ahead."""
-        self._change(resource, partial(self._inventory.delete_resource, resource, along), refusal)
+        self._change(resource, partial(self._sweeping.delete_resource, resource, along), refusal)
 
     def stop(self, vm: Resource, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._inventory.stop_resource, vm), refusal)
+        self._change(vm, partial(self._sweeping.stop_resource, vm), refusal)
 
     def start(self, vm: Resource, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._inventory.start_resource, vm), refusal)
+        self._change(vm, partial(self._sweeping.start_resource, vm), refusal)
 
     def set_sweep_tag(self, vm: Resource, value: str, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._inventory.set_sweep_tag, vm, value), refusal)
+        self._change(vm, partial(self._sweeping.set_sweep_tag, vm, value), refusal)
+
+    @property
+    def _sweeping(self) -> SweepingInventory:
+        if not isinstance(self._inventory, SweepingInventory):
+            raise Failure(
+                str(self), "its driver can only list it; remove what is left in the cloud's console"
+            )
+        return self._inventory
 
     def _choose_regions(self, asked: Sequence[str]) -> tuple[str, ...]:
         """Check the names, so that a mistyped region does not pass for an empty one."""
@@ -157,7 +167,7 @@ class CloudAccount:
             raise Failure(str(self), f"it has no enabled region {wrong[0]!r}; choose from {', '.join(valid)}")
         return tuple(dict.fromkeys(asked or enabled))
 
-    def _drain(self, kind: ResourceKind, region: str) -> list[Resource | UnreachableRegion]:
+    def _drain(self, kind: str, region: str) -> list[Resource | UnreachableRegion]:
         listing = list(self._inventory.list_resources(kind, region))
         if not all(isinstance(each, Resource | UnreachableRegion) for each in listing):
             raise DriverError(
@@ -165,8 +175,8 @@ class CloudAccount:
             )
         return listing
 
-    def _describe(self, failure: UnreachableRegion, kinds: tuple[ResourceKind, ...]) -> ListingProblem:
-        subject = _join((str(self), failure.region, "" if len(kinds) == len(ResourceKind) else _join(kinds)))
+    def _describe(self, failure: UnreachableRegion, kinds: tuple[str, ...]) -> ListingProblem:
+        subject = _join((str(self), failure.region, "" if len(kinds) == len(self.kinds) else _join(kinds)))
         problem = Problem(subject, Redactor().describe(DriverError(failure.cause)))
         return ListingProblem(region=failure.region, kinds=kinds, problem=problem)
 

@@ -21,25 +21,30 @@ from mcm.driver.errors import (
 from mcm.driver.health_checks import FirewallRule, HealthCheck, HealthCheckDriver
 from mcm.driver.hooks import hookimpl
 from mcm.driver.inventory import (
+    Inventory,
+    ManagedCluster,
+    ManagedInventory,
+    SweepingInventory,
+    UnreachableRegion,
+)
+from mcm.driver.last_look import check_last_look
+from mcm.driver.locking import LOCK_MARK, Lock, LockingDriver
+from mcm.driver.resource_checks import check_deletion, check_resource, parts_to_spare
+from mcm.driver.resources import (
+    BASIC_KINDS,
     GLOBAL,
     HOURS_PER_MONTH,
     SWEEP_TAG,
     Charge,
-    Inventory,
     Resource,
     ResourceKind,
     Role,
-    UnreachableRegion,
-    check_deletion,
-    check_resource,
-    parts_to_spare,
 )
-from mcm.driver.last_look import check_last_look
-from mcm.driver.locking import LOCK_MARK, Lock, LockingDriver
 from mcm.driver.stopping import StoppingDriver, UnstoppableError
 from mcm.driver.vms import KEEP_TAG, VM, Driver, LocatedDriver, Location, PowerState, Protection
 
 __all__ = [
+    "BASIC_KINDS",
     "GLOBAL",
     "HOURS_PER_MONTH",
     "KEEP_TAG",
@@ -61,6 +66,8 @@ __all__ = [
     "Lock",
     "LockingDriver",
     "MachineClass",
+    "ManagedCluster",
+    "ManagedInventory",
     "PermissionDeniedError",
     "PowerState",
     "Protection",
@@ -70,6 +77,7 @@ __all__ = [
     "ResourceKind",
     "Role",
     "StoppingDriver",
+    "SweepingInventory",
     "ThrottledError",
     "UnavailableError",
     "UnreachableRegion",

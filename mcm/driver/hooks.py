@@ -1,6 +1,6 @@
 """The hooks through which a plugin offers its drivers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pluggy
 
@@ -37,13 +37,22 @@ def mcm_health_check_driver(
 
 
 @_hookspec
-def mcm_inventory(provider: str, account: str) -> Inventory | None:
+def mcm_inventory(provider: str, account: str, role_name: str) -> Inventory | None:
     """Optional: build the inventory of one cloud account; None for another provider.
 
-    `provider` is the value of `--provider` in lower case, such as `aws`, `gcp` or `azure`. `account` is the
-    value of `--profile`, `--project` or `--subscription`. If it is empty, use the one that the SDK's usual
-    configuration names; if there is none, `account_id` raises a ConfigurationError that names the flag.
+    `provider` is the value of `--provider` in lower case. `account` is a value of `--account`, `--profile`,
+    `--project` or `--subscription`, or one that `mcm_accounts` gave. If it is empty, use the one that the
+    SDK's configuration names; if there is none, `account_id` raises a ConfigurationError that names the flag.
+    `role_name` is the role to assume in that account, or empty. A plugin may leave that parameter out.
 
     A person runs this with their own login, so the SDK's default credential chain is always allowed. Does no
     I/O and imports no SDK.
+    """
+
+
+@_hookspec
+def mcm_accounts(provider: str, role_name: str) -> Sequence[str] | None:
+    """Optional: list all active accounts that a person's login can see; None for another provider.
+
+    Each is a value for the `account` of `mcm_inventory`. It is called for `--all-accounts`.
     """

@@ -9,6 +9,7 @@ import pytest
 
 import mcm_aws
 from mcm.driver import (
+    BASIC_KINDS,
     KEEP_TAG,
     LOCK_MARK,
     Charge,
@@ -16,7 +17,6 @@ from mcm.driver import (
     InUseError,
     PermissionDeniedError,
     RefusedError,
-    ResourceKind,
     Role,
     UnavailableError,
 )
@@ -28,7 +28,7 @@ from tests.support.clouds.ec2_resources import LoadBalancer, TargetGroup
 from tests.support.clouds.ec2_xml import sts_error
 from tests.support.clouds.server import Reply
 
-VM, DISK, NIC, IP, BALANCER = ResourceKind
+VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
 OWNED = {"kubernetes.io/cluster/dead": "owned"}
 LOGIN_PAGE = Reply(200, "<html><body>Sign in to the proxy</body></html>")
 
@@ -69,7 +69,7 @@ def test_a_region_that_is_no_region_is_not_called(ec2, inventory):
     assert ec2.requests == []
 
 
-@pytest.mark.parametrize("kind", ResourceKind)
+@pytest.mark.parametrize("kind", BASIC_KINDS)
 def test_a_denied_region_fails_alone_and_names_the_permission(ec2, inventory, kind):
     ec2.denied_regions.add("us-west-2")
     with pytest.raises(PermissionDeniedError, match=r"(ec2|elasticloadbalancing):Describe"):
@@ -77,7 +77,7 @@ def test_a_denied_region_fails_alone_and_names_the_permission(ec2, inventory, ki
     assert list(inventory.list_resources(kind, REGION)) == []
 
 
-@pytest.mark.parametrize("kind", ResourceKind)
+@pytest.mark.parametrize("kind", BASIC_KINDS)
 def test_a_proxys_page_is_not_an_empty_list(ec2, inventory, kind):
     inventory.account_id()
     ec2.fail(LOGIN_PAGE)
@@ -319,7 +319,7 @@ def test_the_documented_policies_allow_exactly_the_calls_that_are_made(ec2, inve
 
     inventory.list_regions()
     inventory.list_prices(IP, REGION, {"public"})
-    listed = [each for kind in ResourceKind for each in inventory.list_resources(kind, REGION)]
+    listed = [each for kind in BASIC_KINDS for each in inventory.list_resources(kind, REGION)]
     assert set(ec2.call_counts()) - {"GetCallerIdentity"} == audit
 
     for value in ("swept", ""):

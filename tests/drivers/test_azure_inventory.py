@@ -2,6 +2,7 @@ import pytest
 
 import mcm_azure
 from mcm.driver import (
+    BASIC_KINDS,
     KEEP_TAG,
     LOCK_MARK,
     ConfigurationError,
@@ -33,7 +34,7 @@ SWEEP_ROLE |= {f"{VMS}/deallocate/action", f"{VMS}/start/action", f"{LOCKS}/read
 
 
 def everything(inventory):
-    return {each.name: each for kind in ResourceKind for each in inventory.list_resources(kind, "")}
+    return {each.name: each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")}
 
 
 def service_tags(cluster):

@@ -4,7 +4,7 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
-from mcm.driver import KEEP_TAG, LOCK_MARK, ResourceKind
+from mcm.driver import BASIC_KINDS, KEEP_TAG, LOCK_MARK
 from tests.support.clouds.arm_drivers import (  # noqa: F401
     arm_fixture,
     cluster_api,
@@ -50,7 +50,7 @@ def role(arm, *features, besides=(), optional=()):
 
 
 def everything(inventory):
-    return {each.name: each for kind in ResourceKind for each in inventory.list_resources(kind, "")}
+    return {each.name: each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")}
 
 
 def test_every_documented_row_has_a_test():

@@ -8,13 +8,13 @@ import pytest
 
 import mcm_gcp
 from mcm.driver import (
+    BASIC_KINDS,
     GLOBAL,
     KEEP_TAG,
     ConfigurationError,
     PermissionDeniedError,
     Protection,
     Resource,
-    ResourceKind,
     Role,
     ThrottledError,
     UnavailableError,
@@ -32,7 +32,7 @@ from tests.support.clouds.gce_drivers import (  # noqa: F401
     inventory_fixture,
 )
 
-VM, DISK, NIC, IP, BALANCER = ResourceKind
+VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
 SHOOT = "shoot--dev--a"
 NETWORK = "projects/my-project/global/networks/cluster"
 
@@ -300,7 +300,7 @@ def test_the_documented_read_only_role_suffices_and_a_missing_permission_is_name
     cloud.resources.add_api_server_load_balancer("capi", [worker])
     cloud.permissions = documented_role("AUDIT")
 
-    listed = [each for kind in ResourceKind for each in inventory.list_resources(kind, "")]
+    listed = [each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")]
 
     assert [type(each) for each in listed] == [Resource] * 6
     assert REGION in inventory.list_regions()

@@ -2,14 +2,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcm.driver import ConfigurationError, ResourceKind, ThrottledError, UnavailableError
+from mcm.driver import BASIC_KINDS, ConfigurationError, ThrottledError, UnavailableError
 from mcm_gcp import endpoints
 from tests.support.clouds import gce_wire as wire
 from tests.support.clouds.gce import REGION
 from tests.support.clouds.gce_catalog import is_catalog_read
 from tests.support.clouds.gce_drivers import by_name, cloud_fixture, inventory_fixture  # noqa: F401
 
-VM, DISK, NIC, IP, BALANCER = ResourceKind
+VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
 N2_HOUR = 4 * 0.035 + 16 * 0.005
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from mcm.driver import (
+    BASIC_KINDS,
     KEEP_TAG,
     InUseError,
     PermissionDeniedError,
     RefusedError,
-    ResourceKind,
     ThrottledError,
     UnstoppableError,
 )
@@ -24,7 +24,7 @@ from tests.support.clouds.gce_drivers import (  # noqa: F401
     inventory_fixture,
 )
 
-VM, DISK, NIC, IP, BALANCER = ResourceKind
+VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
 SHOOT = "shoot--dev--a"
 
 

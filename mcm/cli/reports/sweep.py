@@ -82,7 +82,7 @@ def _describe_item(item: Item, result: SweepResult) -> dict[str, str]:
 
 
 def _in_order(plan: SweepPlan) -> list[Item]:
-    actions, kinds = list(Action), list(ResourceKind)
+    actions, kinds = list(Action), list[str](ResourceKind)
     return sorted(plan.items, key=lambda i: (actions.index(i.action), kinds.index(i.kind), i.name, i.id))
 
 

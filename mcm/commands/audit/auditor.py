@@ -160,7 +160,7 @@ class Auditor:
         marks = resource.clusters
         if status is Status.UNKNOWN and managed.isdisjoint(marks) and not any(map(self._is_known, marks)):
             return Finding.UNKNOWN_CLUSTER
-        if resource.kind is not ResourceKind.VM:
+        if resource.kind != ResourceKind.VM:
             return Finding.IN_USE if resource.attached_to else Finding.UNATTACHED
         return Finding.ORPHAN if (resource.provider_id, resource.uid) in orphans.vms else Finding.IN_USE
 
@@ -176,7 +176,7 @@ def _find_misspelled(asked: Sequence[str], names: Set[str]) -> list[Problem]:
 
 
 def _has_vm(group: ClusterGroup) -> bool:
-    return any(each.kind is ResourceKind.VM for each in group.resources)
+    return any(each.kind == ResourceKind.VM for each in group.resources)
 
 
 def _missing_prices(holdings: _Holdings) -> list[str]:

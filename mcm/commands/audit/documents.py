@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from mcm.commands.audit.report import AuditedCluster, AuditedResource, AuditReport, Finding, Share, Summary
-from mcm.driver import ResourceKind
+from mcm.driver import BASIC_KINDS
 from mcm.errors import Problem
 from mcm.text import format_time, printable
 
@@ -26,7 +26,7 @@ def render_json(report: AuditReport, tag: str = "") -> Iterator[str]:
         "provider": report.provider,
         "time": format_time(report.time),
         "accounts": (
-            {"id": each.id, "regions": each.regions, "unmarked": {k: each.unmarked[k] for k in ResourceKind}}
+            {"id": each.id, "regions": each.regions, "unmarked": {k: each.unmarked[k] for k in BASIC_KINDS}}
             for each in report.accounts
         ),
         "checked": report.checked,
@@ -73,7 +73,7 @@ def _summary(summary: Summary) -> dict[str, Any]:
     return {
         "monthlyCost": summary.monthly_cost,
         "unpriced": summary.unpriced,
-        "counts": {kind: summary.kinds[kind] for kind in ResourceKind},
+        "counts": {kind: summary.kinds[kind] for kind in BASIC_KINDS},
         "findings": {finding: summary.findings[finding] for finding in Finding},
     }
 

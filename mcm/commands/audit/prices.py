@@ -31,7 +31,7 @@ _PARALLEL_REQUESTS = 8
 
 class PriceKey(NamedTuple):
     region: str
-    kind: ResourceKind
+    kind: str
     item: str
 
     def __str__(self) -> str:
@@ -157,13 +157,13 @@ def _fetch(
     account: CloudAccount, keys: Set[PriceKey]
 ) -> tuple[dict[PriceKey, float | None], list[CallFailed]]:
     """Ask for each region and kind. A key whose request failed is left out; one with no price is None."""
-    batches: dict[tuple[ResourceKind, str], set[str]] = defaultdict(set)
+    batches: dict[tuple[str, str], set[str]] = defaultdict(set)
     for key in keys:
         batches[key.kind, key.region].add(key.item)
     fetched: dict[PriceKey, float | None] = {}
     failures: list[CallFailed] = []
 
-    def fetch(kind: ResourceKind, region: str, items: Set[str]) -> None:
+    def fetch(kind: str, region: str, items: Set[str]) -> None:
         # An API that is down or forbidden would make the report wait for every batch in turn.
         if any(each.caused_by(UnavailableError, PermissionDeniedError) for each in failures):
             return

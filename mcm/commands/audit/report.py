@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from mcm.driver import Resource, ResourceKind
+from mcm.driver import Resource
 from mcm.errors import Problem
 
 
@@ -38,7 +38,7 @@ class AuditedResource:
 class Summary:
     """Counts and the total cost of some resources."""
 
-    kinds: Mapping[ResourceKind, int]
+    kinds: Mapping[str, int]
     findings: Mapping[Finding, int]
     monthly_cost: float | None
     """The sum of the known prices. None if only free resources have one, as zero would mislead."""
@@ -83,7 +83,7 @@ class AuditedAccount:
     """The profile, project or subscription that was given for it; empty for the default."""
     regions: tuple[str, ...]
     """Empty if the cloud listed all of them at once."""
-    unmarked: Mapping[ResourceKind, int]
+    unmarked: Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,14 +13,14 @@ from mcm.commands.audit.report import (
     Status,
     Summary,
 )
-from mcm.driver import PowerState, ResourceKind
+from mcm.driver import BASIC_KINDS, PowerState
 from mcm.text import count
 
 COST = "USD/month"
 FLAGGED_COST = "Flagged USD/month"
 """The cost of the resources whose finding is not `in-use`."""
 
-_NOUNS = dict(zip(ResourceKind, ("VM", "disk", "NIC", "IP", "load balancer"), strict=True))
+_NOUNS = dict(zip(BASIC_KINDS, ("VM", "disk", "NIC", "IP", "load balancer"), strict=True))
 _COUNT_COLUMNS = ("VMs", "Disks", "NICs", "IPs", "LBs")
 
 
@@ -115,7 +115,7 @@ def describe_totals(report: AuditReport) -> Iterator[str]:
         unpriced = Counter(each.resource.kind for each in report.resources() if each.monthly_cost is None)
         gaps = f" That leaves out {_describe_counts(unpriced)} with no price." if unpriced else ""
         yield f"All clusters: {cost} ({report.price_source}).{gaps}"
-    if unmarked := sum((Counter(each.unmarked) for each in report.accounts), Counter[ResourceKind]()):
+    if unmarked := sum((Counter(each.unmarked) for each in report.accounts), Counter[str]()):
         yield f"Without a cluster mark, and only counted: {_describe_counts(unmarked)}."
 
 
@@ -130,8 +130,8 @@ def describe_checks(report: AuditReport) -> Iterator[str]:
 
 
 def _counts_and_cost(summary: Summary) -> list[str]:
-    return [*(str(summary.kinds[kind]) for kind in ResourceKind), format_total(summary)]
+    return [*(str(summary.kinds[kind]) for kind in BASIC_KINDS), format_total(summary)]
 
 
-def _describe_counts(kinds: Mapping[ResourceKind, int]) -> str:
+def _describe_counts(kinds: Mapping[str, int]) -> str:
     return ", ".join(count(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds.get(kind))

@@ -163,7 +163,7 @@ class AccountSweep:
         wave = [vm for vm in found.vms if vm.id in doomed]
         along = {vm.id: [doomed[id] for id in vm.parts if id in doomed] for vm in wave}
         parts = {part for vm in found.vms for part in vm.parts}
-        leftovers = [r for r in doomed.values() if r.kind is not ResourceKind.VM and r.id not in parts]
+        leftovers = [r for r in doomed.values() if r.kind != ResourceKind.VM and r.id not in parts]
         while True:
             changes.make(
                 {r.id: partial(_delete, found.account, r, along.get(r.id, ()), changes) for r in wave}
@@ -208,7 +208,7 @@ class AccountSweep:
         gained = [
             each
             for key, each in current.items()
-            if each.kind is ResourceKind.VM and self._request.cluster in each.clusters
+            if each.kind == ResourceKind.VM and self._request.cluster in each.clusters
             if key not in found.listed_vms
             and each.network in ("", *(self._request.networks or [each.network]))
         ]

@@ -104,12 +104,12 @@ class Changes:
             return "the sweep has halted" if self.halt else self._find_keep(id)
 
 
-def describe_kind(kind: ResourceKind) -> str:
-    names = {ResourceKind.VM: "VM", ResourceKind.NIC: "NIC", ResourceKind.IP: "address"}
+def describe_kind(kind: str) -> str:
+    names: dict[str, str] = {ResourceKind.VM: "VM", ResourceKind.NIC: "NIC", ResourceKind.IP: "address"}
     return names.get(kind, kind.replace("-", " "))
 
 
 def count_items(items: Sequence[Item]) -> str:
     """For example, `2 VMs, 1 disk`."""
-    numbers = {kind: sum(each.kind is kind for each in items) for kind in ResourceKind}
+    numbers = {kind: sum(each.kind == kind for each in items) for kind in ResourceKind}
     return ", ".join(count(n, describe_kind(kind)) for kind, n in numbers.items() if n) or "0 VMs"

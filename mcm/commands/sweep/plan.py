@@ -6,7 +6,6 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
-from mcm.driver import ResourceKind
 from mcm.errors import Problem
 
 Progress = Callable[[int], object]
@@ -26,7 +25,7 @@ class Item:
     """One of the cluster's resources, and what the sweep will do with it."""
 
     id: str
-    kind: ResourceKind
+    kind: str
     name: str
     created: datetime | None
     size: str

@@ -54,7 +54,7 @@ def find_keep(resource: Resource, keeps: Iterable[OrphanVM]) -> str:
     """Name the keep that covers this VM, or the machine after which this loose part is named."""
     for record in keeps:
         name = short_id(record.spec.vm_id)
-        if resource.kind is ResourceKind.VM:
+        if resource.kind == ResourceKind.VM:
             covered = name == short_id(resource.provider_id) or "" != resource.uid == record.spec.uid
         else:
             pattern = rf"(^|[-_]){re.escape(name)}($|[-_])"
@@ -68,11 +68,11 @@ def find_users(listed: Sequence[Resource]) -> dict[str, set[str]]:
     """The IDs of what must go before each resource can."""
     users = defaultdict(set, {each.id: set(each.attached_to) for each in listed})
     # A load balancer's own NIC goes with it, so an address on that NIC waits for the load balancer.
-    balancers = {each.id for each in listed if each.kind is ResourceKind.LOAD_BALANCER}
+    balancers = {each.id for each in listed if each.kind == ResourceKind.LOAD_BALANCER}
     for_balancers = {
         each.id: each.attached_to
         for each in listed
-        if each.kind is ResourceKind.NIC and each.attached_to and balancers.issuperset(each.attached_to)
+        if each.kind == ResourceKind.NIC and each.attached_to and balancers.issuperset(each.attached_to)
         if each.owner
     }
     for each in listed:
@@ -91,7 +91,7 @@ def choose_actions(
     now: datetime,
 ) -> tuple[Action, dict[str, Choice]]:
     """Return the step that this run takes, and a choice for each of the cluster's resources by ID."""
-    vms = [each for each in resources if each.kind is ResourceKind.VM]
+    vms = [each for each in resources if each.kind == ResourceKind.VM]
     if request.mode is Mode.UNDO:
         return Action.START, {vm.id: _choose_undo(vm) for vm in vms}
     choices: dict[str, Choice] = {}

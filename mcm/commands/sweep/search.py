@@ -27,7 +27,7 @@ class FoundCluster:
 
     @property
     def vms(self) -> list[Resource]:
-        return [each for each in self.resources if each.kind is ResourceKind.VM]
+        return [each for each in self.resources if each.kind == ResourceKind.VM]
 
 
 def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progress: Progress) -> FoundCluster:
@@ -71,7 +71,7 @@ def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progre
         account=account,
         resources=only.resources if only else (),
         users=find_users(listed),
-        listed_vms={(each.id, each.uid) for each in listed if each.kind is ResourceKind.VM},
+        listed_vms={(each.id, each.uid) for each in listed if each.kind == ResourceKind.VM},
         warnings=tuple(warnings),
         problems=tuple(problems),
     )

@@ -22,6 +22,8 @@ from mcm.driver import (
     parts_to_spare,
 )
 
+_KINDS = MappingProxyType({each.value: each for each in ResourceKind})
+
 
 @dataclass
 class _Fault:
@@ -46,6 +48,7 @@ class FakeInventory:
         lists_by_region: bool = True,
     ) -> None:
         self.lists_by_region = lists_by_region
+        self.kinds: Sequence[str] = tuple(ResourceKind)
         self.prices: dict[str, float] = {}
         """The monthly price of each item, in every region."""
         self.unreachable: set[str] = set()
@@ -73,16 +76,16 @@ class FakeInventory:
         self._begin("list_regions")
         return self._regions
 
-    def list_resources(self, kind: ResourceKind, region: str) -> Iterator[Resource | UnreachableRegion]:
+    def list_resources(self, kind: str, region: str) -> Iterator[Resource | UnreachableRegion]:
         self._begin("list_resources", kind=kind, region=region)
         for name in sorted(self.unreachable):
             if region in ("", name):
                 yield UnreachableRegion(region=name, cause="the region does not answer; try again later")
         for each in self.resources.values():
-            if each.kind is kind and region in ("", each.region) and each.region not in self.unreachable:
+            if each.kind == kind and region in ("", each.region) and each.region not in self.unreachable:
                 yield each
 
-    def list_prices(self, kind: ResourceKind, region: str, items: Set[str]) -> Mapping[str, float]:
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         self._begin("list_prices", kind=kind, region=region)
         return {item: self.prices[item] for item in items if item in self.prices}
 
@@ -126,7 +129,7 @@ class FakeInventory:
             elif SWEEP_TAG in current.tags:
                 self._write("untag", vm, tags={k: v for k, v in current.tags.items() if k != SWEEP_TAG})
 
-    def add(self, kind: ResourceKind | str, id: str, cluster: str = "", **fields: Any) -> Resource:
+    def add(self, kind: str, id: str, cluster: str = "", **fields: Any) -> Resource:
         """Add a resource, or re-create the one of this ID. It is in the first region unless told otherwise.
 
         A VM is running, and its provider ID is `fake:///ID`.
@@ -137,7 +140,7 @@ class FakeInventory:
             defaults["clusters"] = (cluster,) if cluster else ()
             if kind == ResourceKind.VM:
                 defaults |= {"state": PowerState.RUNNING, "provider_id": f"fake:///{id}"}
-            return self._store(Resource(id=id, kind=ResourceKind(kind), **(defaults | fields)))
+            return self._store(Resource(id=id, kind=_KINDS.get(kind, kind), **(defaults | fields)))
 
     def attach(self, id: str, to: str, *, part: bool = False) -> None:
         """Attach a resource to another. A `part` is deleted along with its VM."""

@@ -5,7 +5,7 @@ from tests.simulation.mutation import Mutant
 # fmt: off
 MUTANTS = (
     Mutant("lock", "lock", "was_lifted", "_lacks_lock",
-           "(Lock.NONE, Lock.INCOMPLETE)\n\n", "(Lock.NONE,)\n\n"),
+           "(Lock.NONE, Lock.INCOMPLETE)", "(Lock.NONE,)"),
     Mutant("release", "release", "a_scale_down", "Releaser._candidates",
            "elif state.terminating_machine(entry.listed):", "elif False:"),
     Mutant("release-retry", "release", "an_unlock_that_failed", "Releaser._carry_out",

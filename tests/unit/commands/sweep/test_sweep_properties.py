@@ -9,7 +9,16 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from mcm.commands.sweep.rules import Mode
-from mcm.driver import KEEP_TAG, SWEEP_TAG, PowerState, Protection, ResourceKind, Role, UnavailableError
+from mcm.driver import (
+    BASIC_KINDS,
+    KEEP_TAG,
+    SWEEP_TAG,
+    PowerState,
+    Protection,
+    ResourceKind,
+    Role,
+    UnavailableError,
+)
 from mcm.errors import Failure
 from tests.support.sweep_scene import Account, add_keep
 
@@ -25,7 +34,7 @@ ODDITIES = [
     {"attached_to": ("something-unlisted",)},
     {"kept": True},
 ]
-KINDS = [kind for kind in ResourceKind if kind is not ResourceKind.VM]
+KINDS = [kind for kind in BASIC_KINDS if kind is not ResourceKind.VM]
 places = st.sampled_from([{}] * 8 + [{"region": "south"}, {"network": "net-2"}])
 oddity = st.builds(dict.__or__, places, st.one_of(st.just({}), st.sampled_from(ODDITIES)))
 vms = st.lists(st.tuples(oddity, st.booleans()), min_size=1, max_size=4)
