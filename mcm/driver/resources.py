@@ -115,8 +115,8 @@ class Resource:
     """For a disk: it is, or was made as, a VM's own boot or scratch disk. Every other disk counts as data."""
     aliases: tuple[str, ...] = ()
     """What else a PersistentVolume or a Service may call it: its IP addresses, DNS names and other IDs."""
-    taggable: bool = False
-    """Whether `set_sweep_tag` can mark it. A VM counts as taggable whatever this says."""
+    taggable: bool | None = None
+    """Whether `set_sweep_tag` can mark it. Unless this says otherwise, only a VM can be marked."""
     network: str = ""
     """Its VPC or virtual network, spelled the same for all kinds; empty if its own listing does not show it.
 
@@ -160,3 +160,7 @@ class Resource:
     """
     original: object = field(default=None, compare=False, repr=False)
     """Anything small and immutable that the driver wants back when mcm passes this resource to it."""
+
+    @property
+    def can_be_marked(self) -> bool:
+        return self.kind == ResourceKind.VM if self.taggable is None else self.taggable
