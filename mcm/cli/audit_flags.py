@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import typer
 
 from mcm.sources.connection import NONE, Connection, ConnectionOptions, LiveConnection
 
-_ACCOUNT_FLAGS = (("aws", "--profile"), ("gcp", "--project"), ("azure", "--subscription"))
+_ACCOUNT_FLAGS = MappingProxyType({"aws": "--profile", "gcp": "--project", "azure": "--subscription"})
 _DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
@@ -36,6 +37,15 @@ def parse_networks(values: Sequence[str] | None) -> tuple[str, ...]:
 
 
 Regions = Annotated[list[str] | None, repeated("--region", "NAME", "Default: every enabled region.")]
+Accounts = Annotated[
+    list[str] | None, repeated("--account", "ID", "An account of any provider. Default: the SDK's.")
+]
+RoleName = Annotated[
+    str,
+    typer.Option(
+        "--role-name", metavar="NAME", help="The AWS role to assume in each account.", show_default=False
+    ),
+]
 Profiles = Annotated[list[str] | None, repeated("--profile", "NAME", "An AWS profile. Default: the SDK's.")]
 Projects = Annotated[list[str] | None, repeated("--project", "ID", "A GCP project. Default: the SDK's.")]
 Subscriptions = Annotated[
@@ -50,15 +60,20 @@ Known = Annotated[list[str] | None, repeated("--known", "NAME", "A cluster that 
 
 
 def choose_accounts(
-    provider: str, profiles: list[str] | None, projects: list[str] | None, subscriptions: list[str] | None
-) -> tuple[str, tuple[str, ...]]:
-    """Return the flag that names this provider's accounts, and its values. Other providers take any one."""
-    values = dict(zip(dict(_ACCOUNT_FLAGS).values(), (profiles, projects, subscriptions), strict=True))
-    given = [flag for flag in values if values[flag]]
-    own = dict(_ACCOUNT_FLAGS).get(provider) or next(iter(given), "--project")
-    if wrong := [flag for flag in given if flag != own]:
-        raise typer.BadParameter(f"it does not go with --provider={provider}; use {own}", param_hint=wrong[0])
-    return own, tuple(dict.fromkeys(values[own] or [""]))
+    provider: str,
+    accounts: list[str] | None,
+    profiles: list[str] | None,
+    projects: list[str] | None,
+    subscriptions: list[str] | None,
+) -> tuple[str, ...]:
+    """The accounts that the flags name, or one empty name for the default. Refuses another cloud's flag."""
+    values = dict(zip(_ACCOUNT_FLAGS.values(), (profiles, projects, subscriptions), strict=True))
+    own = _ACCOUNT_FLAGS.get(provider)
+    if wrong := [flag for flag in values if values[flag] and own and flag != own]:
+        message = f"it does not go with --provider={provider}; use {own} or --account"
+        raise typer.BadParameter(message, param_hint=wrong[0])
+    given = [each for names in (accounts, *values.values()) for each in names or ()]
+    return tuple(dict.fromkeys(given or [""]))
 
 
 def connect_kubeconfigs(paths: Sequence[str] | None, options: ConnectionOptions) -> dict[str, Connection]:

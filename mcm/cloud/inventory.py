@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Self, TypeVar
 
 from mcm.cloud.calls import CallFailed, CloudCalls, Refusal, Timeouts
+from mcm.cloud.managed import ManagedClusters
 from mcm.cloud.plugins import Plugins
 from mcm.driver import (
     BASIC_KINDS,
@@ -14,7 +16,10 @@ from mcm.driver import (
     DriverError,
     Inventory,
     Location,
+    ManagedCluster,
+    ManagedInventory,
     Resource,
+    ResourceKind,
     SweepingInventory,
     ThrottledError,
     UnreachableRegion,
@@ -61,6 +66,7 @@ class AccountListing:
     resources: tuple[Resource, ...]
     problems: tuple[ListingProblem, ...]
     """With any of these, `resources` is only a part of the account."""
+    managed: ManagedClusters
 
 
 class CloudAccount:
@@ -72,22 +78,29 @@ class CloudAccount:
         """Asks the driver which account this is."""
         self.provider = provider
         self.selector = selector
-        """The value of `--profile`, `--project` or `--subscription` that led here; empty for the default."""
+        """The value of `--account` or its like that led here; empty for the default."""
         self._inventory, self._clock = inventory, clock
         self.kinds: tuple[str, ...] = tuple(getattr(inventory, "kinds", BASIC_KINDS))
+        self.is_read_only = not isinstance(inventory, SweepingInventory)
         timeouts = Timeouts(listing=limits.list_timeout, deletion=limits.change_timeout)
         self._calls = CloudCalls(clock, RateLimits(clock, limits.qps), MetricSet(), timeouts)
         self.id = self._read(f"{provider} account {selector}".strip(), "", inventory.account_id)
 
     @classmethod
     def open(
-        cls, plugins: Plugins, provider: str, selector: str, clock: Clock, limits: AccountLimits
+        cls,
+        plugins: Plugins,
+        provider: str,
+        selector: str,
+        clock: Clock,
+        limits: AccountLimits,
+        role_name: str = "",
     ) -> Self:
         subject = f"provider {provider}"
         try:
-            inventory = plugins.ask("mcm_inventory", provider=provider, account=selector)
+            inventory = plugins.ask("mcm_inventory", provider=provider, account=selector, role_name=role_name)
         except DriverError as error:
-            raise Failure(subject, Redactor().describe(error)) from None
+            raise Failure(f"{provider} account {selector}".strip(), Redactor().describe(error)) from None
         if inventory is None:
             raise Failure(
                 subject, "no installed driver can list its accounts; `mcm drivers` shows the drivers"
@@ -105,32 +118,36 @@ class CloudAccount:
         """List every kind in these regions, or in all. A listing that fails spoils no other."""
         by_region = self._inventory.lists_by_region
         chosen = self._choose_regions(regions) if regions or by_region else ()
+        places = chosen if by_region else ("",)
         # Load balancers come first. They take several requests in a row, which then overlap with other work.
-        kinds = reversed(self.kinds)
-        tasks = [(kind, region) for kind in kinds for region in (chosen if by_region else ("",))]
+        kinds = sorted(self.kinds, key=lambda kind: kind != ResourceKind.LOAD_BALANCER)
+        tasks = [(kind, region) for kind in kinds for region in places]
         progress(0, len(tasks))
 
         def list_one(kind: str, region: str) -> list[Resource | UnreachableRegion]:
-            try:
-                return self._read(str(self), region, partial(self._drain, kind, region))
-            except CallFailed as failure:
-                return [UnreachableRegion(region=region, cause=failure.problem.message)]
-            finally:
-                progress(1, 0)
+            listing = self._list(Resource, region, partial(self._inventory.list_resources, kind, region))
+            progress(1, 0)
+            return listing
 
-        resources: dict[str, Resource] = {}
-        failed: dict[UnreachableRegion, dict[str, None]] = defaultdict(dict)
         listings = in_parallel([partial(list_one, *task) for task in tasks], _PARALLEL_LISTINGS)
+        # Asked last, so that the service knows every live cluster whose resources were listed.
+        managed = self._ask_managed_service(places)
+        resources: dict[str, Resource] = {}
+        failed: dict[UnreachableRegion, set[str]] = defaultdict(set)
         for (kind, _), listing in zip(tasks, listings, strict=True):
             for each in listing:
                 if regions and each.region and each.region not in chosen:
                     continue
-                if isinstance(each, Resource):
-                    resources[each.id] = each  # pages can overlap while the account changes
+                if isinstance(each, Resource):  # by ID, as pages can overlap while the account changes
+                    resources[each.id] = managed.note_if_abandoned(each) if each.managed_by else each
                 else:
-                    failed[each][kind] = None
-        problems = (self._describe(each, tuple(reversed(missing))) for each, missing in failed.items())
-        return AccountListing(regions=chosen, resources=tuple(resources.values()), problems=tuple(problems))
+                    failed[each].add(kind)
+        return AccountListing(
+            regions=chosen,
+            resources=tuple(resources.values()),
+            problems=tuple(self._describe(each, missing) for each, missing in failed.items()),
+            managed=managed,
+        )
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         call = partial(self._inventory.list_prices, kind, region, items)
@@ -167,15 +184,51 @@ class CloudAccount:
             raise Failure(str(self), f"it has no enabled region {wrong[0]!r}; choose from {', '.join(valid)}")
         return tuple(dict.fromkeys(asked or enabled))
 
-    def _drain(self, kind: str, region: str) -> list[Resource | UnreachableRegion]:
-        listing = list(self._inventory.list_resources(kind, region))
-        if not all(isinstance(each, Resource | UnreachableRegion) for each in listing):
-            raise DriverError(
-                "the driver listed something that is not a Resource; report this to its authors"
-            )
-        return listing
+    def _ask_managed_service(self, regions: Sequence[str]) -> ManagedClusters:
+        inventory = self._inventory
+        if not isinstance(inventory, ManagedInventory) or not inventory.managed_service:
+            return ManagedClusters()
+        service, ask = inventory.managed_service, inventory.list_managed_clusters
+        calls = [partial(self._list, ManagedCluster, region, partial(ask, region)) for region in regions]
+        names: dict[str, str] = {}
+        failed: dict[str, list[str]] = defaultdict(list)
+        for each in chain.from_iterable(in_parallel(calls, _PARALLEL_LISTINGS)):
+            if isinstance(each, ManagedCluster):
+                names |= {name.lower(): each.region for name in (each.name, *each.other_names)}
+            else:
+                failed[Redactor().describe(DriverError(each.cause))].append(each.region)
+        problems = (
+            Problem(_join((str(self), *where, service)), f"its clusters were not checked: {cause}")
+            for cause, where in failed.items()
+        )
+        return ManagedClusters(
+            service=service,
+            names=names,
+            unanswered=frozenset(chain.from_iterable(failed.values())),
+            problems=tuple(problems),
+        )
 
-    def _describe(self, failure: UnreachableRegion, kinds: tuple[str, ...]) -> ListingProblem:
+    def _list(
+        self, expected: type[T], region: str, call: Callable[[], Iterable[T | UnreachableRegion]]
+    ) -> list[T | UnreachableRegion]:
+        """Read a listing to its end. If it fails, its region counts as unreachable."""
+
+        def drain() -> list[T | UnreachableRegion]:
+            listing = list(call())
+            if not all(isinstance(each, (expected, UnreachableRegion)) for each in listing):
+                raise DriverError(
+                    f"the driver listed something that is not a {expected.__name__}; "
+                    "report this to its authors"
+                )
+            return listing
+
+        try:
+            return self._read(str(self), region, drain)
+        except CallFailed as failure:
+            return [UnreachableRegion(region=region, cause=failure.problem.message)]
+
+    def _describe(self, failure: UnreachableRegion, missing: Set[str]) -> ListingProblem:
+        kinds = tuple(kind for kind in self.kinds if kind in missing)
         subject = _join((str(self), failure.region, "" if len(kinds) == len(self.kinds) else _join(kinds)))
         problem = Problem(subject, Redactor().describe(DriverError(failure.cause)))
         return ListingProblem(region=failure.region, kinds=kinds, problem=problem)
@@ -208,6 +261,20 @@ class CloudAccount:
                     raise
             self._clock.sleep(backoff(attempt, first=1, longest=8))
         return call()
+
+
+def find_accounts(plugins: Plugins, provider: str, role_name: str) -> tuple[str, ...]:
+    """Every account that the person's login can see. Raises Failure, also if there is none."""
+    subject = f"{provider} accounts"
+    try:
+        accounts = plugins.ask("mcm_accounts", provider=provider, role_name=role_name)
+    except DriverError as error:
+        raise Failure(subject, Redactor().describe(error)) from None
+    if accounts is None:
+        raise Failure(subject, "no installed driver can find them; name each one with --account")
+    if not accounts:
+        raise Failure(subject, "this login can see none; use another login, or name each one with --account")
+    return tuple(dict.fromkeys(accounts))
 
 
 def _join(words: Iterable[str]) -> str:

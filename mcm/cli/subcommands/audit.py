@@ -45,6 +45,7 @@ def _option(flag: str, metavar: str, help: str) -> object:
 def audit(
     provider: Annotated[str, _option("--provider", "NAME", "aws, gcp, azure, or a plugin's.")],
     regions: audit_flags.Regions = None,
+    account_names: audit_flags.Accounts = None,
     profiles: audit_flags.Profiles = None,
     projects: audit_flags.Projects = None,
     subscriptions: audit_flags.Subscriptions = None,
@@ -82,7 +83,8 @@ def audit(
       mcm audit --provider=aws --cluster=ci-1234 --fail-on=unknown-cluster,unattached
     """
     provider, tag, fatal = provider.lower(), _parse_tag(group_by), _parse_findings(fail_on or [])
-    account_flag, accounts = audit_flags.choose_accounts(provider, profiles, projects, subscriptions)
+    account_flag = "--account"
+    accounts = audit_flags.choose_accounts(provider, account_names, profiles, projects, subscriptions)
     request = AuditRequest(
         provider=provider,
         accounts=accounts,

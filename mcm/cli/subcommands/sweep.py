@@ -46,6 +46,8 @@ def sweep(
         list[str] | None, audit_flags.repeated("--cluster", "NAME", "The cluster, as `mcm audit` spells it.")
     ] = None,
     regions: audit_flags.Regions = None,
+    account_names: audit_flags.Accounts = None,
+    role_name: audit_flags.RoleName = "",
     profiles: audit_flags.Profiles = None,
     projects: audit_flags.Projects = None,
     subscriptions: audit_flags.Subscriptions = None,
@@ -112,6 +114,7 @@ def sweep(
     if from_file:
         account_only = {"--provider": provider, "--cluster": clusters, "--region": regions}
         account_only |= {"--profile": profiles, "--project": projects, "--subscription": subscriptions}
+        account_only |= {"--account": account_names, "--role-name": role_name}
         _refuse_with_files(
             {**account_only, "--known": known_names, "--leftovers": leftovers, "--include": include}
         )
@@ -132,12 +135,16 @@ def sweep(
             leftovers=leftovers,
             include={OPTIONAL_ROLES[name] for name in roles},
         )
-        _, selectors = audit_flags.choose_accounts(provider.lower(), profiles, projects, subscriptions)
+        selectors = audit_flags.choose_accounts(
+            provider.lower(), account_names, profiles, projects, subscriptions
+        )
 
         def build() -> Sweep:
             witnesses, plugins = connect(), Plugins.discover()
             limits = AccountLimits(list_timeout=list_timeout, change_timeout=delete_timeout, qps=cloud_qps)
-            accounts = [CloudAccount.open(plugins, provider.lower(), s, clock, limits) for s in selectors]
+            accounts = [
+                CloudAccount.open(plugins, provider.lower(), s, clock, limits, role_name) for s in selectors
+            ]
             return AccountSweep(
                 accounts, request, witnesses, clock, pace, audit_flags.split_names(known_names)
             )

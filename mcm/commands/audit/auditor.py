@@ -102,7 +102,7 @@ class Auditor:
             return failure.problem
         # A resource with several marks is shown under the cluster that was asked for, or one that exists.
         prefer = request.clusters.__contains__ if request.clusters else self._is_known
-        groups, unmarked = group_by_cluster(listing.resources, prefer)
+        groups, unmarked = group_by_cluster(listing, prefer)
         managed = {group.name for group in groups if group.managed_by}
         misspelled = _find_misspelled(request.clusters, {group.name for group in groups})
         groups = [

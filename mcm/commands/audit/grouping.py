@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from mcm.cloud.inventory import AccountListing
 from mcm.driver import GLOBAL, Resource
 
 _Place = tuple[str, str]
@@ -20,23 +21,27 @@ class ClusterGroup:
     network: str
     """Empty if none of these resources shows one."""
     managed_by: str
-    """EKS, GKE or AKS, if any resource with this name in this region says so."""
+    """The service that has a cluster of this name, or that marks name and that could not be asked."""
+    abandoned_by: str
+    """The service whose marks the resources have, if it has answered that it has no such cluster."""
     resources: tuple[Resource, ...]
     """Those with its mark, and the unmarked `parts` of its VMs."""
 
 
 def group_by_cluster(
-    resources: Sequence[Resource], prefer: Callable[[str], bool] = lambda name: False
+    listing: AccountListing, prefer: Callable[[str], bool] = lambda name: False
 ) -> tuple[list[ClusterGroup], list[Resource]]:
     """Return the clusters, and the resources that belong to none.
 
     Each resource is in one group. One with several marks goes to the first name that `prefer` accepts, or
     else to its first name.
     """
+    resources, managed = listing.resources, listing.managed
     networks = _find_networks(resources)
     inherited = {part: vm.clusters for vm in resources if vm.clusters for part in vm.parts}
     by_name: dict[str, dict[_Place, list[Resource]]] = defaultdict(lambda: defaultdict(list))
     managers: dict[str, dict[str, str]] = defaultdict(dict)
+    denials: dict[str, dict[str, str]] = defaultdict(dict)
     unmarked = []
     for each in resources:
         names = each.clusters or inherited.get(each.id)
@@ -47,13 +52,15 @@ def group_by_cluster(
         by_name[name][each.region, networks.get(each.id, "")].append(each)
         if each.managed_by:
             for marked in names:
-                managers[marked][each.region] = each.managed_by
+                services = denials if managed.denies(marked, each) else managers
+                services[marked][each.region] = each.managed_by
     groups = [
         ClusterGroup(
             name=name,
             region=region,
             network=network,
-            managed_by=_find_manager(managers[name], region),
+            managed_by=managed.service if managed.has(name) else _find_service(managers[name], region),
+            abandoned_by=_find_service(denials[name], region),
             resources=tuple(members),
         )
         for name, places in sorted(by_name.items())
@@ -90,7 +97,7 @@ def _merge_places(places: dict[_Place, list[Resource]]) -> dict[_Place, list[Res
     return places
 
 
-def _find_manager(by_region: Mapping[str, str], region: str) -> str:
+def _find_service(by_region: Mapping[str, str], region: str) -> str:
     if region == GLOBAL:
         return next(iter(by_region.values()), "")
     return by_region.get(region) or by_region.get(GLOBAL, "")

@@ -41,7 +41,7 @@ def find_cluster(accounts: Sequence[CloudAccount], request: SweepRequest, progre
         problems += [each.problem for each in listing.problems]
         regions = f"regions {', '.join(listing.regions)}" if listing.regions else "all regions"
         searched.append(f"{account}, {regions}, for the marks of cluster {name}")
-        for group in group_by_cluster(listing.resources, name.__eq__)[0]:
+        for group in group_by_cluster(listing, name.__eq__)[0]:
             if group.name == name and group.network in (request.networks or [group.network]):
                 places.append((account, group, listing.resources))
             elif group.name.lower() == name.lower():

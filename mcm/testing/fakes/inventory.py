@@ -9,6 +9,7 @@ from typing import Any
 from mcm.driver import (
     KEEP_TAG,
     SWEEP_TAG,
+    ManagedCluster,
     PowerState,
     Protection,
     RefusedError,
@@ -51,6 +52,9 @@ class FakeInventory:
         self.kinds: Sequence[str] = tuple(ResourceKind)
         self.prices: dict[str, float] = {}
         """The monthly price of each item, in every region."""
+        self.managed_service = ""
+        """Set it, as to `EKS`, to give the cloud a Kubernetes service, which has `managed_clusters`."""
+        self.managed_clusters: list[ManagedCluster] = []
         self.unreachable: set[str] = set()
         """The regions that listings report as unreachable."""
         self.calls: list[tuple[str, dict[str, str]]] = []
@@ -84,6 +88,10 @@ class FakeInventory:
         for each in self.resources.values():
             if each.kind == kind and region in ("", each.region) and each.region not in self.unreachable:
                 yield each
+
+    def list_managed_clusters(self, region: str) -> list[ManagedCluster]:
+        self._begin("list_managed_clusters", region=region)
+        return [each for each in self.managed_clusters if region in ("", each.region)]
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         self._begin("list_prices", kind=kind, region=region)
