@@ -2,16 +2,15 @@
 
 import shutil
 import sys
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import accumulate
+
+from rich.cells import cell_len, set_cell_size
 
 from mcm.text import printable
 
-_GAP, _FOLD_INDENT = "  ", "    "
-_NARROWEST_WRAP = 30
+_GAP = 2
 _wide = ContextVar("wide", default=False)
 
 
@@ -38,51 +37,42 @@ def is_wide() -> bool:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:
-    """Print a table that fits the terminal. In a pipe or with `-o wide`, each row is one whole line."""
-    cells = [header, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
-    fits_terminal = sys.stdout.isatty() and not is_wide()
-    room = shutil.get_terminal_size().columns - len(indent) if fits_terminal else sys.maxsize
-    print("\n".join(indent + line.rstrip() for line in _lay_out(cells, room)), flush=True)
+    """Print a table that fits the terminal. In a pipe or with `-o wide`, each row is one whole line.
 
-
-def _lay_out(cells: Sequence[Sequence[str]], room: int) -> Iterator[str]:
-    """Yield the lines of a header and its rows. No word is ever cut, so that IDs can be copied.
-
-    A last column that is too long wraps in place if there is room. Otherwise the columns that do not fit
-    go below their row, each with its name.
+    No word is ever cut, so that IDs can be copied. If the words alone are too wide, the rows stay whole too.
     """
-    header = cells[0]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    starts = [0, *accumulate(width + len(_GAP) for width in widths)]
-    fitting = max(1, sum(start + width <= room for start, width in zip(starts, widths, strict=False)))
-    left = room - starts[fitting]
-    wraps = fitting == len(header) - 1 and left >= _NARROWEST_WRAP
-    wraps = wraps and all(len(word) <= left for row in cells for word in row[-1].split())
+    cells = [header, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
+    columns = list(zip(*cells, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    room = shutil.get_terminal_size().columns - len(indent) - _GAP * (len(header) - 1)
+    if sys.stdout.isatty() and not is_wide() and (narrower := _narrow(columns, widths, room)):
+        lines = _wrap_cells(cells, narrower)
+    else:  # rich takes half a millisecond for a row, which is too slow for a fleet's VMs in a pipe
+        lines = [(" " * _GAP).join(map(set_cell_size, row, widths)) for row in cells]
+    print("\n".join(indent + line.rstrip() for line in lines), flush=True)
+
+
+def _narrow(columns: Sequence[Sequence[str]], widths: Sequence[int], room: int) -> list[int] | None:
+    """Narrow the widest columns until all fit, each down to its longest word. None if that gains nothing."""
+    least = [max(map(cell_len, " ".join(column).split()), default=0) for column in columns]
+    if not sum(least) <= room < sum(widths):
+        return None
+    choices = (
+        [max(word, min(width, most)) for word, width in zip(least, widths, strict=True)]
+        for most in range(room, -1, -1)
+    )
+    return next(each for each in choices if sum(each) <= room)
+
+
+def _wrap_cells(cells: Sequence[Sequence[str]], widths: Sequence[int]) -> list[str]:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    grid = Table.grid(*(Column(width=width) for width in widths), padding=(0, _GAP, 0, 0))
     for row in cells:
-        line = "".join(cell.ljust(width) + _GAP for cell, width in zip(row[:fitting], widths, strict=False))
-        if wraps:
-            yield from _wrap(row[-1], room, line, " " * len(line))
-            continue
-        yield line
-        if row is not header:
-            rest = zip(header[fitting:], row[fitting:], strict=True)
-            yield from _fold([f"{name}: {cell.strip()}" for name, cell in rest if cell.strip() != "-"], room)
-
-
-def _fold(fields: Sequence[str], room: int) -> Iterator[str]:
-    lines: list[str] = []
-    for field in fields:
-        if lines and len(_FOLD_INDENT + lines[-1] + _GAP + field) <= room:
-            lines[-1] += _GAP + field
-        else:
-            lines.append(field)
-    for line in lines:
-        yield from _wrap(line, room, _FOLD_INDENT, _FOLD_INDENT + _GAP)
-
-
-def _wrap(text: str, room: int, first: str, later: str) -> list[str]:
-    wrapper = textwrap.TextWrapper(max(1, room), first, later, break_long_words=False, break_on_hyphens=False)
-    return wrapper.wrap(text) or [first]
+        grid.add_row(*row)
+    console = Console(width=sum(widths) + _GAP * len(widths), markup=False, emoji=False, highlight=False)
+    return ["".join(part.text for part in line) for line in console.render_lines(grid, pad=False)]
 
 
 def ask(question: str) -> str:

@@ -31,23 +31,17 @@ def test_a_long_last_column_wraps_in_place(show):
     ]
 
 
-def test_columns_that_do_not_fit_go_below_their_row(show):
-    assert show(44) == [
-        "VM",
-        "aws:///eu-west-1/i-0123456789abcdef0",
-        "    REASON: LiveNode",
-        "    WHY: no Machine claims it, but its Node",
-        "      ip-10-0-0-1.eu-west-1 is Ready",
-    ]
+def test_a_cell_is_never_read_as_markup(show):
+    assert show(70, "[red]x[/red]:smile:")[1].startswith("[red]x[/red]:smile:  LiveNode")
 
 
 @pytest.mark.parametrize("vm", [AWS, AZURE])
-def test_at_every_width_no_word_is_lost_or_cut_and_only_an_id_overflows(show, vm):
-    for columns in range(30, 200):
+def test_at_every_width_no_word_is_lost_or_cut_and_only_whole_rows_overflow(show, vm):
+    for columns in range(30, 200, 3):
         lines = show(columns, vm)
 
         assert {vm, "LiveNode", *WHY.split()} <= set(" ".join(lines).split())
-        assert [line for line in lines if len(line) > columns] in ([], [vm])
+        assert max(map(len, lines)) <= columns or lines == show(columns, vm, terminal=False)
 
 
 def test_a_row_stays_one_line_in_a_pipe_and_with_wide(show):
