@@ -1,6 +1,5 @@
-"""Parses YAML and JSON in any usual encoding, with limits on size, depth and aliases."""
+"""Parses YAML and JSON, with limits on size, depth and aliases."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -21,12 +20,6 @@ _FREE_VALUES = 500_000
 _LEAST_BYTES_A_VALUE = 6
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SPACE = re.compile(r"\s*")
 _PLAIN = (("", None), ("~", None), *((word, None) for word in ("null", "Null", "NULL")))
 _WORDS = (
@@ -46,10 +39,11 @@ def parse_documents(data: bytes, name: str) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise Failure(name, f"is larger than {MAX_BYTES >> 20} MiB; export only the kinds that mcm reads")
     most_values = min(MAX_VALUES, _FREE_VALUES + len(data) // _LEAST_BYTES_A_VALUE)
-    text = _decode_text(data, name)
     try:
         if estimate_values(data) > most_values:
             raise _too_many_values()
+        # The reader ends the text with a NUL. Files joined with `cat` have a byte order mark in each part.
+        text = yaml.reader.Reader(data).prefix(len(data)).rstrip("\0").replace("\ufeff", "")
         documents = _json(text)
         if documents is None:
             documents = list(_Yaml(text, most_values).documents())
@@ -61,26 +55,15 @@ def parse_documents(data: bytes, name: str) -> list[Any]:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise Failure(name, f"is not valid YAML or JSON{place}; correct it or export it again") from None
-    except yaml.YAMLError:
-        raise Failure(name, "holds control characters; is it a YAML or JSON file?") from None
+    except yaml.reader.ReaderError as error:
+        cause = f"has a control character, or a byte that is not text, at position {error.position}"
+        raise Failure(name, f"{cause}; save it as YAML or JSON in UTF-8") from None
     return [document for document in documents if document is not None]
 
 
 def estimate_values(data: bytes) -> int:
     """Estimate from the punctuation how many values the input holds, which is far quicker than parsing."""
     return data.count(b"{") + data.count(b"[") + max(data.count(b","), data.count(b"\n"))
-
-
-def _decode_text(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise Failure(name, f"is not {encoding} text at byte {error.start}; save it as UTF-8") from None
-    # Files joined with `cat` have a byte order mark at the start of each.
-    return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def _too_deep() -> _Refused:
