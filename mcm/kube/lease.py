@@ -6,22 +6,32 @@ durations on the local monotonic clock count, so replicas need not agree on the 
 
 import math
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from mcm.kube.api import Client, Conflict, Identity, NotFound, Throttled, Wire
+from mcm.kube.api import Client, Conflict, Meta, NotFound, Throttled, Wire
 from mcm.kube.resources import LEASES
 from mcm.runtime.clock import Clock
+from mcm.text import parse_time
+
+_CLOCK_SKEW = 30.0
 
 
-class _Spec(Wire, frozen=True):
+class LeaseSpec(Wire, frozen=True):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     lease_transitions: int | None = None
+    renew_time: str | None = None
+
+    def has_lapsed(self, now: datetime) -> bool:
+        """Whether its last renewal is too old by the wall clock. An election never relies on this."""
+        age = (now - (parse_time(self.renew_time) or now)).total_seconds()
+        return age > (self.lease_duration_seconds or 0) + _CLOCK_SKEW
 
 
-class _Lease(Wire, frozen=True):
-    metadata: Identity
-    spec: _Spec = _Spec()
+class Lease(Wire, frozen=True):
+    metadata: Meta
+    spec: LeaseSpec = LeaseSpec()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,7 +71,7 @@ class Elector:
 
     def __init__(self, client: Client, clock: Clock, identity: str, settings: LeaseSettings) -> None:
         self._client, self._clock, self._identity, self.settings = client, clock, identity, settings
-        self._seen: _Lease | None = None
+        self._seen: Lease | None = None
         self._free_at = float("-inf")
         self._throttled_until = float("-inf")
         self.term: Term | None = None
@@ -119,9 +129,9 @@ class Elector:
             self.term.end()
             self.term = None
 
-    def _read(self) -> _Lease | None:
+    def _read(self) -> Lease | None:
         try:
-            lease = self._client.get(LEASES, _Lease, self.settings.name, self.settings.namespace)
+            lease = self._client.get(LEASES, Lease, self.settings.name, self.settings.namespace)
         except NotFound:
             # Its holder may not know yet that it was deleted, and may have renewed since we last looked.
             if self.holder not in ("", self._identity):
@@ -135,7 +145,7 @@ class Elector:
             self._free_at = self._clock.monotonic() + duration if held else float("-inf")
         return lease
 
-    def _write(self, lease: _Lease | None, spec: dict[str, Any]) -> None:
+    def _write(self, lease: Lease | None, spec: dict[str, Any]) -> None:
         name, namespace = self.settings.name, self.settings.namespace
         if lease is None:
             self._client.create(LEASES, {"metadata": {"name": name}, "spec": spec}, namespace)

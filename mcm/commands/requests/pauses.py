@@ -1,6 +1,5 @@
 """A person pauses clusters, or resumes them."""
 
-import contextlib
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,11 +9,12 @@ import msgspec
 from mcm.api.guarded_cluster import GuardedCluster, Pause, guarded_name, namespace_of
 from mcm.api.orphan_vm import OrphanVM, State
 from mcm.commands.requests.lookup import describe_place
-from mcm.commands.requests.requester import ATTEMPTS, Requester
+from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import read_guarded_clusters
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, NotFound
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
+from mcm.kube.retry import retry_on_conflict
 from mcm.sources.connection import Connection, no_cluster_found
 from mcm.text import format_time, parse_time, round_up
 
@@ -115,31 +115,39 @@ def _choose(connection: Connection, known: Sequence[str], names: Sequence[str]) 
 
 def _pause_one(requester: Requester, cluster: str, wanted: Pause, now: datetime) -> PauseChange:
     client, name, namespace = requester.client, guarded_name(cluster), namespace_of(cluster)
-    for _ in range(ATTEMPTS):
-        with contextlib.suppress(Conflict):
-            try:
-                stored = client.get(GUARDED_CLUSTERS, GuardedCluster, name, namespace)
-            except NotFound:
-                fields = {key: value for key, value in msgspec.to_builtins(wanted).items() if value}
-                body = {"metadata": {"name": name}, "spec": {"cluster": cluster, "pause": fields}}
-                written = client.create(GUARDED_CLUSTERS, body, namespace)
-            else:
-                if earlier := stored.pause_in_force(now):
-                    if _outlasts(earlier, wanted):
-                        return PauseChange(cluster, earlier, changed=False)
-                    wanted = msgspec.structs.replace(
-                        wanted, at=earlier.at or wanted.at
-                    )  # it has been paused since
-                version = stored.metadata.resource_version
-                written = client.patch(
-                    GUARDED_CLUSTERS, name, {"spec": {"pause": wanted}}, namespace, version=version
-                )
-            what = f"paused until {wanted.until}" if wanted.until else "paused"
-            requester.announce(
-                GUARDED_CLUSTERS, msgspec.convert(written, GuardedCluster).metadata, "Paused", what
+
+    def read() -> GuardedCluster | None:
+        try:
+            return client.get(GUARDED_CLUSTERS, GuardedCluster, name, namespace)
+        except NotFound:
+            return None
+
+    def write(stored: GuardedCluster | None) -> PauseChange:
+        pause = wanted
+        if stored is None:
+            fields = {key: value for key, value in msgspec.to_builtins(pause).items() if value}
+            body = {"metadata": {"name": name}, "spec": {"cluster": cluster, "pause": fields}}
+            written = client.create(GUARDED_CLUSTERS, body, namespace)
+        else:
+            if earlier := stored.pause_in_force(now):
+                if _outlasts(earlier, pause):
+                    return PauseChange(cluster, earlier, changed=False)
+                pause = msgspec.structs.replace(pause, at=earlier.at or pause.at)  # it has been paused since
+            version = stored.metadata.resource_version
+            written = client.patch(
+                GUARDED_CLUSTERS, name, {"spec": {"pause": pause}}, namespace, version=version
             )
-            return PauseChange(cluster, wanted, changed=True)
-    raise Failure(f"cluster {cluster}", "is not paused, because its GuardedCluster keeps changing; try again")
+        what = f"paused until {pause.until}" if pause.until else "paused"
+        requester.announce(
+            GUARDED_CLUSTERS, msgspec.convert(written, GuardedCluster).metadata, "Paused", what
+        )
+        return PauseChange(cluster, pause, changed=True)
+
+    try:
+        return retry_on_conflict(read(), write, read)
+    except Conflict:
+        cause = "is not paused, because its GuardedCluster keeps changing; try again"
+        raise Failure(f"cluster {cluster}", cause) from None
 
 
 def _outlasts(earlier: Pause, wanted: Pause) -> bool:

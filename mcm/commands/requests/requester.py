@@ -15,11 +15,10 @@ from mcm.kube.api import Client, Conflict, Identity, Resource
 from mcm.kube.events import Events
 from mcm.kube.fenced import FencedClient
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.kube.retry import retry_on_conflict
 from mcm.sources.connection import Connection
 from mcm.text import format_time
 
-ATTEMPTS = 10
-"""How often a write is tried while others keep changing the object."""
 _SELF_SUBJECT_REVIEWS = Resource(
     "authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", namespaced=False
 )
@@ -78,26 +77,27 @@ class Requester:
         If the record has changed since it was read, `change` gets the new one. It raises Failure to refuse.
         """
         name, namespace = record.metadata.name, record.metadata.namespace
-        for _ in range(ATTEMPTS):
-            patch = change(record)
-            annotations = {**patch.get("metadata", {}).get("annotations", {}), **sign(record, signature)}
-            patch = {
-                **patch,
-                "metadata": {"annotations": annotations, "labels": {VM_LABEL: vm_label(record.key)}},
-            }
-            try:
-                stored = self.client.patch(
-                    ORPHAN_VMS, name, patch, namespace, version=record.metadata.resource_version
-                )
-            except Conflict:
-                record = self.client.get(ORPHAN_VMS, SignedRecord, name, namespace)
-            else:
-                record = msgspec.convert(stored, SignedRecord)
-                self.announce_request(record, signature)
-                return record
-        raise Failure(
-            ORPHAN_VMS.describe(name, namespace), "keeps changing, so it was not written; try again"
-        )
+
+        def patch(current: SignedRecord) -> dict[str, Any]:
+            body = change(current)
+            annotations = {**body.get("metadata", {}).get("annotations", {}), **sign(current, signature)}
+            metadata = {"annotations": annotations, "labels": {VM_LABEL: vm_label(current.key)}}
+            version = current.metadata.resource_version
+            return self.client.patch(
+                ORPHAN_VMS, name, {**body, "metadata": metadata}, namespace, version=version
+            )
+
+        try:
+            stored = retry_on_conflict(
+                record, patch, lambda: self.client.get(ORPHAN_VMS, SignedRecord, name, namespace)
+            )
+        except Conflict:
+            raise Failure(
+                ORPHAN_VMS.describe(name, namespace), "keeps changing, so it was not written; try again"
+            ) from None
+        record = msgspec.convert(stored, SignedRecord)
+        self.announce_request(record, signature)
+        return record
 
     def announce_request(self, record: SignedRecord, signature: Signature) -> None:
         about = msgspec.convert(record.metadata, Identity, from_attributes=True)

@@ -1,6 +1,5 @@
 """What the control cluster shows of the controllers: their GuardedClusters, and who holds their Leases."""
 
-from datetime import timedelta
 from enum import StrEnum
 
 from mcm.api.guarded_cluster import (
@@ -14,12 +13,10 @@ from mcm.api.guarded_cluster import (
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotFound, NotInstalled, Wire
 from mcm.kube.calls import Unauthorized
-from mcm.kube.lease import LeaseSettings
+from mcm.kube.lease import Lease, LeaseSettings, LeaseSpec
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
 from mcm.sources.connection import Connection
 from mcm.text import parse_time
-
-_CLOCK_SKEW = timedelta(seconds=30)
 
 
 class Presence(StrEnum):
@@ -33,16 +30,6 @@ class ControllerState(Wire, frozen=True):
     message: str
     lease: str = ""
     holder: str = ""
-
-
-class _LeaseSpec(Wire, frozen=True):
-    holder_identity: str | None = None
-    lease_duration_seconds: int | None = None
-    renew_time: str | None = None
-
-
-class _Lease(Wire, frozen=True):
-    spec: _LeaseSpec = _LeaseSpec()
 
 
 def read_guarded_clusters(connection: Connection) -> dict[str, GuardedCluster]:
@@ -113,15 +100,14 @@ class Overview:
     def _judge_lease(self, lease: str) -> tuple[Presence, str, str]:
         namespace, _, name = lease.partition("/")
         try:
-            spec = self._connection.control.get(LEASES, _Lease, name, namespace).spec
+            spec = self._connection.control.get(LEASES, Lease, name, namespace).spec
         except NotFound:
-            spec = _LeaseSpec()
+            spec = LeaseSpec()
         except Failure as failure:
             return Presence.UNKNOWN, str(failure), ""
         renewed, holder = parse_time(spec.renew_time), spec.holder_identity
         if not (holder and renewed):
             return Presence.ABSENT, f"nobody holds Lease {lease}", ""
-        life = timedelta(seconds=spec.lease_duration_seconds or 0) + _CLOCK_SKEW
-        if self._connection.clock.now() - renewed > life:
+        if spec.has_lapsed(self._connection.clock.now()):
             return Presence.ABSENT, f"Lease {lease} was last renewed at {spec.renew_time}", ""
         return Presence.RUNNING, f"{holder} holds Lease {lease}", holder

@@ -8,11 +8,11 @@ import msgspec
 
 from mcm.kube.api import Client, Conflict, Meta, Resource, Wire
 from mcm.kube.resources import MACHINE_SETS
+from mcm.kube.retry import retry_on_conflict
 
 _LABEL = "freeze"
 _UNFREEZE = "safety.machine.sapcloud.io/unfreeze"
 _CONDITION = "Frozen"
-_ATTEMPTS = 5
 
 
 class _Stored(Wire, frozen=True):
@@ -96,21 +96,19 @@ def remove_request(client: Client, target: Freezable) -> None:
 def _write(client: Client, target: Freezable, patch_for: Callable[[Freezable], dict[str, Any]]) -> Freezable:
     """Patch the object. Raises Conflict if a field that the decision was based on has changed."""
     resource, name, namespace = target.resource, target.metadata.name, target.metadata.namespace
-    current = target
-    for _ in range(_ATTEMPTS):
+
+    def write(current: Freezable) -> dict[str, Any]:
         patch, version = patch_for(current), current.metadata.resource_version
-        try:
-            written = client.patch(
-                resource, name, patch, namespace, version=version, status="status" in patch
-            )
-        except Conflict:
-            # The status of a set that overshoots changes all the time, which must not delay its freeze.
-            current = _freezable(resource, client.get(resource, _Stored, name, namespace))
-            if _decision_inputs(current) != _decision_inputs(target):
-                raise
-        else:
-            return _freezable(resource, msgspec.convert(written, _Stored))
-    raise Conflict(str(target), "keeps being written by someone else; it is tried again")
+        return client.patch(resource, name, patch, namespace, version=version, status="status" in patch)
+
+    def read_again() -> Freezable:
+        # The status of a set that overshoots changes all the time, which must not delay its freeze.
+        current = _freezable(resource, client.get(resource, _Stored, name, namespace))
+        if _decision_inputs(current) != _decision_inputs(target):
+            raise Conflict(str(target), "was written by someone else meanwhile; it is read again")
+        return current
+
+    return _freezable(resource, msgspec.convert(retry_on_conflict(target, write, read_again), _Stored))
 
 
 def _decision_inputs(target: Freezable) -> object:

@@ -1,37 +1,21 @@
 """Shows on the Lease that its holder runs `vm-locks`, so that `mcm unlock` can warn of it or wait for it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from datetime import datetime
 
 from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import PREFIX
-from mcm.kube.api import Client, Identity, NotFound, Reader, Wire
+from mcm.kube.api import Client, NotFound, Reader
+from mcm.kube.lease import Lease
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
-from mcm.text import parse_time
 
 _ANNOTATION = PREFIX + "vm-locks-holder"
 """Its value is a holder's identity, so it means nothing once another replica holds the Lease."""
-_CLOCK_SKEW = 15.0
-
-
-class _Meta(Identity, frozen=True):
-    annotations: Mapping[str, str] = {}
-
-
-class _Spec(Wire, frozen=True):
-    holder_identity: str | None = None
-    lease_duration_seconds: int | None = None
-    renew_time: str | None = None
-
-
-class _Lease(Wire, frozen=True):
-    metadata: _Meta
-    spec: _Spec = _Spec()
 
 
 def announce_presence(client: Client, name: str, namespace: str) -> None:
     """Note that the current holder locks VMs. Call it while leading. Raises Failure."""
-    lease = client.get(LEASES, _Lease, name, namespace)
+    lease = client.get(LEASES, Lease, name, namespace)
     if (holder := lease.spec.holder_identity) != lease.metadata.annotations.get(_ANNOTATION):
         client.patch(LEASES, name, {"metadata": {"annotations": {_ANNOTATION: holder}}}, namespace)
 
@@ -39,14 +23,13 @@ def announce_presence(client: Client, name: str, namespace: str) -> None:
 def locking_holder(reader: Reader, name: str, namespace: str, now: datetime) -> str:
     """The replica that holds this Lease and locks VMs; empty if there is none. Raises Failure."""
     try:
-        lease = reader.get(LEASES, _Lease, name, namespace)
+        lease = reader.get(LEASES, Lease, name, namespace)
     except NotFound:
         return ""
     spec = lease.spec
     if not spec.holder_identity or spec.holder_identity != lease.metadata.annotations.get(_ANNOTATION):
         return ""
-    age = (now - (parse_time(spec.renew_time) or now)).total_seconds()
-    return spec.holder_identity if age <= (spec.lease_duration_seconds or 0) + _CLOCK_SKEW else ""
+    return "" if spec.has_lapsed(now) else spec.holder_identity
 
 
 def leases_of(reader: Reader, namespace: str, clusters: Container[str]) -> set[tuple[str, str]]:

@@ -11,11 +11,10 @@ from mcm.controllers.readiness.evaluation import Leftover, Node, Outcome, Step, 
 from mcm.controllers.readiness.results import Results
 from mcm.controllers.readiness.rule import Rule
 from mcm.errors import Failure
-from mcm.kube.api import Client, Conflict, Identity, NotFound
+from mcm.kube.api import Client, Identity, NotFound
 from mcm.kube.events import Events
 from mcm.kube.resources import NODES
-
-_ATTEMPTS = 5
+from mcm.kube.retry import retry_on_conflict
 
 
 class NodeWriter:
@@ -57,22 +56,23 @@ class NodeWriter:
         self._record(name, rules, evaluate(node, rules) if node else {})
 
     def _enforce(self, node: Node, rules: Sequence[Rule], leftovers: frozenset[Leftover]) -> None:
-        name, attempts = node.metadata.name, 0
+        name, intent = node.metadata.name, plan(node, rules, leftovers)
+
+        def write(current: Node) -> Node:
+            if not intent.patch:
+                return current
+            version = current.metadata.resource_version
+            return msgspec.convert(self._client.patch(NODES, name, intent.patch, version=version), Node)
+
+        def plan_again() -> Node:
+            nonlocal node, leftovers, intent
+            stale, node = node, self._client.get(NODES, Node, name)
+            leftovers |= left_behind(stale, node, rules)
+            intent = plan(node, rules, leftovers)
+            return node
+
         try:
-            while (intent := plan(node, rules, leftovers)).patch:
-                attempts += 1
-                try:
-                    reply = self._client.patch(
-                        NODES, name, intent.patch, version=node.metadata.resource_version
-                    )
-                except Conflict:
-                    if attempts == _ATTEMPTS:
-                        raise
-                    stale, node = node, self._client.get(NODES, Node, name)
-                    leftovers |= left_behind(stale, node, rules)
-                else:
-                    node = msgspec.convert(reply, Node)
-                    break
+            node = retry_on_conflict(node, write, plan_again)
         except NotFound:
             raise
         except Failure as failure:

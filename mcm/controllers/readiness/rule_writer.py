@@ -11,14 +11,13 @@ from mcm.controllers.readiness.results import Results
 from mcm.controllers.readiness.rule import FINALIZER, Rule, RuleObject, read_rule
 from mcm.controllers.readiness.status import conflict_message, status_patch
 from mcm.errors import Problem
-from mcm.kube.api import Client, Conflict, NotFound
+from mcm.kube.api import Client, NotFound
 from mcm.kube.events import Events
 from mcm.kube.resources import NODE_READINESS_RULES as RULES
 from mcm.kube.resources import NODES
+from mcm.kube.retry import retry_on_conflict
 from mcm.runtime.clock import Clock
 from mcm.text import format_time
-
-_ATTEMPTS = 5
 
 
 class RuleWriter:
@@ -33,12 +32,9 @@ class RuleWriter:
     def reconcile(self, source: RuleObject) -> bool:
         """Return False if this must be called again even if nothing changes. `source` may be stale."""
         try:
-            for _ in range(_ATTEMPTS - 1):
-                try:
-                    return self._write(source)
-                except Conflict:
-                    source = self._client.get(RULES, RuleObject, source.metadata.name)
-            return self._write(source)
+            return retry_on_conflict(
+                source, self._write, lambda: self._client.get(RULES, RuleObject, source.metadata.name)
+            )
         except NotFound:
             return True
 
