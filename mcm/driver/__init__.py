@@ -22,6 +22,7 @@ from mcm.driver.health_checks import FirewallRule, HealthCheck, HealthCheckDrive
 from mcm.driver.hooks import hookimpl
 from mcm.driver.inventory import (
     Inventory,
+    InventoryDriver,
     ManagedCluster,
     ManagedInventory,
     SweepingInventory,
@@ -61,6 +62,7 @@ __all__ = [
     "InUseError",
     "InfraCluster",
     "Inventory",
+    "InventoryDriver",
     "LocatedDriver",
     "Location",
     "Lock",

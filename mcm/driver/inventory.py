@@ -102,6 +102,17 @@ class SweepingInventory(Protocol):
         """
 
 
+@runtime_checkable
+class InventoryDriver(Protocol):
+    """Optional: a `Driver` that gives a sweep from files its account. Without it, that sweep takes --now."""
+
+    def inventory(self) -> Inventory:
+        """The account of this scope, reached with this driver's credentials and no others. Does no I/O.
+
+        `Location.cluster` and `Location.region` must be spelled as its resources spell them.
+        """
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ManagedCluster:
     """A cluster that the cloud's own Kubernetes service has, in whatever state."""

@@ -20,10 +20,11 @@ def check_deletion(listed: Resource, current: Resource) -> None:
     """`check_resource`, and what only a deletion needs. Raises InUseError for one that is still attached."""
     check_resource(listed, current)
     subject = f"{listed.kind} {listed.id}"
-    if listed.state is PowerState.STOPPED and current.state is not PowerState.STOPPED:
+    restarted = current.state is not PowerState.STOPPED or current.started != listed.started
+    if listed.state is PowerState.STOPPED and restarted:
         raise RefusedError(f"{subject} was started since it was listed; find out who needs it")
-    if listed.tags.get(SWEEP_TAG) and SWEEP_TAG not in current.tags:
-        raise RefusedError(f"{subject} has lost the tag {SWEEP_TAG}; somebody has undone the sweep")
+    if listed.tags.get(SWEEP_TAG) not in (None, current.tags.get(SWEEP_TAG)):
+        raise RefusedError(f"{subject} has lost the tag {SWEEP_TAG} that it had; another sweep has run since")
     if current.attached_to:
         raise InUseError(f"{subject} is attached to {', '.join(current.attached_to[:3])}")
 

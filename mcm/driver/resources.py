@@ -142,6 +142,8 @@ class Resource:
     """For a VM: the IDs of the disks, NICs and addresses that the cloud would delete along with it."""
     state: PowerState = PowerState.UNKNOWN
     """For a VM. STOPPED means that its compute is not billed: one that is off but still billed is RUNNING."""
+    started: datetime | None = None
+    """For a VM: when it was last started, if the cloud says. Neither a stop nor a new tag may change it."""
     provider_id: str = ""
     """For a VM: as a Machine spells it, and as this plugin's `Driver` lists it for such a cluster."""
     protection: Protection | None = None
