@@ -55,7 +55,7 @@ def mcm_inventory(provider: str, account: str) -> Inventory | None:
     if provider != "aws":
         return None
     require_extra("mcm-safety[aws]", "boto3")
-    return AWSInventory(profile=account)
+    return AWSInventory(identities.Ambient(account))
 
 
 def _eks_cluster_name(control_plane: InfraCluster) -> str:

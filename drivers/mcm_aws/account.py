@@ -12,7 +12,7 @@ from mcm_aws.credentials import Credentials
 from mcm_aws.ec2 import EC2
 from mcm_aws.errors import UnreadableReplyError
 from mcm_aws.failures import translate_errors, with_retries
-from mcm_aws.identities import Ambient
+from mcm_aws.identities import Ambient, Identity
 from mcm_aws.regions import check_region
 from mcm_aws.resources import Place
 
@@ -20,14 +20,15 @@ from mcm_aws.resources import Place
 class Account:
     """Thread-safe. Connections are reused, because building clients would otherwise dominate an audit."""
 
-    def __init__(self, profile: str) -> None:
+    def __init__(self, identity: Identity, home: str) -> None:
+        profile = identity.profile if isinstance(identity, Ambient) else ""
         with translate_errors(
             f"loading the profile {profile}" if profile else "loading the AWS configuration"
         ):
-            configured = sdk.configured_region(profile)
+            configured = home or sdk.configured_region(profile)
         # Any region of the account's partition can name the account and list its regions.
         self._home = check_region(configured or "us-east-1", "the configured default region")
-        self._credentials = Credentials(Ambient(profile), self._home)
+        self._credentials = Credentials(identity, self._home)
         self._connections: dict[str, EC2] = {}
         self._connections_lock = threading.Lock()
         self._identity: tuple[str, str] | None = None

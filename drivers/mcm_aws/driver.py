@@ -21,6 +21,7 @@ from mcm_aws import locks, power
 from mcm_aws.errors import NotFoundError
 from mcm_aws.identities import Identity, account_of
 from mcm_aws.instances import INSTANCE_ID, Instance
+from mcm_aws.inventory import AWSInventory
 from mcm_aws.selectors import Selector
 
 if TYPE_CHECKING:
@@ -58,6 +59,9 @@ class AWSDriver:
     def vm_id(provider_id: str) -> str | None:
         match = _PROVIDER_ID.fullmatch(provider_id.strip().lower())
         return match[1] if match else None
+
+    def inventory(self) -> AWSInventory:
+        return AWSInventory(self._identity, self._region)
 
     def list_vms(self) -> Iterator[VM]:
         with self._connect() as ec2:

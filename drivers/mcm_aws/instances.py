@@ -37,6 +37,7 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     vpc: str
     private_dns_name: str
     created: datetime | None
+    started: datetime | None
     spot: bool
     tenancy: str
     usage_operation: str
@@ -91,6 +92,7 @@ def _from_dict(item: Mapping[str, Any]) -> Instance:
         private_dns_name=item.get("PrivateDnsName", ""),
         # LaunchTime is the latest start, but the first interface stays attached through a stop.
         created=min(filter(None, [item.get("LaunchTime"), *times]), default=None),
+        started=item.get("LaunchTime"),
         spot=item.get("InstanceLifecycle") == "spot",
         tenancy=item.get("Placement", {}).get("Tenancy", ""),
         usage_operation=item.get("UsageOperation", ""),
@@ -131,6 +133,7 @@ def _from_element(item: Element) -> Instance:
         vpc=text(item, "vpcId"),
         private_dns_name=text(item, "privateDnsName"),
         created=min(map(parse_time, filter(None, times)), default=None),
+        started=parse_time(times[0]) if times[0] else None,
         spot=text(item, "instanceLifecycle") == "spot",
         tenancy=text(placement, "tenancy"),
         usage_operation=text(item, "usageOperation"),

@@ -19,6 +19,7 @@ from mcm.driver import (
 )
 from mcm_aws import locks, power
 from mcm_aws.errors import NotFoundError, UnreadableReplyError
+from mcm_aws.identities import Identity
 from mcm_aws.instances import Instance
 from mcm_aws.regions import check_region
 from mcm_aws.resources import calls_for, from_instance
@@ -34,8 +35,8 @@ _PAGE_SIZE = 500
 class AWSInventory:
     lists_by_region = True
 
-    def __init__(self, profile: str) -> None:
-        self._profile = profile
+    def __init__(self, identity: Identity, home: str = "") -> None:
+        self._identity, self._home = identity, home
         self._opened: Account | None = None
         self._lock = threading.Lock()
 
@@ -126,7 +127,7 @@ class AWSInventory:
         from mcm_aws.account import Account
 
         with self._lock:
-            self._opened = self._opened or Account(self._profile)
+            self._opened = self._opened or Account(self._identity, self._home)
             return self._opened
 
 

@@ -42,6 +42,7 @@ def from_instance(instance: Instance, region: str) -> Resource:
         network=sys.intern(instance.vpc),
         parts=tuple(sys.intern(part_id) for part_id, _ in instance.parts),
         state=instance.power_state,
+        started=instance.started,
         provider_id=f"aws:///{region_or_zone}/{instance.id}",
         owner=manager_of(instance),
         deleting=instance.state == "shutting-down",

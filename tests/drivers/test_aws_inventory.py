@@ -22,7 +22,7 @@ from mcm.driver import (
 )
 from mcm_aws.charges import of_volume
 from tests.support.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
-from tests.support.clouds.ec2_drivers import ambient_inventory
+from tests.support.clouds.ec2_drivers import ambient_inventory, gardener_driver
 from tests.support.clouds.ec2_prices import json_error, product
 from tests.support.clouds.ec2_resources import LoadBalancer, TargetGroup
 from tests.support.clouds.ec2_xml import sts_error
@@ -61,6 +61,13 @@ def test_a_profile_chooses_the_account(ec2, inventory, monkeypatch, tmp_path):
     assert mcm_aws.mcm_inventory("aws", "other").account_id() == key.account
     with pytest.raises(ConfigurationError, match=r"profile absent.*ProfileNotFound"):
         mcm_aws.mcm_inventory("aws", "absent").account_id()
+
+
+def test_a_class_gives_the_account_of_its_own_credentials(ec2, inventory):
+    key = ec2.add_key("222222222222")
+    theirs, _ = ec2.add_instance("theirs", {}, account=key.account), ec2.add_instance("ambient", {})
+    listed = gardener_driver(key.secret_data).inventory().list_resources(VM, REGION)
+    assert [(each.id, each.started) for each in listed] == [(theirs.id, theirs.created)]
 
 
 def test_a_region_that_is_no_region_is_not_called(ec2, inventory):

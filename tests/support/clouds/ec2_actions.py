@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from datetime import UTC, datetime
 
 from tests.support.clouds import ec2_xml
 from tests.support.clouds.ec2_resources import NIC, Address, Instance, Volume
@@ -141,7 +142,7 @@ class EC2Actions(Actions):
             raise ApiError("IncorrectInstanceState", "An instance is not in a state in which it can start.")
         for instance in instances:
             if instance.state == "stopped":
-                self.cloud.update(instance.id, state="running")
+                self.cloud.update(instance.id, state="running", started=datetime.now(UTC))
         return self._state_changes(instances, "pending", "running")
 
     def delete_volume(self):
