@@ -1,12 +1,7 @@
 """Reading Secrets, and connecting with a kubeconfig that is stored in one."""
 
-import base64
-import os
-import ssl
-import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,7 +9,7 @@ from urllib.parse import urlsplit
 from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import ApiError, NotFound, Reader, Unreachable, Wire
 from mcm.kube.documents import parse_documents
-from mcm.kube.proxies import open_pool
+from mcm.kube.kubeconfig.context import Context, Entry, Incomplete
 from mcm.kube.resources import SECRETS
 from mcm.kube.server import Connection
 from mcm.runtime.clock import Clock
@@ -94,10 +89,13 @@ class SecretKubeconfig:
                     f"the kubeconfig uses {', '.join(sorted(others))}, which is refused; "
                     "use only an inline token or inline certificates",
                 )
-            return _connection(cluster, user)
+            server = urlsplit(cluster["server"])
+            if server.scheme != "https" or not server.hostname or "@" in server.netloc:
+                raise ValueError("server")
+            return Context(cluster=Entry(cluster), user=Entry(user)).connect(sockets=4)[0]
         except ApiError:
             raise
-        except (Failure, LookupError, TypeError, ValueError, AttributeError, OSError) as error:
+        except (Failure, Incomplete, LookupError, TypeError, ValueError, AttributeError, OSError) as error:
             if is_out_of_files(error):
                 raise Unreachable(self._name, f"cannot be used: {OUT_OF_FILES}") from None
             raise Unreachable(self._name, "does not hold a valid kubeconfig for https; replace it") from None
@@ -110,42 +108,3 @@ def _only(items: list[Any]) -> Any:
 
 def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
     return dict(_only([each for each in config[kind + "s"] if each["name"] == name])[kind])
-
-
-@contextmanager
-def as_file(content: bytes) -> Iterator[str]:
-    """Offer a key as a file, as ssl requires. On Linux it stays in memory and needs no writable folder."""
-    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-        with open(os.memfd_create("client-key"), "wb", buffering=0) as memory:
-            memory.write(content)
-            yield f"/proc/self/fd/{memory.fileno()}"
-    else:
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(content)
-            yield file.name
-
-
-def _connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection:
-    server = urlsplit(cluster["server"])
-    if server.scheme != "https" or not server.hostname or "@" in server.netloc:
-        raise ValueError("server")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if cluster.get("insecure-skip-tls-verify") is True:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    elif authority := cluster.get("certificate-authority-data"):
-        tls.load_verify_locations(cadata=base64.b64decode(authority).decode())
-    else:
-        tls.load_default_certs()
-    if user.get("client-certificate-data"):
-        parts = (base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
-        with as_file(b"\n".join(parts)) as path:
-            tls.load_cert_chain(path, password="")
-    pool = open_pool(
-        cluster["server"],
-        maxsize=4,
-        ssl_context=tls,
-        cert_reqs=tls.verify_mode,
-        server_hostname=cluster.get("tls-server-name") or None,
-    )
-    authorization = f"Bearer {user['token'].strip()}" if user.get("token") else ""
-    return Connection(cluster["server"].rstrip("/"), pool, lambda: authorization)

@@ -12,7 +12,6 @@ from mcm.errors import OUT_OF_FILES
 from mcm.immutable import to_json
 from mcm.kube import api
 from mcm.kube.calls import Call, read_status
-from mcm.kube.proxies import is_proxied
 from mcm.runtime.clock import Clock
 from mcm.runtime.descriptors import is_out_of_files
 from mcm.runtime.ratelimit import RateLimit
@@ -32,6 +31,8 @@ class Connection:
     host: str
     pool: urllib3.PoolManager
     authorization: Callable[[], str]
+    impersonation: tuple[tuple[str, str], ...] = ()
+    """The headers with which each request acts as another user."""
 
 
 class Connector(Protocol):
@@ -101,7 +102,8 @@ class Transport:
         stream: bool,
         accept: str,
     ) -> Reply:
-        headers = {"Accept": accept, "User-Agent": "mcm-safety"}
+        headers = urllib3.HTTPHeaderDict(connection.impersonation)
+        headers.update({"Accept": accept, "User-Agent": "mcm-safety"})
         if body is not None:
             patching = method == "PATCH"
             headers["Content-Type"] = "application/merge-patch+json" if patching else "application/json"
@@ -155,7 +157,7 @@ def _no_answer(connection: Connection, error: Exception) -> api.Unreachable:
     if is_out_of_files(error):
         return api.Unreachable(server, f"was not called: {OUT_OF_FILES}")
     message = f"no answer ({describe_cause(error)}); check that it is up and that the kubeconfig is right"
-    if is_proxied(connection.pool):
+    if isinstance(connection.pool, urllib3.ProxyManager) or hasattr(connection.pool, "proxy_url"):
         return api.Unreachable(server, f"{message}, and check the proxy")
     not_connected = isinstance(getattr(error, "reason", error), urllib3.exceptions.ConnectTimeoutError)
     return (api.Absent if not_connected else api.Unreachable)(server, message)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from mcm.cloud.plugins import Plugins
 from mcm.errors import Problem
 from mcm.kube.api import Client, Reader
-from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.manifests import Manifests, load_manifests
 from mcm.kube.secrets import SecretKubeconfig
 from mcm.kube.server import ApiServer, Connector
 from mcm.kube.watches import Watches
+from mcm.kube.watches.catch_up import CatchingUpReader
 from mcm.runtime.clock import Clock, SystemClock
 from mcm.runtime.ratelimit import RateLimit
 from mcm.runtime.runner import Runner, ThreadRunner

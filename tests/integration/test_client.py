@@ -5,8 +5,8 @@ import urllib3
 
 from mcm.kube import api, server
 from mcm.kube.api import Named
-from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.resources import MACHINES
+from mcm.kube.watches.catch_up import CatchingUpReader
 from mcm.runtime.clock import SystemClock
 from mcm.sources.caches import Caches
 from mcm.testing import FakeClock

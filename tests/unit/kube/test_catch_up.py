@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcm.kube.api import Change, Forbidden, Named, Size
-from mcm.kube.catch_up import CatchingUpReader
 from mcm.kube.resources import MACHINES
 from mcm.kube.watches import Watches
+from mcm.kube.watches.catch_up import CatchingUpReader
 from mcm.runtime.tasks import Tasks
 from mcm.testing import FakeClock, FakeCluster
 from mcm.testing.manual_runner import ManualRunner

@@ -18,7 +18,7 @@ from mcm.kube.kubeconfig import Kubeconfig, NoKubeconfig
 from mcm.kube.server import ApiServer
 from mcm.testing import FakeClock
 from tests.support.clouds.server import Reply
-from tests.unit.sources.test_cluster_api_kubeconfig import Target, connect
+from tests.support.kubeconfigs import Target, connect_by_secret
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +85,18 @@ def test_a_broken_link_in_the_default_place_is_a_wrong_path(tmp_path, monkeypatc
 
     with pytest.raises(Failure, match="correct the path"):
         Kubeconfig()
+
+
+@pytest.mark.parametrize("server", ["https://me:hunter2@{}", "https://me:a/hunter2@{}", "me:hunter2@{}"])
+def test_a_password_in_the_servers_url_is_never_printed(target, server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        cluster = {"server": server.format(f"127.0.0.1:{closed.getsockname()[1]}")}
+
+        with pytest.raises(Failure, match=r"API server https://127\.0\.0\.1:|not a valid URL") as raised:
+            client_of(target.kubeconfig({"token": "t"}, cluster)).ping()
+
+    assert "hunter2" not in str(raised.value)
 
 
 def test_a_failed_exec_plugin_is_run_again_and_nothing_is_sent_anonymously(target, tmp_path):
@@ -162,7 +174,7 @@ def test_https_proxy_and_no_proxy_apply(target, proxy, monkeypatch, source, no_p
     monkeypatch.setenv("NO_PROXY", no_proxy)
     text = target.kubeconfig({"token": "t"})
 
-    (client_of(text) if source == "file" else connect(text)[0]).ping()
+    (client_of(text) if source == "file" else connect_by_secret(text)[0]).ping()
 
     assert (proxy.hosts, len(target.requests)) == (hosts, 1)
     assert not hosts or "proxy-authorization: Basic bWU6cEBzcw==" in proxy.headers

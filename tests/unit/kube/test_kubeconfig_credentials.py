@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -11,13 +12,13 @@ import psutil
 import pytest
 
 from mcm.errors import Failure
-from mcm.kube import exec_plugin, kubeconfig_context
 from mcm.kube.api import Unreachable
-from mcm.kube.kubeconfig import IN_CLUSTER, Kubeconfig
+from mcm.kube.kubeconfig import IN_CLUSTER, Kubeconfig, context, exec_plugin
 from mcm.kube.server import ApiServer
 from mcm.testing import FakeClock
+from mcm.testing.binaries import find_program
+from tests.support.kubeconfigs import Target, encoded
 from tests.support.waiting import eventually
-from tests.unit.sources.test_cluster_api_kubeconfig import Target, encoded
 
 VERSION = "client.authentication.k8s.io/v1"
 
@@ -29,7 +30,9 @@ def target():
 
 
 @pytest.fixture
-def connect(tmp_path):
+def connect(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def connect(text):
         (tmp_path / "config").write_text(text)
         return ApiServer(Kubeconfig(str(tmp_path / "config")), FakeClock())
@@ -72,7 +75,11 @@ def test_a_missing_file_is_named_at_once(target, connect, key):
 
 
 @pytest.mark.parametrize("source", ["inline", "files", "mixed", "plugin"])
-def test_a_client_certificate_is_presented(connect, tmp_path, source):
+def test_a_client_certificate_is_presented_and_no_copy_of_its_key_is_left(
+    connect, tmp_path, monkeypatch, source
+):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     with Target(wants_certificate=True) as target:
         issued = target.ca.issue_cert("admin")
         certificate, key = issued.cert_chain_pems[0], issued.private_key_pem
@@ -94,6 +101,7 @@ def test_a_client_certificate_is_presented(connect, tmp_path, source):
             connect(target.kubeconfig(users[source], {"certificate-authority-data": None})).ping()
 
         assert sent(target) == [None]
+        assert not list((tmp_path / "tmp").iterdir())
 
 
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
@@ -123,7 +131,7 @@ def test_a_pod_uses_its_service_account(target, tmp_path, monkeypatch):
     target.ca.cert_pem.write_to_path(tmp_path / "ca.crt")
     (tmp_path / "token").write_text("of-the-pod")
     (tmp_path / "namespace").write_text("garden")
-    monkeypatch.setattr(kubeconfig_context, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(context, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(target.url).port))
 
@@ -181,13 +189,58 @@ def has_ended(pid):
         return True
 
 
-def test_connecting_does_not_import_the_kubernetes_package(target, tmp_path):
-    (tmp_path / "config").write_text(target.kubeconfig({"token": "t"}))
+def test_a_pod_does_not_import_the_kubernetes_package(target, tmp_path, monkeypatch):
+    target.ca.cert_pem.write_to_path(tmp_path / "ca.crt")
+    (tmp_path / "token").write_text("of-the-pod")
     script = (
-        "import sys; from mcm.kube.kubeconfig import Kubeconfig; "
-        "print(Kubeconfig(sys.argv[1]).connect(renew=False).host, 'kubernetes' in sys.modules)"
+        "import pathlib, sys; from mcm.kube.kubeconfig import IN_CLUSTER, Kubeconfig, context; "
+        "context.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); "
+        "print(Kubeconfig(IN_CLUSTER).connect(renew=False).host, 'kubernetes' in sys.modules)"
     )
+    env = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "9"}
 
-    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "config"], text=True)
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path], env=env, text=True)
 
-    assert output.split() == [target.url, "False"]
+    assert output.split() == ["https://127.0.0.1:9", "False"]
+
+
+IMPERSONATING = {
+    "token": "t",
+    "as": "zoë",
+    "as-uid": "7",
+    "as-groups": ["readers", "on-call"],
+    "as-user-extra": {"example.com/scope": ["a", "b"]},
+}
+
+
+@pytest.mark.parametrize(
+    ("user", "token"),
+    [
+        (IMPERSONATING, "t"),
+        ({"token": "stale", "tokenFile": "token"}, "of-the-file"),
+        ({"token": "inline", "tokenFile": "missing"}, "inline"),
+        (plugin("", command="./plugin", args=["output"], interactiveMode="Never"), "of-the-current-folder"),
+    ],
+    ids=["impersonation", "tokenFile before token", "token without its file", "a plugin's relative argument"],
+)
+def test_the_server_sees_the_same_user_as_with_kubectl(target, tmp_path, monkeypatch, user, token):
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.chdir(tmp_path)
+    (home / "config").write_text(target.kubeconfig(user))
+    (home / "token").write_text("of-the-file")
+    (home / "plugin").write_text('#!/bin/sh\ncat "$1"\n')
+    (home / "plugin").chmod(0o755)
+    (home / "output").write_text(credential(token="beside-the-kubeconfig"))
+    (tmp_path / "output").write_text(credential(token="of-the-current-folder"))
+
+    subprocess.run([find_program("kubectl"), "--kubeconfig=home/config", "get", "--raw=/readyz"], check=True)
+    ApiServer(Kubeconfig("home/config"), FakeClock()).ping()
+
+    def identity(request):
+        headers = ((name.lower(), value) for name, value in request.headers.items())
+        return sorted(each for each in headers if each[0].startswith(("authorization", "impersonate")))
+
+    kubectl, mcm = map(identity, target.requests)
+    assert mcm == kubectl
+    assert (mcm[0][1], len(mcm) > 1) == (f"Bearer {token}", "as" in user)

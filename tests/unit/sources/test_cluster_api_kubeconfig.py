@@ -1,50 +1,13 @@
-import base64
-import json
-import ssl
 import tempfile
 
 import pytest
 import trustme
 
 from mcm.kube.api import ApiError
-from mcm.kube.secrets import SecretKubeconfig
-from mcm.kube.server import ApiServer
-from mcm.testing.fakes.clock import FakeClock
-from mcm.testing.fakes.cluster import FakeCluster
-from tests.support.clouds.server import Reply, Server
+from tests.support.clouds.server import Reply
+from tests.support.kubeconfigs import Target, connect_by_secret, encoded
 
 TOKEN = "token-that-must-not-show"
-
-
-class Target(Server):
-    def __init__(self, *, wants_certificate=False):
-        self.ca = trustme.CA()
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.ca.issue_cert("127.0.0.1").configure_cert(tls)
-        if wants_certificate:
-            self.ca.configure_trust(tls)
-            tls.verify_mode = ssl.CERT_REQUIRED
-        super().__init__(tls=tls)
-
-    def handle(self, request):
-        return Reply(200, "ok")
-
-    def kubeconfig(self, user, cluster=None):
-        place = {"server": self.url, "certificate-authority-data": encoded(self.ca.cert_pem)} | (
-            cluster or {}
-        )
-        return json.dumps(
-            {
-                "current-context": "admin@prod",
-                "contexts": [{"name": "admin@prod", "context": {"cluster": "prod", "user": "admin"}}],
-                "clusters": [{"name": "prod", "cluster": place}],
-                "users": [{"name": "admin", "user": user}],
-            }
-        )
-
-
-def encoded(blob):
-    return base64.b64encode(blob.bytes()).decode()
 
 
 @pytest.fixture
@@ -53,23 +16,16 @@ def target():
         yield server
 
 
-def connect(text, key="value"):
-    clock = FakeClock()
-    control = FakeCluster(clock)
-    control.add_secret("prod-kubeconfig", {key: text})
-    return ApiServer(SecretKubeconfig(control, clock, "prod-kubeconfig", "default"), clock), control, clock
-
-
 def refusal(text, key="value"):
     with pytest.raises(ApiError) as raised:
-        connect(text, key)[0].ping()
+        connect_by_secret(text, key)[0].ping()
     assert TOKEN not in str(raised.value)
     return str(raised.value)
 
 
 @pytest.mark.parametrize("key", ["value", "kubeconfig"])
 def test_an_inline_token_is_sent(target, key):
-    connect(target.kubeconfig({"token": TOKEN}), key)[0].ping()
+    connect_by_secret(target.kubeconfig({"token": TOKEN}), key)[0].ping()
 
     assert [each.headers["Authorization"] for each in target.requests] == [f"Bearer {TOKEN}"]
 
@@ -84,14 +40,14 @@ def test_an_inline_certificate_is_presented_without_a_writable_folder(monkeypatc
         assert "no answer" in refusal(target.kubeconfig({"token": TOKEN}))
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
 
-        connect(target.kubeconfig(user))[0].ping()
+        connect_by_secret(target.kubeconfig(user))[0].ping()
 
         assert len(target.requests) == 1
 
 
 @pytest.mark.parametrize(
     "field",
-    ["exec", "auth-provider", "tokenFile", "client-certificate", "client-key", "certificate-authority"],
+    ["exec", "auth-provider", "as", "tokenFile", "client-certificate", "client-key", "certificate-authority"],
 )
 def test_a_command_or_a_file_is_refused_even_beside_a_token(target, tmp_path, field):
     path = tmp_path / "named"
@@ -132,7 +88,7 @@ def test_a_secret_without_the_key_says_which_it_needs(target):
 
 
 def test_a_rotated_secret_is_used_after_a_minute_or_at_once_when_rejected(target):
-    client, control, clock = connect(target.kubeconfig({"token": "first"}))
+    client, control, clock = connect_by_secret(target.kubeconfig({"token": "first"}))
     client.ping()
     control.add_secret("prod-kubeconfig", {"value": target.kubeconfig({"token": "second"})})
     clock.advance(61)

@@ -1,4 +1,7 @@
-"""Connection pools to an API server, direct or through an HTTP or SOCKS5 proxy."""
+"""Connection pools to an API server, direct or through an HTTP or SOCKS5 proxy.
+
+The `kubernetes` package chooses the proxy. Its own pools would not send the password in a proxy's URL.
+"""
 
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -23,18 +26,13 @@ def open_pool(server: str, proxy_url: str = "", **options: Any) -> urllib3.PoolM
         ) from None
 
 
-def is_proxied(pool: urllib3.PoolManager) -> bool:
-    return isinstance(pool, urllib3.ProxyManager) or hasattr(pool, "proxy_url")
-
-
 def _proxy_from_environment(server: str) -> str:
-    proxies = getproxies()
-    if not (proxy := proxies.get(urlsplit(server).scheme) or proxies.get("all")):
+    if not getproxies().keys() - {"no"}:  # spares a pod the import
         return ""
-    # Slow to import, but unlike urllib it understands the CIDR ranges that clusters put in NO_PROXY.
-    from kubernetes.client.rest import should_bypass_proxies
+    from kubernetes.client import Configuration, rest
 
-    return "" if should_bypass_proxies(server, proxies.get("no", "")) else proxy
+    settings = Configuration(host=server)
+    return "" if rest.should_bypass_proxies(server, settings.no_proxy or "") else settings.proxy or ""
 
 
 def _proxied_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:

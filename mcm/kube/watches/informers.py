@@ -27,7 +27,7 @@ from mcm.kube.api import (
     Unreachable,
     decode,
 )
-from mcm.kube.watch_cache import Cache, Key, T, View, key_of
+from mcm.kube.watches.cache import Cache, Key, T, View, key_of
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
 

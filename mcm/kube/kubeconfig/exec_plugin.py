@@ -1,4 +1,7 @@
-"""Runs the credential plugin that a kubeconfig's `exec` names, with a time-out."""
+"""Runs the credential plugin that a kubeconfig's `exec` names.
+
+The `kubernetes` package would wait for it for ever, and call the server anonymously if it fails.
+"""
 
 import json
 import os
@@ -54,9 +57,11 @@ def run_plugin(plugin: Mapping[str, Any], cluster: Mapping[str, Any], folder: Pa
     info = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
     env = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
     env["KUBERNETES_EXEC_INFO"] = json.dumps(info, default=str)
-    command = [plugin["command"], *map(str, plugin.get("args") or ())]
+    # As in kubectl, a relative program is beside the kubeconfig, but it runs in the current folder.
+    program = str(folder / plugin["command"]) if os.sep in plugin["command"] else plugin["command"]
+    command = [program, *map(str, plugin.get("args") or ())]
     try:
-        output = msgspec.json.decode(_run(command, os.environ | env, folder, interactive), type=_Output)
+        output = msgspec.json.decode(_run(command, os.environ | env, interactive), type=_Output)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise PluginFailed("its output is not an ExecCredential") from None
 
@@ -73,7 +78,7 @@ def run_plugin(plugin: Mapping[str, Any], cluster: Mapping[str, Any], folder: Pa
     )
 
 
-def _run(command: list[str], env: Mapping[str, str], folder: Path, interactive: bool) -> bytes:
+def _run(command: list[str], env: Mapping[str, str], interactive: bool) -> bytes:
     timeout = INTERACTIVE_TIMEOUT if interactive else TIMEOUT
     unattended = None if interactive else subprocess.DEVNULL
     try:
@@ -81,7 +86,6 @@ def _run(command: list[str], env: Mapping[str, str], folder: Path, interactive: 
         process = subprocess.Popen(
             command,
             env=env,
-            cwd=folder,
             stdin=unattended,
             stdout=subprocess.PIPE,
             stderr=unattended,

@@ -20,8 +20,8 @@ import structlog
 
 from mcm.errors import Failure
 from mcm.kube.api import CheapReads, Client, Expired, Listing, Resource, T, decode
-from mcm.kube.watch_cache import key_of
-from mcm.kube.watches import Watches
+from mcm.kube.watches.cache import key_of
+from mcm.kube.watches.informers import Watches
 from mcm.runtime.clock import Clock
 
 _WAIT = 10.0

@@ -11,8 +11,8 @@ from functools import partial
 
 from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import Unreachable
-from mcm.kube.exec_plugin import PluginFailed
-from mcm.kube.kubeconfig_context import Context, Incomplete, pod_context, read_context
+from mcm.kube.kubeconfig.context import Context, Incomplete, pod_context, read_context
+from mcm.kube.kubeconfig.exec_plugin import PluginFailed
 from mcm.kube.server import Connection
 from mcm.runtime.descriptors import is_out_of_files
 
@@ -96,6 +96,8 @@ class Kubeconfig:
                 raise kind(self._name, f"cannot be read: {OUT_OF_FILES}") from None
             if isinstance(error, OSError) and error.filename:
                 cause = f"{error.filename}: {error.strerror}"
+            elif isinstance(error, UnicodeDecodeError):
+                cause = "it is not saved as UTF-8"
             else:
                 cause = str(error) if isinstance(error, Incomplete) else "it is not a valid kubeconfig"
             raise kind(self._name, f"cannot be used ({cause}); check it with `kubectl config view`") from None
