@@ -18,14 +18,14 @@ from mcm.driver import (
     require_extra,
     secret_text,
 )
-from mcm_gcp import names
+from mcm_gcp.compute import names
 from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import Identity, read_identity
 from mcm_gcp.driver import GCPDriver
-from mcm_gcp.health_checks import GCPHealthChecks
-from mcm_gcp.inventory import GCPInventory
-from mcm_gcp.network import Network
-from mcm_gcp.selection import CLUSTER_TAG, ROLE_TAG, ClusterAPISelector, GardenerSelector
+from mcm_gcp.health_checks.driver import GCPHealthChecks
+from mcm_gcp.inventory.account import GCPInventory
+from mcm_gcp.marks import CLUSTER_TAG, ROLE_TAG
+from mcm_gcp.selection import ClusterAPISelector, GardenerSelector
 
 __all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver", "mcm_inventory"]
 
@@ -48,10 +48,11 @@ def mcm_health_check_driver(
     if machine_class.provider != "GCP":
         return None
     _require_sdk()
-    selector = _class_selector(machine_class)
-    region = selector.region
-    network = Network(machine_class.provider_spec.get("networkInterfaces"), region)
-    return GCPHealthChecks(_class_connection(secret, ambient), region, network, selector.cluster_tag)
+    selector, interfaces = (
+        _class_selector(machine_class),
+        machine_class.provider_spec.get("networkInterfaces"),
+    )
+    return GCPHealthChecks(_class_connection(secret, ambient), selector, interfaces)
 
 
 @hookimpl
@@ -76,7 +77,7 @@ def mcm_inventory(provider: str, account: str) -> Inventory | None:
 
 
 def _require_sdk() -> None:
-    require_extra("mcm-safety[gcp]", "google.cloud.compute_v1", "google.auth")
+    require_extra("mcm-safety[gcp]", "google.auth", "requests")
 
 
 def _class_selector(machine_class: MachineClass) -> GardenerSelector:

@@ -15,7 +15,8 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, cast
 
 from mcm.driver import ConfigurationError, secret_text
-from mcm_gcp import endpoints, names
+from mcm_gcp import endpoints
+from mcm_gcp.compute import names
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials

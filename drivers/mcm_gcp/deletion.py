@@ -1,45 +1,57 @@
-"""Deletes one instance after a last look at it, lifting mcm's own lock if it has one."""
+"""Deletes an instance, for the collector and the sweep alike.
+
+It saves the disks that must outlive the instance, and lifts mcm's own lock. If the instance then stays after
+all, it is locked again.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from mcm.driver import VM, DriverError, Lock, RefusedError, confirm_deletion
-from mcm_gcp import locking, names
-from mcm_gcp.connection import Connection
-from mcm_gcp.instance import Instance
-from mcm_gcp.instance_client import InstanceClient, InstanceGoneError, open_instance, take_last_look
-from mcm_gcp.selection import Selector
+from mcm.driver import DriverError, Lock, RefusedError, confirm_deletion
+from mcm_gcp import locking
+from mcm_gcp.compute import names
+from mcm_gcp.compute.client import Client, GoneError
+from mcm_gcp.compute.documents import Disk
+from mcm_gcp.compute.instance import Instance
+from mcm_gcp.marks import holds_volume
+from mcm_gcp.transport import API
 
 
-def delete_vm(connection: Connection, selector: Selector, vm: VM) -> None:
-    with open_instance(connection, selector, vm) as client:
+def delete_instance(
+    client: Client[Instance],
+    last_look: Callable[[Instance], None],
+    disks_to_spare: Callable[[Instance], Collection[str]],
+) -> None:
+    """Delete an instance unless `last_look` raises. One that is gone or being deleted is a success."""
 
-        def last_look() -> Instance:
-            instance = take_last_look(client, selector, vm)
-            _refuse_to_delete_volumes(instance)
-            return instance
-
-        delete_instance(client, last_look)
-
-
-def delete_instance(client: InstanceClient, last_look: Callable[[], Instance]) -> None:
-    """Delete an instance unless `last_look` raises. One that is already gone is a success."""
-
-    def confirm() -> Instance:
-        instance = last_look()
+    def prepare(instance: Instance) -> Instance:
+        last_look(instance)
+        spared = disks_to_spare(instance)
+        for disk in instance.disks:
+            if names.path_of(disk.source) in spared:
+                confirm_deletion()
+                query = {"deviceName": disk.device_name, "autoDelete": "false"}
+                client.change("keep a disk of", "setDiskAutoDelete", query)
+        doomed = set(instance.parts).difference(spared)
+        last_look(instance := client.read())
+        if others := set(instance.parts) - doomed:
+            raise RefusedError(f"{client.subject} would take {min(others)} with it; try again")
         confirm_deletion()
         return instance
 
-    with suppress(InstanceGoneError):
-        if confirm().lock is not Lock.OURS:
-            client.change("delete", "delete")
+    with suppress(GoneError):
+        instance = client.read()
+        if instance.is_being_deleted:
+            return
+        if prepare(instance).lock is not Lock.OURS:
+            client.delete()
             return
         try:
             locking.set_protection(client, False)
-            confirm()  # Lifting the lock took time, in which a keep or a Machine may have appeared.
-            client.change("delete", "delete")
+            prepare(client.read())  # Lifting the lock took time, in which a keep or a Machine may have come.
+            client.delete()
         except DriverError:
             # The VM stays for now, and another collector must not get it.
             with suppress(DriverError):
@@ -48,11 +60,12 @@ def delete_instance(client: InstanceClient, last_look: Callable[[], Instance]) -
             raise
 
 
-def _refuse_to_delete_volumes(instance: Instance) -> None:
-    for disk in instance.disks:
-        name = names.last_part(disk.source)
-        if disk.auto_delete and not disk.boot and names.is_volume(name):
-            raise RefusedError(
-                f"VM {instance.name} would take the persistent volume {name} with it; "
-                "turn off that disk's auto-delete"
-            )
+def find_precious_disks(api: API, instance: Instance) -> list[str]:
+    """The disks that would go with an instance, although they are kept or hold a PersistentVolume."""
+
+    def may_go(path: str) -> bool:
+        link = names.match_link(path)
+        disk = Client(api, link, Disk, "disk").find() if link and api.serves(link.project) else None
+        return disk is not None and not disk.has_keep_tag and not holds_volume(disk)
+
+    return [path for path in instance.parts if not may_go(path)]

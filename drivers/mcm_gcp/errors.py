@@ -1,4 +1,4 @@
-"""Turns what Compute Engine and its SDK report into the DriverError family."""
+"""Turns what Google's APIs and google-auth report into the DriverError family."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
-import requests
-import urllib3
-from google.auth import exceptions as auth
 
 from mcm.driver import (
     ConfigurationError,
@@ -21,6 +19,9 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
+
+if TYPE_CHECKING:
+    import requests
 
 # Replies spell a reason as rateLimitExceeded and operations as RATE_LIMIT_EXCEEDED.
 _THROTTLED = re.compile(r"limitexceeded|rateexceeded|quotaexceed|resourceexhausted")
@@ -96,6 +97,14 @@ class Call:
         except UnavailableError as error:
             raise LimitError(f"cannot {self.action}: {error}") from None
 
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        """Turn the ValueError of a malformed reply into a DriverError."""
+        try:
+            yield
+        except (ValueError, RecursionError) as error:
+            raise self.untrusted(f"the reply is unreadable ({error})") from None
+
     def from_response(self, response: requests.Response) -> DriverError:
         status = response.status_code
         try:
@@ -138,6 +147,10 @@ class Call:
         )
 
     def _from_exception(self, error: Exception) -> DriverError:
+        import requests
+        import urllib3
+        from google.auth import exceptions as auth
+
         if isinstance(error, auth.TransportError):
             return self.untrusted("Google's token service did not answer")
         if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
@@ -146,8 +159,6 @@ class Call:
             return self.untrusted(f"the connection failed ({type(error).__name__})")
         if isinstance(error, auth.GoogleAuthError | OSError):
             return self._from_token_failure(error)
-        if isinstance(response := getattr(error, "response", None), requests.Response):
-            return self.from_response(response)
         return self.untrusted(f"the reply is unreadable ({type(error).__name__})")
 
     def _from_token_failure(self, error: Exception) -> DriverError:

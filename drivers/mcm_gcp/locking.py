@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from mcm.driver import LOCK_MARK, VM, DriverError, Lock, PermissionDeniedError, confirm_deletion
-from mcm_gcp.connection import Connection
-from mcm_gcp.instance import Instance
-from mcm_gcp.instance_client import InstanceClient, InstanceGoneError, open_instance
+from mcm.driver import LOCK_MARK, DriverError, Lock, PermissionDeniedError, confirm_deletion
+from mcm_gcp.compute.client import Client, GoneError
+from mcm_gcp.compute.instance import Instance
 from mcm_gcp.selection import Selector
 
 
-def lock_vm(connection: Connection, selector: Selector, vm: VM) -> Lock:
-    with suppress(InstanceGoneError), open_instance(connection, selector, vm) as client:
+def lock_instance(client: Client[Instance], selector: Selector) -> Lock:
+    with suppress(GoneError):
         instance = client.read()
         if instance.is_being_deleted or not selector.selects(instance):
             return Lock.NONE
@@ -25,7 +24,7 @@ def lock_vm(connection: Connection, selector: Selector, vm: VM) -> Lock:
     return Lock.NONE
 
 
-def _mark_and_protect(client: InstanceClient, instance: Instance) -> Lock:
+def _mark_and_protect(client: Client[Instance], instance: Instance) -> Lock:
     client.set_label(instance, LOCK_MARK, instance.id)
     instance = client.read()
     if instance.deletion_protection:
@@ -45,8 +44,8 @@ def _mark_and_protect(client: InstanceClient, instance: Instance) -> Lock:
     return Lock.OURS
 
 
-def unlock_vm(connection: Connection, selector: Selector, vm: VM) -> None:
-    with suppress(InstanceGoneError), open_instance(connection, selector, vm) as client:
+def unlock_instance(client: Client[Instance]) -> None:
+    with suppress(GoneError):
         instance = client.read()
         if not instance.has_lock_mark:
             return
@@ -56,6 +55,6 @@ def unlock_vm(connection: Connection, selector: Selector, vm: VM) -> None:
         client.set_label(instance, LOCK_MARK, None)
 
 
-def set_protection(client: InstanceClient, protected: bool) -> None:
+def set_protection(client: Client[Instance], protected: bool) -> None:
     query = {"deletionProtection": "true" if protected else "false"}
     client.change("lock" if protected else "unlock", "setDeletionProtection", query)

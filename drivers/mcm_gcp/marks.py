@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
 from mcm.driver import Role
-from mcm_gcp import names
-from mcm_gcp.selection import CLUSTER_LABEL, CLUSTER_TAG, ROLE_LABEL, ROLE_TAG
+from mcm_gcp.compute.documents import Disk
 
+CLUSTER_TAG = "kubernetes-io-cluster-"
+ROLE_TAG = "kubernetes-io-role-"
+CLUSTER_LABEL = "capg-cluster-"
+ROLE_LABEL = "capg-role"
 # Gardener sets the first on VMs and disks, and has the PD CSI driver set it on volumes. GKE sets the second.
 _NAME_LABELS = ("k8s-cluster-name", "goog-k8s-cluster-name")
 _GKE_LABELS = ("goog-k8s-cluster-name", "goog-gke-node", "goog-gke-volume")
 # The PD CSI driver and the in-tree provisioner write these keys into a disk's description, as JSON.
 _VOLUME_KEYS = ('"kubernetes.io/created-for/', '"storage.gke.io/created-by"')
+# A provisioned disk is named pvc-UUID, or pv--UUID by Gardener.
+_VOLUME_NAME = re.compile(r"pv[-c]-[0-9a-f]{8}-[0-9a-f]{4}-")
 _ROLES = MappingProxyType(
     {
         "node": Role.WORKER,
@@ -70,7 +76,7 @@ def read_marks(labels: Mapping[str, str], network_tags: Iterable[str] = ()) -> M
     )
 
 
-def holds_volume(name: str, description: str, labels: Mapping[str, str]) -> bool:
+def holds_volume(disk: Disk) -> bool:
     """Whether a disk is that of a PersistentVolume."""
-    described = any(key in description for key in _VOLUME_KEYS)
-    return described or "goog-gke-volume" in labels or names.is_volume(name)
+    described = any(key in disk.description for key in _VOLUME_KEYS)
+    return described or "goog-gke-volume" in disk.labels or _VOLUME_NAME.search(disk.name) is not None

@@ -7,13 +7,10 @@ from sys import intern
 from types import MappingProxyType
 
 from mcm.driver import VM, Lock, Protection
-from mcm_gcp import names
-from mcm_gcp.instance import Instance, parse_time
+from mcm_gcp.compute import names
+from mcm_gcp.compute.instance import Instance
+from mcm_gcp.marks import CLUSTER_LABEL, CLUSTER_TAG, ROLE_LABEL, ROLE_TAG
 
-CLUSTER_TAG = "kubernetes-io-cluster-"
-ROLE_TAG = "kubernetes-io-role-"
-CLUSTER_LABEL = "capg-cluster-"
-ROLE_LABEL = "capg-role"
 # Karpenter puts this on its own VMs. Other karpenter-sh-* labels may come from a class.
 _KARPENTER_LABEL = "karpenter-sh-nodepool"
 
@@ -112,7 +109,7 @@ def describe(instance: Instance, selector: Selector, project: str, zone: str) ->
         machine_name=name,
         uid=instance.id,
         node_names=(*node_names, instance.hostname) if instance.hostname else node_names,
-        created=parse_time(instance.creation_timestamp),
+        created=instance.created,
         size=intern(names.last_part(instance.machine_type)),
         owner=other_manager(instance) or selector.other_cluster(instance),
         protected=protection is not None,

@@ -12,10 +12,25 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
-from mcm_gcp import api, operations
+from mcm_gcp import transport
+from mcm_gcp.compute import operations
 from tests.support.clouds import gce_wire as wire
-from tests.support.clouds.gce import cluster_api_labels, gardener_tags, is_deletion, is_last_look, is_wait
-from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver  # noqa: F401
+from tests.support.clouds.gce import (
+    ZONE,
+    cluster_api_labels,
+    gardener_tags,
+    is_call,
+    is_deletion,
+    is_last_look,
+    is_wait,
+)
+from tests.support.clouds.gce_drivers import (  # noqa: F401
+    class_driver,
+    cloud_fixture,
+    cluster_driver,
+    documented_role,
+    interrupt,
+)
 from tests.support.clouds.server import Reply
 
 VOLUME = "pvc-0b6f3f0e-52a1-4c57-9d0a-3f1e2d4c5b6a"
@@ -44,6 +59,51 @@ def test_deletes_by_numeric_id_with_a_request_id(cloud, driver, leak, vm):
     assert request.path.endswith(f"/instances/{leak.id}")
     assert request.query["requestId"]
     assert cloud.deleted == [leak]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        (VOLUME, {}),
+        (VOLUME.replace("pvc-", "pv--"), {}),
+        ("restored", {"description": '{"kubernetes.io/created-for/pv/name":"data"}'}),
+        ("data", {"labels": {KEEP_TAG: ""}}),
+        ("leaked", {"labels": {KEEP_TAG: ""}}),
+    ],
+    ids=["a volume", "a volume of Gardener", "a volume by its description", "kept", "a kept boot disk"],
+)
+def test_a_kept_disk_or_a_volume_outlives_its_vm(cloud, driver, name, fields):
+    cloud.permissions = documented_role("SCAN") | documented_role("RUN")
+    cloud.resources.add_disk(name, **fields)
+    cloud.add_instance("leaked", disks={name: True, "scratch": True})
+
+    driver.delete_vm(*driver.list_vms())
+
+    assert (cloud.names(), cloud.resources.names("disks")) == ([], [name])
+
+
+def test_a_disk_that_is_kept_while_the_lock_is_lifted_outlives_its_vm(cloud, driver, vm):
+    driver.lock_vm(vm)
+
+    def keep():
+        cloud.resources.put(f"zones/{ZONE}/disks/leaked", labels={KEEP_TAG: ""})
+
+    interrupt(cloud, is_call("setDeletionProtection"), driver.delete_vm, vm, keep)
+
+    assert (cloud.names(), cloud.resources.names("disks")) == ([], ["leaked"])
+
+
+@pytest.mark.parametrize("denied", ["compute.disks.get", "compute.instances.setDiskAutoDelete"])
+def test_a_vm_stays_while_its_volume_cannot_be_read_or_saved(cloud, driver, denied):
+    cloud.add_instance("leaked", disks={VOLUME: True})
+    cloud.denied.add(denied)
+
+    with pytest.raises(PermissionDeniedError, match=denied):
+        driver.delete_vm(*driver.list_vms())
+    cloud.denied.clear()
+    driver.delete_vm(*driver.list_vms())
+
+    assert (cloud.names(), cloud.resources.names("disks")) == ([], [VOLUME])
 
 
 def test_returns_only_when_the_operation_is_done(cloud, driver, vm):
@@ -114,7 +174,6 @@ def test_an_operation_that_finds_the_vm_gone_succeeds(cloud, driver, vm):
         ({"deletion_protection": True}, "deletion protection"),
         ({"metadata": {"created-by": "projects/1/zones/z/instanceGroupManagers/g"}}, "instance group g"),
         ({"name": "adopted"}, "renamed"),
-        ({"disks": {VOLUME: True}}, f"persistent volume {VOLUME}"),
     ],
 )
 def test_refuses_a_vm_that_changed_since_it_was_listed(cloud, driver, leak, change, cause):
@@ -234,7 +293,7 @@ def test_a_missing_operation_does_not_pass_for_a_deleted_vm(cloud, driver, vm):
 
 @pytest.mark.parametrize("step", [is_last_look, is_deletion])
 def test_a_silent_server_times_out(cloud, driver, vm, monkeypatch, step):
-    monkeypatch.setattr(api, "TIMEOUT", 0.3)
+    monkeypatch.setattr(transport, "TIMEOUT", 0.3)
     cloud.hang(when=step)
 
     with pytest.raises(UnavailableError, match="timed out"):
@@ -242,8 +301,13 @@ def test_a_silent_server_times_out(cloud, driver, vm, monkeypatch, step):
 
 
 def test_the_documented_permissions_suffice_and_a_missing_one_is_named(cloud, driver):
-    needed = {"compute.instances.get", "compute.instances.delete", "compute.zoneOperations.get"}
-    for number in range(4):
+    needed = {
+        "compute.instances.get",
+        "compute.disks.get",
+        "compute.instances.delete",
+        "compute.zoneOperations.get",
+    }
+    for number in range(5):
         cloud.add_instance(f"leaked-{number}")
     last, *others = driver.list_vms()
 

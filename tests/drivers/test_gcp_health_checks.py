@@ -1,8 +1,9 @@
-"""The health-check controller through Google's SDK, on the emulator."""
+"""The health-check controller on the emulator."""
 
 import threading
 
 import pytest
+from google.cloud import compute_v1
 
 import mcm_gcp
 from mcm.driver import ConfigurationError, Location
@@ -123,6 +124,16 @@ def test_ingress_gce_1625_1705_the_shared_rule_stays_until_its_last_user_goes(cl
     services.delete(last)
     services.settle()
     assert_serves_exactly(cloud, services)
+
+
+def test_googles_sdk_understands_every_field_that_is_sent(cloud, services):
+    services.add("web")
+    services.settle()
+
+    rule, check = cloud.balancing.changes()
+
+    assert compute_v1.Firewall.from_json(rule.body).allowed[0].I_p_protocol == "tcp"
+    assert compute_v1.HealthCheck.from_json(check.body).http_health_check.request_path == "/healthz"
 
 
 def test_repairs_every_kind_of_drift(cloud, services):
@@ -266,7 +277,7 @@ def test_cleans_up_after_the_subnetwork_is_gone_and_makes_nothing_without_it(clo
     (problem,) = services.run()
 
     assert problem.startswith(
-        "Service default/new: MachineClass shoot/pool: cannot read subnetwork cluster-nodes"
+        "Service default/new: MachineClass shoot/pool: subnetwork cluster-nodes no longer exists"
     )
     assert_serves_exactly(cloud, services)
 

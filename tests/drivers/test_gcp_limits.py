@@ -99,7 +99,7 @@ def test_the_limit_applies_to_error_replies_and_after_decompression(cloud):
 
 @pytest.mark.parametrize("step", [is_token_exchange, lambda request: request.method == "GET"])
 @pytest.mark.parametrize("controller", ["orphan-vms", "l4-health-checks"])
-def test_the_limit_applies_to_token_exchanges_and_the_sdks_clients(cloud, controller, step):
+def test_the_limit_applies_to_token_exchanges_and_health_checks(cloud, controller, step):
     secret = {
         "credentialsConfig": json.dumps(cloud.accounts.external_account("token")).encode(),
         "projectID": cloud.project.encode(),

@@ -12,7 +12,7 @@ from mcm.driver import (
     PowerState,
     Protection,
 )
-from mcm_gcp.instance import Instance
+from mcm_gcp.compute.instance import Instance
 from mcm_gcp.selection import GardenerSelector, describe
 from tests.support.clouds.gce import PROJECT, PROJECT_NUMBER, ZONE, cluster_api_labels, gardener_tags
 from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401

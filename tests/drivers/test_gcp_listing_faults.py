@@ -12,7 +12,7 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
-from mcm_gcp import api
+from mcm_gcp import transport
 from tests.support.clouds import gce_wire as wire
 from tests.support.clouds.gce import ZONE, gardener_tags, is_listing
 from tests.support.clouds.gce_drivers import class_driver, cloud_fixture, cluster_driver, listed  # noqa: F401
@@ -40,7 +40,7 @@ def pauses(monkeypatch):
         sleep = staticmethod(lambda seconds: noted.append(seconds))
 
     noted = []
-    monkeypatch.setattr(api, "time", Time)
+    monkeypatch.setattr(transport, "time", Time)
     return noted
 
 
@@ -172,7 +172,7 @@ def test_gives_up_on_lasting_throttling_and_never_calls_early(cloud, pauses, rep
 
 
 def test_a_silent_server_times_out(cloud, pauses, monkeypatch):
-    monkeypatch.setattr(api, "TIMEOUT", 0.05)
+    monkeypatch.setattr(transport, "TIMEOUT", 0.05)
     cloud.hang(times=None, when=is_listing)
 
     with pytest.raises(UnavailableError, match="timed out"):

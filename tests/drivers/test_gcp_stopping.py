@@ -61,6 +61,17 @@ def test_a_failed_stop_or_start_is_reported(cloud):
         driver.start_vm(vm)
 
 
+def test_a_vm_that_is_only_starting_does_not_count_as_started(cloud):
+    instance, driver, vm = add_and_list(cloud, status="STAGING")
+
+    with pytest.raises(RefusedError, match="STAGING and does not run yet"):
+        driver.start_vm(vm)
+    cloud.update_instance(instance, status="TERMINATED")
+    driver.start_vm(vm)
+
+    assert cloud.current(instance).status == "RUNNING"
+
+
 def test_a_vm_with_a_local_ssd_cannot_be_stopped_but_can_be_deleted(cloud):
     instance, driver, vm = add_and_list(cloud, local_ssds=1)
 

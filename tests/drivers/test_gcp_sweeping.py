@@ -7,6 +7,7 @@ import pytest
 from mcm.driver import (
     BASIC_KINDS,
     KEEP_TAG,
+    LOCK_MARK,
     InUseError,
     PermissionDeniedError,
     RefusedError,
@@ -48,6 +49,42 @@ def test_both_steps_of_a_sweep_work_on_a_vm_that_has_our_lock(cloud, inventory):
     inventory.delete_resource(by_name(inventory, VM)["worker"], list(by_name(inventory, DISK).values()))
 
     assert (cloud.names(), remaining(cloud)) == ([], [])
+
+
+def test_a_failed_deletion_sets_our_lock_again(cloud, inventory):
+    instance, driver, vm = add_and_list(cloud)
+    driver.lock_vm(vm)
+    cloud.denied.add("compute.instances.delete")
+
+    with pytest.raises(PermissionDeniedError):
+        inventory.delete_resource(by_name(inventory, VM)["worker"])
+
+    assert cloud.calls["compute.instances.setDeletionProtection"] == 3
+    assert cloud.current(instance).deletion_protection
+
+
+def test_a_persons_lock_on_a_copy_that_inherited_our_mark_holds(cloud, inventory):
+    _, driver, vm = add_and_list(cloud)
+    driver.lock_vm(vm)
+    copy = cloud.add_instance("copy", labels={LOCK_MARK: vm.uid})
+    listed = by_name(inventory, VM)
+    copy = cloud.update_instance(copy, deletion_protection=True)
+
+    with pytest.raises(RefusedError, match="deletion protection"):
+        inventory.delete_resource(listed["copy"])
+    inventory.delete_resource(listed["worker"])
+
+    assert cloud.instances() == [copy]
+
+
+def test_a_vm_leaves_a_disk_that_was_kept_since_it_was_listed(cloud, inventory):
+    cloud.add_instance("worker", disks={"data": True})
+    disks = by_name(inventory, DISK)
+    cloud.resources.put(disks["data"].id, labels={KEEP_TAG: ""})
+
+    inventory.delete_resource(by_name(inventory, VM)["worker"], list(disks.values()))
+
+    assert (cloud.names(), cloud.resources.names("disks")) == ([], ["data"])
 
 
 def test_a_vm_takes_a_volume_along_only_if_the_sweep_includes_it(cloud, inventory):
@@ -157,7 +194,7 @@ def test_a_repeated_call_deletes_the_pieces_that_a_throttled_one_left(cloud, inv
     balancer = by_name(inventory, BALANCER)["web"]
     cloud.fail(wire.throttled(), when=is_deletion, skip=1)
 
-    with pytest.raises(ThrottledError, match="targetPools/web"):
+    with pytest.raises(ThrottledError, match="targetPools entry web"):
         inventory.delete_resource(balancer)
     inventory.delete_resource(balancer)
 

@@ -75,7 +75,12 @@ class Balancing:
         if path not in self.subnetworks:
             return wire.not_found(f"{self._project}/{path}")
         network = f"{wire.LINK}/{self._project}/global/networks/{self.subnetworks[path]}"
-        return wire.reply({"kind": "compute#subnetwork", "name": path.rpartition("/")[2], "network": network})
+        identity = {
+            "id": "7",
+            "name": path.rpartition("/")[2],
+            "selfLink": f"{wire.LINK}/{self._project}/{path}",
+        }
+        return wire.reply({"kind": "compute#subnetwork", "network": network, **identity})
 
     def _get(self, request, path):
         if path not in self._documents:

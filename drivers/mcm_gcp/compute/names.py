@@ -44,8 +44,6 @@ CLUSTER = Syntax(
 # Kubernetes' GCE provider also accepts a host name, so a domain may follow the instance's name.
 _PROVIDER_ID = re.compile(rf"gce:///?({_PROJECT})/({_ZONE})/({_NAME})(?:\.[-.a-z0-9]+)?")
 
-# How Kubernetes names the disk of a PersistentVolume that it provisions.
-_VOLUME = re.compile(r"pvc-[0-9a-f]{8}-[0-9a-f]{4}-")
 _LINK = re.compile(rf"projects/({_PROJECT})/(zones/{_ZONE}|regions/{_REGION}|global)/([a-zA-Z]+)/({_NAME})")
 
 
@@ -94,19 +92,17 @@ def region_of_place(place: str) -> str:
     return name if name == GLOBAL or REGION.fits(name) else ""
 
 
-def permission(place: str, collection: str, verb: str) -> str:
-    """The IAM permission for a call. Some collections have another name in IAM, depending on their place."""
+def permission(path: str, verb: str) -> str:
+    """The IAM permission for a call on a collection. Its name in IAM can depend on its place."""
+    place, _, collection = path.rpartition("/")
     capitalised = collection[:1].upper() + collection[1:]
     if place == GLOBAL and collection in ("addresses", "forwardingRules"):
         collection = f"global{capitalised}"
     elif place != GLOBAL and collection in ("backendServices", "healthChecks", "targetTcpProxies"):
         collection = f"region{capitalised}"
-    also = " and compute.networks.updatePolicy" if (collection, verb) == ("firewalls", "delete") else ""
+    changes_network = collection == "firewalls" and verb not in ("get", "list")
+    also = " and compute.networks.updatePolicy" if changes_network else ""
     return f"compute.{collection}.{verb}{also}"
-
-
-def is_volume(disk_name: str) -> bool:
-    return _VOLUME.search(disk_name) is not None
 
 
 def last_part(link: str) -> str:

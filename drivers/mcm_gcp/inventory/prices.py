@@ -15,10 +15,10 @@ from types import MappingProxyType
 import msgspec
 
 from mcm.driver import GLOBAL, HOURS_PER_MONTH, DriverError, ResourceKind, ThrottledError, UnreachableRegion
-from mcm_gcp import names
-from mcm_gcp.aggregated import list_everywhere
-from mcm_gcp.api import API
+from mcm_gcp.compute import names
+from mcm_gcp.compute.pages import list_everywhere
 from mcm_gcp.errors import Call
+from mcm_gcp.transport import API
 
 _COMPUTE_ENGINE = "services/6F81-5844-456A"
 _FIELDS = (

@@ -1,7 +1,4 @@
-"""Waits for a zonal, regional or global operation and reads its outcome.
-
-The SDK's `result()` is not used: it ignores the endpoint and can report a failed operation as a success.
-"""
+"""Waits for a zonal, regional or global operation and reads its outcome."""
 
 from __future__ import annotations
 
@@ -10,12 +7,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from mcm_gcp import names
-from mcm_gcp.api import API
+from mcm_gcp.compute import names
 from mcm_gcp.errors import BadReplyError, Call, NotFoundError
+from mcm_gcp.transport import API
 
 DEADLINE = 480.0
-"""Seconds to wait for a deletion. mcm gives it 600."""
+"""Seconds to wait for an instance's deletion. mcm gives it 600."""
 SHORT_DEADLINE = 100.0
 """Seconds to wait for any other change."""
 _WAIT_TIMEOUT = 150.0  # The server holds a wait for up to two minutes.
@@ -43,15 +40,13 @@ def wait_until_done(
     operation: Operation,
     call: Call,
     place: str,
-    *,
-    seconds: float | None = None,
+    seconds: float,
     or_until: Callable[[], bool] | None = None,
 ) -> None:
     """Return once the operation has succeeded, or `or_until()` is true. Raises the operation's error.
 
     `place` is `zones/ZONE`, `regions/REGION` or `global`.
     """
-    seconds = DEADLINE if seconds is None else seconds
     deadline = time.monotonic() + seconds
     pause = 0.0
     while operation.status != "DONE":

@@ -9,20 +9,18 @@ from __future__ import annotations
 import io
 import random
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-import requests
-from google.auth.transport.requests import AuthorizedSession, Request
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
 from mcm.driver import ThrottledError, paginate, read_reply
 from mcm_gcp.connection import Connection
 from mcm_gcp.errors import BadReplyError, Call, LimitError
+
+if TYPE_CHECKING:
+    import requests
 
 T = TypeVar("T")
 Page = TypeVar("Page")
@@ -40,22 +38,22 @@ _RETRY_WINDOW = 60.0  # No attempt starts later, so that a page ends within mcm'
 @contextmanager
 def open_api(connection: Connection) -> Iterator[API]:
     """Open a session for one driver call. Its sockets are closed afterwards."""
+    # These are imported late, so that building a driver loads no SDK.
+    import requests
+    from google.auth.transport.requests import AuthorizedSession, Request
+
     build: Callable[..., requests.Session] = AuthorizedSession
     with requests.Session() as token_session:
         with Call("load the credentials", "").translated():
             session = build(connection.credentials(), auth_request=Request(token_session))
         with session:
-            limit_replies(session, token_session)
+            for each in (session, token_session):
+                each.hooks["response"].append(_read_body)
             yield API(connection, session)
 
 
-def limit_replies(*sessions: requests.Session) -> None:
-    """Make these sessions end a reply that is too large or outlasts mcm's deadline."""
-    for session in sessions:
-        session.hooks["response"].append(_read_body)
-
-
 def _read_body(response: requests.Response, **_: Any) -> None:
+    """Read a reply, and end one that is too large or outlasts mcm's deadline."""
     with response.raw as raw:
         response.raw = io.BytesIO(read_reply(iter(lambda: raw.read1(2**16, decode_content=True), b"")))
 
@@ -66,6 +64,10 @@ class API:
     def __init__(self, connection: Connection, session: requests.Session) -> None:
         self.project = connection.project
         self._connection, self._session = connection, session
+
+    def serves(self, project: str) -> bool:
+        """Whether a link's project is this one. Links hold the ID even if the project was given by number."""
+        return project == self.project or self.project.isdigit()
 
     def request(
         self,
@@ -81,27 +83,16 @@ class API:
         """Make one request, without retries."""
         return _decode(call, self._send(call, method, path, query or {}, body, timeout), shape)
 
-    def change(
-        self,
-        call: Call,
-        method: str,
-        path: str,
-        shape: type[T],
-        query: Mapping[str, str] | None = None,
-        body: object = None,
+    def read_with_retries(
+        self, call: Call, path: str, shape: type[T], query: Mapping[str, str], method: str = "GET"
     ) -> T:
-        """Make one request that changes something. Its request ID makes a repeat harmless."""
-        query = {**(query or {}), "requestId": str(uuid.uuid4())}
-        return self.request(call, method, path, shape, query, body=body)
-
-    def read_with_retries(self, call: Call, path: str, shape: type[T], query: Mapping[str, str]) -> T:
         last_start = time.monotonic() + _RETRY_WINDOW
         attempt = 0
         while True:
             attempt += 1
             response = None
             try:
-                response = self._send(call, "GET", path, query)
+                response = self._send(call, method, path, query, None if method == "GET" else {})
                 if response.status_code == 200:
                     break
                 raise call.from_response(response)
@@ -119,6 +110,7 @@ class API:
         shape: type[Page],
         query: Mapping[str, str],
         unpack: Callable[[Page], tuple[Iterable[T], str]],
+        method: str = "GET",
     ) -> Iterator[T]:
         """Yield the items of all pages. `unpack` returns a page's items and the next page's token."""
         query = dict(query)
@@ -127,7 +119,7 @@ class API:
             if token:
                 query["pageToken"] = token
             try:
-                return unpack(self.read_with_retries(call, path, shape, query))
+                return unpack(self.read_with_retries(call, path, shape, query, method))
             except LimitError:
                 if query.get("maxResults", _SMALL_PAGE) == _SMALL_PAGE:
                     raise
@@ -162,13 +154,14 @@ class API:
 def _decode(call: Call, response: requests.Response, shape: type[T]) -> T:
     if response.status_code != 200:
         raise call.from_response(response)
-    try:
+    with call.validating():
         return msgspec.json.decode(response.content, type=shape)
-    except (ValueError, RecursionError) as error:
-        raise call.untrusted(f"the reply is unreadable ({error})") from None
 
 
 def _delay(response: requests.Response | None, attempt: int) -> float:
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
+
     if response is not None and (asked := response.headers.get("Retry-After")):
         try:
             return Retry().parse_retry_after(asked)

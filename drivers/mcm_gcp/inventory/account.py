@@ -1,20 +1,29 @@
-"""The Inventory of one project. Like the driver, it imports the SDK only when it is called."""
+"""The Inventory of one project."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
-from mcm.driver import Resource, ResourceKind, UnreachableRegion
-from mcm_gcp import endpoints, names
+import msgspec
+
+from mcm.driver import Resource, UnreachableRegion
+from mcm_gcp import endpoints
+from mcm_gcp.compute import names
+from mcm_gcp.compute.pages import list_collection
 from mcm_gcp.connection import Connection
 from mcm_gcp.credentials import Identity, default_project
+from mcm_gcp.errors import Call
+from mcm_gcp.inventory.kinds import KINDS
+from mcm_gcp.inventory.prices import PriceList
+from mcm_gcp.inventory.project import Project
+from mcm_gcp.inventory.sweeping import Target, delete_pieces
+from mcm_gcp.transport import API, open_api
 
-if TYPE_CHECKING:
-    from mcm_gcp.api import API
-    from mcm_gcp.prices import PriceList
+
+class _Region(msgspec.Struct):
+    name: str
 
 
 class GCPInventory:
@@ -25,7 +34,7 @@ class GCPInventory:
         self._project = project and names.PROJECT.check(project, "--project")
         self._lock = threading.Lock()
         self._connection: Connection | None = None
-        self._prices: PriceList | None = None
+        self._prices = PriceList(endpoints.billing())
         self._pieces_left: dict[str, tuple[names.Link, ...]] = {}
         """For each forwarding rule that was deleted here, its pieces, until they are deleted too."""
 
@@ -33,59 +42,41 @@ class GCPInventory:
         return self._connect().project
 
     def list_regions(self) -> Sequence[str]:
-        from mcm_gcp.inventory_listing import list_regions
-
         with self._open() as api:
-            return list_regions(api)
+            call = Call(f"list the regions of {api.project}", "compute.regions.list")
+            return sorted(each.name for each in list_collection(api, call, "regions", _Region, "name"))
 
     def list_resources(self, kind: str, region: str) -> Iterator[Resource | UnreachableRegion]:
-        from mcm_gcp.inventory_listing import list_resources
-
-        # A network interface is part of its instance, not a resource.
-        if kind != ResourceKind.NIC:
+        # There is no kind `nic`: a network interface is part of its instance.
+        if kind in KINDS:
             with self._open() as api:
-                yield from list_resources(api, kind)
+                yield from KINDS[kind].list_resources(Project(api))
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
-        from mcm_gcp.prices import PriceList
-
-        with self._lock:
-            self._prices = prices = self._prices or PriceList(endpoints.billing())
         with self._open() as api:
-            found = {item: prices.monthly_price(api, kind, region, item) for item in items}
+            found = {item: self._prices.monthly_price(api, kind, region, item) for item in items}
         return {item: price for item, price in found.items() if price is not None}
 
     def delete_resource(self, resource: Resource, along: Sequence[Resource] = ()) -> None:
-        from mcm_gcp import sweeping
-
+        # Once a rule is gone, no read leads to its pieces, so a repeated call needs them from here.
+        key = f"{resource.id} {resource.uid}"
         with self._open() as api:
-            if resource.kind == ResourceKind.VM:
-                sweeping.delete_vm(api, resource, along)
-                return
-            # Once a rule is gone, no read leads to its pieces, so a repeated call needs them from here.
-            key = f"{resource.id} {resource.uid}"
             if key not in self._pieces_left:
-                self._pieces_left[key] = sweeping.delete_leftover(api, resource)
-            sweeping.delete_pieces(api, self._pieces_left.get(key, ()))
+                self._pieces_left[key] = Target(api, resource).delete(along)
+            delete_pieces(api, self._pieces_left.get(key, ()))
             self._pieces_left.pop(key, None)
 
     def stop_resource(self, vm: Resource) -> None:
-        from mcm_gcp import sweeping
-
         with self._open() as api:
-            sweeping.stop_vm(api, vm)
+            Target(api, vm).stop()
 
     def start_resource(self, vm: Resource) -> None:
-        from mcm_gcp import sweeping
-
         with self._open() as api:
-            sweeping.start_vm(api, vm)
+            Target(api, vm).start()
 
-    def set_sweep_tag(self, vm: Resource, value: str) -> None:
-        from mcm_gcp import sweeping
-
+    def set_sweep_tag(self, resource: Resource, value: str) -> None:
         with self._open() as api:
-            sweeping.set_sweep_tag(api, vm, value)
+            Target(api, resource).set_sweep_tag(value)
 
     def _connect(self) -> Connection:
         with self._lock:
@@ -94,6 +85,4 @@ class GCPInventory:
             return self._connection
 
     def _open(self) -> AbstractContextManager[API]:
-        from mcm_gcp.api import open_api
-
         return open_api(self._connect())

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from types import MappingProxyType
 
 import msgspec
 
 from mcm.driver import KEEP_TAG, LOCK_MARK, Lock, PowerState
-from mcm_gcp import names
+from mcm_gcp.compute import names
+from mcm_gcp.compute.documents import Labelled
 
 LISTED_FIELDS = (
     "id,name,status,creationTimestamp,machineType,hostname,deletionProtection,labels,tags/items,"
@@ -26,15 +26,6 @@ _POWER_STATES = MappingProxyType(
     | dict.fromkeys(("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING"), PowerState.STOPPING)
     | dict.fromkeys(("STOPPED", "TERMINATED", "SUSPENDED"), PowerState.STOPPED)
 )
-
-
-def parse_time(text: str) -> datetime | None:
-    """A timestamp in UTC; None if it is unreadable or has no time zone."""
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else None
-    except (OverflowError, ValueError):
-        return None
 
 
 class Tags(msgspec.Struct, frozen=True, gc=False):
@@ -82,22 +73,16 @@ class ResourceStatus(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     shutdown_details: ShutdownDetails = ShutdownDetails()
 
 
-class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
-    id: str
-    name: str
+class Instance(Labelled, frozen=True, gc=False, kw_only=True):
     status: str
-    creation_timestamp: str
     machine_type: str = ""
     hostname: str = ""
     deletion_protection: bool = False
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    label_fingerprint: str = ""
     tags: Tags = Tags()
     metadata: Metadata = Metadata()
     network_interfaces: tuple[NetworkInterface, ...] = ()
     disks: tuple[AttachedDisk, ...] = ()
     resource_status: ResourceStatus = ResourceStatus()
-    self_link: str = ""
     guest_accelerators: tuple[Accelerator, ...] = ()
     scheduling: Scheduling = Scheduling()
 
@@ -107,7 +92,7 @@ class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
             raise ValueError("an instance has no valid name or ID")
         if self.power_state is PowerState.UNKNOWN:
             raise ValueError(f"{self.name} has the unknown status {self.status[:40]!r}")
-        if parse_time(self.creation_timestamp) is None:
+        if self.created is None:
             raise ValueError(f"{self.name} has no valid creation time")
 
     @property
@@ -123,6 +108,11 @@ class Instance(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     @property
     def has_keep_tag(self) -> bool:
         return KEEP_TAG in self.labels or KEEP_TAG in self.tags.items
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The disks that would be deleted with it."""
+        return tuple(names.path_of(disk.source) for disk in self.disks if disk.auto_delete and disk.source)
 
     @property
     def network(self) -> str:

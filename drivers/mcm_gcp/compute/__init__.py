@@ -1,0 +1,1 @@
+"""Compute Engine's API: its names, documents, lists and operations."""

@@ -1,0 +1,80 @@
+"""The fields that the driver reads of Compute Engine's resources, instances apart."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from mcm.driver import KEEP_TAG
+from mcm_gcp.compute import names
+
+
+class Document(msgspec.Struct, frozen=True, gc=False, rename="camel", kw_only=True):
+    id: str
+    name: str
+    self_link: str = ""
+    creation_timestamp: str = ""
+    description: str = ""
+
+    def validate(self) -> None:
+        """Raise ValueError if this is not what Compute Engine sends."""
+        if not names.NUMBER.fits(self.id) or self.link.name != self.name:
+            raise ValueError("a resource has no valid name or ID")
+
+    @property
+    def link(self) -> names.Link:
+        return names.parse_link(self.self_link)
+
+    @property
+    def created(self) -> datetime | None:
+        """In UTC; None if the timestamp is unreadable or has no time zone."""
+        try:
+            moment = datetime.fromisoformat(self.creation_timestamp)
+            return moment.astimezone(UTC) if moment.tzinfo else None
+        except (OverflowError, ValueError):
+            return None
+
+
+class Labelled(Document, frozen=True, gc=False):
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    label_fingerprint: str = ""
+
+    @property
+    def has_keep_tag(self) -> bool:
+        return KEEP_TAG in self.labels
+
+
+class Disk(Labelled, frozen=True, gc=False):
+    status: str = ""
+    type: str = ""
+    size_gb: str = "0"
+    provisioned_iops: str = "0"
+    provisioned_throughput: str = "0"
+    storage_pool: str = ""
+    users: tuple[str, ...] = ()
+
+
+class Address(Labelled, frozen=True, gc=False):
+    status: str = ""
+    address_type: str = "EXTERNAL"
+    address: str = ""
+    purpose: str = ""
+    network: str = ""
+    users: tuple[str, ...] = ()
+
+
+class ForwardingRule(Labelled, frozen=True, gc=False):
+    load_balancing_scheme: str = ""
+    network: str = ""
+    target: str = ""
+    backend_service: str = ""
+
+
+class Firewall(Document, frozen=True, gc=False):
+    network: str = ""
+    target_tags: tuple[str, ...] = ()
+
+
+class Subnetwork(Document, frozen=True, gc=False):
+    network: str = ""

@@ -1,0 +1,1 @@
+"""The health checks and firewall rules of `l4-health-checks`."""

@@ -1,0 +1,110 @@
+"""Describes instances and disks, and what all kinds of resource have in common."""
+
+from __future__ import annotations
+
+import sys
+from types import MappingProxyType
+from typing import Any
+
+from mcm.driver import Charge, Lock, Protection, Resource, ResourceKind, Role
+from mcm_gcp.compute import names
+from mcm_gcp.compute.documents import Disk, Document, Labelled
+from mcm_gcp.compute.instance import Instance
+from mcm_gcp.inventory.project import Project
+from mcm_gcp.marks import CLUSTER_LABEL, Marks, holds_volume, read_marks
+from mcm_gcp.selection import other_manager
+
+UNKNOWN_USER = ("unknown",)
+# Hyperdisk Balanced includes this much performance in its capacity price.
+_FREE_IOPS, _FREE_THROUGHPUT = 3000, 140
+
+
+def describe_instance(instance: Instance, project: Project) -> Resource:
+    link = instance.link
+    marks = read_marks(instance.labels, instance.tags.items) | Marks(network=instance.network)
+    scheme = "gce://" if any(key.startswith(CLUSTER_LABEL) for key in instance.labels) else "gce:///"
+    return describe(
+        instance,
+        ResourceKind.VM,
+        marks,
+        size=sys.intern(names.last_part(instance.machine_type)),
+        parts=instance.parts,
+        state=instance.power_state,
+        provider_id=f"{scheme}{link.project}/{link.location}/{instance.name}",
+        protection=Protection.DELETION_PROTECTION if instance.lock is Lock.FOREIGN else None,
+        owner=other_manager(instance),
+        deleting=instance.is_being_deleted,
+        charges=_instance_charges(instance),
+    )
+
+
+def describe_disk(disk: Disk, project: Project) -> Resource:
+    marks = read_marks(disk.labels)
+    if holds_volume(disk):
+        marks = Marks(role=Role.VOLUME) | marks
+    return describe(
+        disk,
+        ResourceKind.DISK,
+        marks,
+        size=sys.intern(f"{names.last_part(disk.type)} {disk.size_gb} GiB"),
+        attached_to=tuple(map(names.path_of, disk.users)),
+        deleting=disk.status == "DELETING",
+        charges=_disk_charges(disk),
+    )
+
+
+def describe(document: Document, kind: str, marks: Marks, **fields: Any) -> Resource:
+    """Raises ValueError if the document is malformed."""
+    if not names.NUMBER.fits(document.id):
+        raise ValueError("a resource has no valid ID")
+    link = document.link
+    if isinstance(document, Labelled) and document.labels:
+        labels = {sys.intern(key): sys.intern(value) for key, value in document.labels.items()}
+        fields["tags"] = MappingProxyType(labels)
+    if isinstance(document, Labelled) and document.has_keep_tag:
+        fields["protection"] = Protection.KEEP_TAG
+    return Resource(
+        id=names.path_of(document.self_link),
+        kind=kind,
+        region=sys.intern(link.region),
+        name=document.name,
+        uid=document.id,
+        created=document.created,
+        clusters=tuple(sorted(marks.clusters)),
+        shared=marks.shared,
+        managed_by="GKE" if marks.gke else "",
+        role=marks.role,
+        network=sys.intern(marks.network),
+        **fields,
+    )
+
+
+def _instance_charges(instance: Instance) -> tuple[Charge, ...]:
+    spot = instance.scheduling.preemptible or instance.scheduling.provisioning_model == "SPOT"
+    amounts = [(names.last_part(instance.machine_type), 1)]
+    amounts += [
+        (f"gpu/{names.last_part(gpu.accelerator_type)}", gpu.accelerator_count)
+        for gpu in instance.guest_accelerators
+    ]
+    if local_gib := sum(int(disk.disk_size_gb) for disk in instance.disks if disk.type == "SCRATCH"):
+        amounts.append(("local-ssd", local_gib))
+    return tuple(Charge(sys.intern(f"{item}/spot" if spot else item), amount) for item, amount in amounts)
+
+
+def _disk_charges(disk: Disk) -> tuple[Charge, ...] | None:
+    if disk.storage_pool:
+        return None  # The pool is billed, not its disks.
+    item = names.last_part(disk.type)
+    iops, throughput = int(disk.provisioned_iops), int(disk.provisioned_throughput)
+    if item.startswith("hyperdisk-balanced"):
+        iops, throughput = iops - _FREE_IOPS, throughput - _FREE_THROUGHPUT
+    elif item.endswith("-extreme"):
+        throughput = 0
+    elif item.startswith("hyperdisk-"):
+        iops = 0
+    else:
+        iops = throughput = 0
+    if disk.link.place.startswith("regions/"):
+        item = f"regional-{item}"
+    amounts = {item: int(disk.size_gb), f"{item}/iops": iops, f"{item}/throughput": throughput}
+    return tuple(Charge(sys.intern(name), amount) for name, amount in amounts.items() if amount > 0) or None
