@@ -5,6 +5,7 @@ from mcm.kube.api import Resource
 EVENTS = Resource("", "v1", "events", "Event")
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False, status_subresource=True)
 NODES = Resource("", "v1", "nodes", "Node", namespaced=False, status_subresource=True)
+PERSISTENT_VOLUMES = Resource("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 SECRETS = Resource("", "v1", "secrets", "Secret")
 SERVICES = Resource("", "v1", "services", "Service", status_subresource=True)
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")

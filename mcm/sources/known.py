@@ -52,6 +52,11 @@ def _cluster_names(cluster: _Object) -> Iterator[str]:
     yield cluster.metadata.name
 
 
+def _cluster_api_names(cluster: _Object) -> Iterator[str]:
+    yield cluster.metadata.name
+    yield f"{cluster.metadata.namespace}-{cluster.metadata.name}"  # as its OpenStack provider marks things
+
+
 def _shoot_names(shoot: _Object) -> Iterator[str]:
     if isinstance(shoot.status, Mapping) and (technical_id := shoot.status.get("technicalID")):
         yield str(technical_id)
@@ -75,7 +80,7 @@ class _Sighting(NamedTuple):
 
 _KINDS = (
     _Kind(GARDENER, "MachineClass", "MachineClass", _class_names, has_machines=True),
-    _Kind("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_names, has_machines=True),
+    _Kind("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_api_names, has_machines=True),
     _Kind("extensions.gardener.cloud", "Cluster", "Gardener Cluster", _cluster_names),
     _Kind("core.gardener.cloud", "Shoot", "Shoot", _shoot_names),
 )
