@@ -35,7 +35,7 @@ class OneObject:
         (CLASS, {"providerSpec": {"tags": ["kubernetes-io-cluster-gcp-1"]}}, "gcp-1"),
         (CLASS, {"providerSpec": {"disks": [{"labels": {"k8s-cluster-name": "gcp-2"}}]}}, "gcp-2"),
         (CLASS, {"namespace": "shoot--dev--web"}, "shoot--dev--web"),
-        (("cluster.x-k8s.io/v1beta2", "Cluster"), {}, "web"),
+        (("cluster.x-k8s.io/v1beta2", "Cluster"), {}, "web ns-web"),
         (("extensions.gardener.cloud/v1alpha1", "Cluster"), {}, "web"),
         (SHOOT, {"status": {"technicalID": "shoot-old-web", "hibernated": True}}, "shoot-old-web"),
         (SHOOT, {"namespace": "garden-dev"}, "shoot--dev--web"),
@@ -44,8 +44,9 @@ class OneObject:
 def test_an_object_shows_its_cluster_and_no_other(kind, fields, name):
     known = read_known_clusters({"kubeconfig a": OneObject(*kind, **fields)})
 
-    assert list(known.evidence) == [name]
-    assert known.find(name.upper()).startswith(kind[1]) and known.find(name).endswith("in kubeconfig a")
+    assert list(known.evidence) == name.split()
+    for each in name.split():
+        assert known.find(each.upper()).startswith(kind[1]) and known.find(each).endswith("in kubeconfig a")
     assert known.checked[0].startswith("kubeconfig a (") and not known.warnings
 
 
