@@ -19,12 +19,11 @@ from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "mcm"
-OLD_CHART = Path(__file__).with_name("chart_0_1_0")
-"""A frozen copy of the chart of 0.1.0, without its monitoring."""
 GARDENER_VALUES = CHART / "examples" / "gardener-control-plane.yaml"
 TARGET_RBAC = CHART / "examples" / "target-rbac.yaml"
 EVERYTHING = {"controllers": list(CONTROLLERS)}
 MONITORED = {part: {"enabled": True} for part in ("serviceMonitor", "alerts", "dashboard")}
+ALL = "(all namespaces)"
 PODS = Resource("", "v1", "pods", "Pod")
 DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment")
 JOBS = Resource("batch", "v1", "jobs", "Job", status_subresource=True)
@@ -56,6 +55,28 @@ def only(objects, kind):
 def container(objects):
     (found,) = only(objects, "Deployment")["spec"]["template"]["spec"]["containers"]
     return found
+
+
+def grants(objects, holder=""):
+    """Each (namespace, resource, verb) of the controller's roles, or of the viewer's, approver's or unlock's.
+
+    A resource has its group, and its names if it is limited to them.
+    """
+    return {
+        (role["metadata"].get("namespace", ALL), f"{resource}.{group}".rstrip(".") + names, verb)
+        for role in objects
+        if role["kind"] in ("Role", "ClusterRole")
+        if "".join(re.findall(":(viewer|approver|unlock)$", role["metadata"]["name"])) == holder
+        for rule in role["rules"]
+        for names in ["".join(f":{name}" for name in rule.get("resourceNames", ()))]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def granting(namespace, resource, verbs):
+    return {(namespace, resource, verb) for verb in verbs.split()}
 
 
 def alerts(objects):
@@ -111,8 +132,8 @@ class Release:
         where = (f"--kubeconfig={self._plane.kubeconfig}", f"--namespace={self.namespace}")
         return call("helm", verb, self.name, *where, *arguments, **options)
 
-    def install(self, values, *arguments, chart=CHART):
-        return self.helm("install", chart, *arguments, "--values=-", input=json.dumps(values))
+    def install(self, values, *arguments):
+        return self.helm("install", CHART, *arguments, "--values=-", input=json.dumps(values))
 
     def upgrade(self, values, **options):
         return self.helm(

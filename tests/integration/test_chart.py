@@ -13,6 +13,7 @@ from mcm.api.crds import crd_texts
 from mcm.immutable import digest
 from mcm.operator.controllers import CONTROLLERS
 from tests.integration.chart import (
+    ALL,
     CHART,
     EVERYTHING,
     GARDENER_VALUES,
@@ -23,34 +24,12 @@ from tests.integration.chart import (
     call,
     container,
     dashboard,
+    granting,
+    grants,
     only,
     render,
     template,
 )
-
-ALL = "(all namespaces)"
-
-
-def grants(objects, holder=""):
-    """Each (namespace, resource, verb) of the controller's roles, or of the viewer's, approver's or unlock's.
-
-    A resource has its group, and its names if it is limited to them.
-    """
-    return {
-        (role["metadata"].get("namespace", ALL), f"{resource}.{group}".rstrip(".") + names, verb)
-        for role in objects
-        if role["kind"] in ("Role", "ClusterRole")
-        if "".join(re.findall(":(viewer|approver|unlock)$", role["metadata"]["name"])) == holder
-        for rule in role["rules"]
-        for names in ["".join(f":{name}" for name in rule.get("resourceNames", ()))]
-        for group in rule["apiGroups"]
-        for resource in rule["resources"]
-        for verb in rule["verbs"]
-    }
-
-
-def granting(namespace, resource, verbs):
-    return {(namespace, resource, verb) for verb in verbs.split()}
 
 
 def test_the_chart_lints_and_is_of_this_version():

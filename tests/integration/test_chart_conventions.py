@@ -2,8 +2,17 @@
 
 import pytest
 
-from tests.integration.chart import EVERYTHING, MONITORED, OLD_CHART, alerts, container, only, render
-from tests.integration.test_chart import ALL, granting, grants
+from tests.integration.chart import (
+    ALL,
+    EVERYTHING,
+    MONITORED,
+    alerts,
+    container,
+    granting,
+    grants,
+    only,
+    render,
+)
 
 LOCKING = {"controllers": ["orphan-vms", "vm-locks"]}
 FULL = EVERYTHING | {"monitoring": MONITORED, "networkPolicy": {"enabled": True}}
@@ -104,11 +113,6 @@ def test_values_become_flags():
         render(LOCKING | {"quarantine": "24h", "cacheCheckPeriod": "0s", "vmLocks": "kept"})
     )
     assert {"--quarantine=24h", "--cache-check-period=0s", "--vm-locks=kept"} <= set(arguments["args"])
-
-
-def test_the_values_files_of_the_first_release_still_work():
-    files = [f"--values={OLD_CHART / each}" for each in ("values.yaml", "gardener-control-plane.yaml")]
-    assert {"--machine-api=gardener", "--deletion=approved"} <= set(container(render({}, *files))["args"])
 
 
 @pytest.mark.parametrize("values", [{}, LOCKING | {"dryRun": True}])

@@ -1,4 +1,4 @@
-"""The upgrade from the chart of 0.1.0, with records that 0.1.0 wrote, on a real API server."""
+"""A release takes over the records that 0.1.0 wrote, on a real API server."""
 
 import json
 import re
@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcm.kube.resources import CRDS, GUARDED_CLUSTERS, NAMESPACES, ORPHAN_VMS
+from mcm.kube.resources import NAMESPACES, ORPHAN_VMS
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.machine_crds import machine_crds
 from mcm.testing.scenery import Scenery
 from mcm.text import format_time, parse_time
-from tests.integration.chart import CHART, OLD_CHART, Release, assert_stops_and_was_never_refused, names
+from tests.integration.chart import ROOT, Release, assert_stops_and_was_never_refused
 from tests.integration.shoot import NOW, OFTEN, Shoot
 from tests.support.clouds.ec2 import EC2
 
@@ -38,7 +38,7 @@ def shoot(plane):
 
 def store_old_records(shoot):
     """Stores the records and launches their VMs. Times are moved, so that the approval is fresh."""
-    text = (OLD_CHART / "records.json").read_text()
+    text = (ROOT / "tests/fixtures/orphanvms-0.1.0-shoot.json").read_text()
     shift = datetime.now(UTC) - parse_time(re.search(f'"approvedAt": "({TIME})"', text)[1])
     vms = {}
     for record in json.loads(re.sub(TIME, lambda found: format_time(parse_time(found[0]) + shift), text)):
@@ -68,42 +68,17 @@ def assert_writes_nothing(shoot, mcm):
     assert count_writes(shoot) == before > 0
 
 
-def test_an_upgrade_works_before_and_after_the_new_crds_are_applied(plane, shoot, tmp_path, start_mcm):
+def test_old_approvals_and_keeps_hold_and_then_nothing_is_written(plane, shoot, tmp_path, start_mcm):
     release = Release(plane, tmp_path, shoot.namespace)
-    release.install({"extraArgs": [NOW, OFTEN]}, chart=OLD_CHART)
+    release.install({"extraArgs": [NOW, OFTEN]})
     vms = store_old_records(shoot)
-    selector = release.deployment()["spec"]["selector"]
 
-    assert "The GuardedCluster CRD is missing" in release.upgrade({}).stdout
-    assert GUARDED_CLUSTERS.qualified not in names(plane, CRDS)
-    assert (release.deployment()["spec"]["selector"], release.hooks().strip()) == (selector, "")
     mcm = release.start(start_mcm, shoot.ec2.env)
 
     mcm.wait(lambda: shoot.state(vms["approved"]) == "Deleted", "the old approval's deletion")
     assert_writes_nothing(shoot, mcm)
-    assert (shoot.deleted, shoot.state(vms["waiting"])) == (["approved"], "AwaitingApproval")
-    assert (len(mcm.logged("CRD missing")), mcm.metric("mcm_safety_pause_unavailable")) == (1, 1)
-    status, pause = shoot.mcm("status"), shoot.mcm("pause", "--reason=too early")
-    assert vms["waiting"].provider_id in status.stdout
-    assert "mcm crds" in status.stdout + status.stderr
-    assert (pause.returncode, "mcm crds" in pause.stderr) == (1, True)
+    assert shoot.deleted == ["approved"]
+    states = [shoot.state(vms[name]) for name in ("waiting", "kept", "kept-until")]
+    assert states == ["AwaitingApproval", "Kept", "Kept"]
     assert_stops_and_was_never_refused(mcm)
-
-    release.upgrade({"deletion": "auto"})
-    mcm = release.start(start_mcm, shoot.ec2.env)
-    mcm.wait(lambda: shoot.state(vms["waiting"]) == "Deleted", "a deletion without approval")
-
-    shoot.kubectl("apply", "--validate=false", "-f", CHART / "crds")
-    mcm.wait(lambda: mcm.metric("mcm_safety_pause_unavailable") == 0, "the new CRD, without a restart")
-    mcm.wait(lambda: names(plane, GUARDED_CLUSTERS, "shoot") == {"shoot"}, "a GuardedCluster")
-    assert_writes_nothing(shoot, mcm)
-    assert shoot.mcm("pause", "--reason=now it works").returncode == 0
-    late = shoot.vm("late")
-    mcm.wait(lambda: shoot.state(late) == "Held", "a hold")
-    assert shoot.mcm("resume").returncode == 0
-    mcm.wait(lambda: shoot.state(late) == "Deleted", "a deletion after the pause")
-
-    assert shoot.deleted == ["approved", "late", "waiting"]
-    assert [shoot.state(vms[name]) for name in ("kept", "kept-until")] == ["Kept", "Kept"]
-    assert_stops_and_was_never_refused(mcm)
-    assert "CRD is missing" not in release.upgrade({}).stdout
+    assert "Helm does not upgrade CRDs" in release.upgrade({}).stdout

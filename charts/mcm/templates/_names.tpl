@@ -27,7 +27,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* commonLabels yield to the chart's own. */}}
 {{- define "mcm.labels" -}}
 {{- $own := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service }}
-{{- merge (include "mcm.selectorLabels" . | fromYaml) $own (.Values.commonLabels | default dict) | toYaml }}
+{{- merge (include "mcm.selectorLabels" . | fromYaml) $own .Values.commonLabels | toYaml }}
 {{- end }}
 
 {{/* Takes the root and further labels, which yield to the chart's own. */}}
@@ -45,6 +45,6 @@ labels: {{- merge (include "mcm.labels" $root | fromYaml) (last . | default dict
   | replace "$RELEASE" (printf "namespace=%q, job=%q" $root.Release.Namespace (include "mcm.name" $root))
   | replace "$CLUSTER" $root.Values.monitoring.clusterLabel
   | replace "$STALE_MINUTES" (toString $root.Values.monitoring.alerts.listingStaleMinutes)
-  | replace "$PAUSE_HOURS" (toString ($root.Values.monitoring.alerts.pauseHours | default 4))
-  | replace "$SUSPECT_HOURS" (toString ($root.Values.monitoring.alerts.suspectHours | default 24)) }}
+  | replace "$PAUSE_HOURS" (toString $root.Values.monitoring.alerts.pauseHours)
+  | replace "$SUSPECT_HOURS" (toString $root.Values.monitoring.alerts.suspectHours) }}
 {{- end }}

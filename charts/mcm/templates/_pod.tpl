@@ -2,7 +2,6 @@
 {{- define "mcm.pod" -}}
 serviceAccountName: {{ include "mcm.serviceAccount" . | quote }}
 automountServiceAccountToken: true
-# A Service named mcm would set MCM_PORT=tcp://..., and every flag reads MCM_<FLAG>.
 enableServiceLinks: false
 {{- range list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
 {{- if get $.Values . }}
@@ -11,7 +10,7 @@ enableServiceLinks: false
 {{- end }}
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 volumes:
-  # In memory, as the keys of client certificates pass through it.
+  # In memory, in case an SDK or a credential plugin writes a key there.
   - name: tmp
     emptyDir: {medium: Memory, sizeLimit: 16Mi}
   {{- with .Values.extraVolumes }}

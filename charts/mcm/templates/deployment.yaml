@@ -38,15 +38,10 @@ spec:
             - --machine-api={{ .Values.machineAPI }}
             - --controllers={{ join "," .Values.controllers }}
             - --deletion={{ .Values.deletion }}
-            {{- /* `helm upgrade --reuse-values` from 0.1.0 leaves these unset. */}}
-            {{- with .Values.quarantine }}
-            - --quarantine={{ . }}
-            {{- end }}
-            {{- with .Values.cacheCheckPeriod }}
-            - --cache-check-period={{ . }}
-            {{- end }}
+            - --quarantine={{ .Values.quarantine }}
+            - --cache-check-period={{ .Values.cacheCheckPeriod }}
             {{- if has "vm-locks" .Values.controllers }}
-            - --vm-locks={{ .Values.vmLocks | default "all" }}
+            - --vm-locks={{ .Values.vmLocks }}
             {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
