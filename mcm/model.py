@@ -108,7 +108,16 @@ class Binding(CloudAccess):
     vm_id: Callable[[str], str | None] = field(repr=False)
     """The driver's `vm_id`. It raises Failure if the driver does. Equal ones read provider IDs alike."""
     driver: Driver = field(repr=False)
-    """Only `mcm.cloud` calls it."""
+    """Only `mcm.cloud` and the executor call it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListedVM:
+    key: Key
+    vm: VM
+    binding: Binding
+    nodes: tuple[Node, ...] = ()
+    """Its Nodes, if they were read. A Machine can claim the VM by naming one."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

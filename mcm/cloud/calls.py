@@ -104,6 +104,10 @@ class CloudCalls:
         """
         return self._run(access, name, function, self._limits(access).changes, refusal)
 
+    def change_lock(self, access: CloudAccess, name: str, function: Callable[[], T], refusal: Refusal) -> T:
+        """Like `change`, with the shorter deadline of a listing."""
+        return self._run(access, name, function, self._limits(access).locks, refusal)
+
     def start_listing(self) -> Callable[[], bool]:
         """Return a function that says when a cluster's listing should begin no further call.
 

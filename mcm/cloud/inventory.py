@@ -155,19 +155,20 @@ class CloudAccount:
 
     def delete(self, resource: Resource, along: Sequence[Resource] = (), refusal: Refusal = str) -> None:
         """`refusal` answers the driver's `confirm_deletion`, here and below: empty means go ahead."""
-        self._change(resource, partial(self._sweeping.delete_resource, resource, along), refusal)
+        self.change(resource, partial(self.sweeping.delete_resource, resource, along), refusal)
 
     def stop(self, vm: Resource, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._sweeping.stop_resource, vm), refusal)
+        self.change(vm, partial(self.sweeping.stop_resource, vm), refusal)
 
     def start(self, vm: Resource, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._sweeping.start_resource, vm), refusal)
+        self.change(vm, partial(self.sweeping.start_resource, vm), refusal)
 
     def set_sweep_tag(self, vm: Resource, value: str, refusal: Refusal = str) -> None:
-        self._change(vm, partial(self._sweeping.set_sweep_tag, vm, value), refusal)
+        self.change(vm, partial(self.sweeping.set_sweep_tag, vm, value), refusal)
 
     @property
-    def _sweeping(self) -> SweepingInventory:
+    def sweeping(self) -> SweepingInventory:
+        """For the executor, which alone calls its changing methods, through `change`."""
         if not isinstance(self._inventory, SweepingInventory):
             raise Failure(
                 str(self), "its driver can only list it; remove what is left in the cloud's console"
@@ -236,7 +237,7 @@ class CloudAccount:
     def _read(self, subject: str, region: str, call: Callable[[], T]) -> T:
         return self._retry(partial(self._calls.call, self._access(subject, region), "read", call))
 
-    def _change(self, resource: Resource, call: Callable[[], None], refusal: Refusal) -> None:
+    def change(self, resource: Resource, call: Callable[[], None], refusal: Refusal) -> None:
         access = self._access(f"{resource.kind} {resource.id}", resource.region)
 
         def attempt() -> None:

@@ -10,12 +10,12 @@ from mcm.cloud.calls import CallFailed, CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.cloud.locks import list_locks
 from mcm.controllers.locks.presence import leases_of, locking_holder
-from mcm.controllers.locks.rules import ListedVM
 from mcm.controllers.locks.table import OURS_OR_MAYBE
 from mcm.driver import Lock
 from mcm.errors import Failure, Problem
 from mcm.kube.lease import LeaseSettings
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
+from mcm.model import ListedVM
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits

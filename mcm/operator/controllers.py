@@ -32,6 +32,7 @@ from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.runner import Runner
 from mcm.runtime.tasks import Tasks
+from mcm.safety.executor import Executor
 from mcm.sources import gardener
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection
@@ -94,7 +95,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         found.open(context.node_reader),
         shared.config.orphans,
         setup,
-        shared.cloud_calls(context),
+        Executor(shared.cloud_calls(context), shared.cloud_turns),
         connection.finder.everywhere,
         shared.runner,
     )

@@ -1,18 +1,29 @@
-"""Which Machine claims a VM, and how long a read of the Machines counts as evidence. It does no I/O."""
+"""Which Machine claims a VM, and which Nodes are its own. It does no I/O."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from mcm.driver import VM
 from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot
 
-FRESH_FOR = 30.0
-"""For how many seconds a read of the cluster can justify deleting, stopping or unlocking a VM."""
-BEGIN_WITHIN = 25.0
-"""The driver must be called within this time. The rest is for its last look."""
+
+class Basis(StrEnum):
+    """Why a Machine counts as a VM's. The values are those of the collector's reasons."""
+
+    CLAIMED = "Claimed"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    IN_FLIGHT = "InFlight"
+    UNKNOWN_PROVIDER_ID = "UnknownProviderID"
+
+
+class Claim(NamedTuple):
+    machine: Machine
+    basis: Basis
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +36,14 @@ class _Machines:
     unreadable: frozenset[Machine]
 
     @classmethod
-    def index(cls, machines: Sequence[Machine], vm_id: Callable[[str], str | None], *, own: bool) -> Self:
+    def index(
+        cls, machines: Sequence[Machine], vm_id: Callable[[str], str | None], terminating: bool, *, own: bool
+    ) -> Self:
         by_id, by_node, unreadable = {}, {}, set()
         by_name: dict[str, list[Machine]] = {}
         for machine in machines:
+            if machine.terminating and not terminating:
+                continue
             # A neighbour that merely shares the VM's name must not make it Superseded.
             if own or machine.phase == CRASH_LOOP_BACK_OFF or is_in_flight(machine):
                 by_name.setdefault(machine.name.lower(), []).append(machine)
@@ -58,11 +73,15 @@ class Claims:
     """The Nodes that have no readable provider ID."""
 
     @classmethod
-    def index(cls, snapshot: Snapshot, vm_id: Callable[[str], str | None]) -> Self:
-        own = _Machines.index(snapshot.machines, vm_id, own=True)
+    def index(
+        cls, snapshot: Snapshot, vm_id: Callable[[str], str | None], *, terminating: bool = True
+    ) -> Self:
+        """Without `terminating`, the Machines that are being deleted are left out."""
+        own = _Machines.index(snapshot.machines, vm_id, terminating, own=True)
         by_id, by_node, by_name = own.by_id, own.by_node, own.by_name
         for group in snapshot.neighbours:
-            other = group.derive(vm_id, partial(_Machines.index, group.machines, vm_id, own=False))
+            build = partial(_Machines.index, group.machines, vm_id, terminating, own=False)
+            other = group.derive((vm_id, terminating), build)
             by_id, by_node = ChainMap(by_id, other.by_id), ChainMap(by_node, other.by_node)
             in_both = {
                 name: [*other.by_name[name], *by_name[name]] for name in by_name if name in other.by_name
@@ -84,17 +103,47 @@ class Claims:
         names = (vm.machine_name, *vm.other_names)
         return [machine for name in names for machine in self.by_name.get(name.lower(), ())]
 
-    def owner_of(self, vm: VM, vm_id: str) -> Machine | None:
+    def claim_on(self, vm: VM, vm_id: str) -> Claim | None:
         """The Machine that refers to this VM, names its Node, or may still adopt it by its name."""
         if machine := self.by_id.get(vm_id):
-            return machine
+            return Claim(machine, Basis.CLAIMED, f"Machine {machine.name} refers to it")
         for name in (*vm.node_names, *(node.name for node in self.nodes_of(vm, vm_id))):
             if machine := self.by_node.get(name.lower()):
-                return machine
+                return Claim(machine, Basis.CLAIMED, f"Machine {machine.name} names its Node {name.lower()}")
         namesakes = self.namesakes_of(vm)
-        return next(
-            (each for each in namesakes if each.phase == CRASH_LOOP_BACK_OFF or is_in_flight(each)), None
-        )
+        for machine in namesakes:
+            if machine.phase == CRASH_LOOP_BACK_OFF:
+                cause = f"Machine {machine.name} is in CrashLoopBackOff and may adopt it"
+                return Claim(machine, Basis.CRASH_LOOP_BACK_OFF, cause)
+        if in_flight := [each for each in namesakes if is_in_flight(each)]:
+            machine, state = max(in_flight, key=lambda each: each.failed), "has not recorded its VM yet"
+            if machine.failed:
+                state = "failed before it recorded a VM; delete that Machine to release it"
+            return Claim(machine, Basis.IN_FLIGHT, f"Machine {machine.name} {state}")
+        return None
+
+    def unreadable_claim_on(self, vm: VM) -> Claim | None:
+        """A Machine of this VM's name whose provider ID may be another spelling of the VM's."""
+        for machine in self.namesakes_of(vm):
+            if machine in self.unreadable:
+                cause = (
+                    f"the driver cannot read {machine.provider_id}, the provider ID of Machine {machine.name}"
+                )
+                return Claim(machine, Basis.UNKNOWN_PROVIDER_ID, cause)
+        return None
+
+    def owner_of(self, vm: VM, vm_id: str) -> Machine | None:
+        claim = self.claim_on(vm, vm_id)
+        return claim.machine if claim else None
+
+
+def short_id(provider_id: str) -> str:
+    """The last part of a provider ID, which all its spellings share.
+
+    Without a class there is no driver to read the ID. Two VMs can share this part, so use it only
+    to spare a VM, and never to select one.
+    """
+    return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
 
 
 def is_in_flight(machine: Machine) -> bool:

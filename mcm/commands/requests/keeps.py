@@ -24,6 +24,7 @@ from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden
 from mcm.kube.resources import ORPHAN_VMS
+from mcm.safety.executor import Executor
 from mcm.sources.base import Cluster
 from mcm.sources.vm_records import read_records_of
 from mcm.text import format_time, parse_time, round_up
@@ -105,7 +106,7 @@ def _start(requester: Requester, finder: RecordFinder, record: OrphanVM) -> None
         raise Failure(f"VM {record.spec.provider_id}", "is being deleted or was re-created; check the cloud")
     if not requester.dry_run:
         finder.calls.admit(finding.binding)
-        finder.calls.start(finding.binding, finding.vm)
+        Executor(finder.calls).start(finding.listed)
 
 
 def _keep(requester: Requester, finder: RecordFinder, name: str, seconds: float | None, verb: Verb) -> Kept:

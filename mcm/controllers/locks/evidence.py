@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from mcm.api.guarded_cluster import read_pause
 from mcm.api.orphan_vm import OrphanVM
 from mcm.controllers.base import Context
-from mcm.controllers.locks.rules import ClusterState, ListedVM
+from mcm.controllers.locks.rules import ClusterState
 from mcm.controllers.locks.watched import KEEP_LABEL, LabelledRecord
 from mcm.errors import Failure
 from mcm.kube.api import Identity, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Key, Machine, Neighbours, Snapshot
-from mcm.safety.claims import BEGIN_WITHIN, FRESH_FOR
+from mcm.model import Key, ListedVM, Machine, Neighbours, Snapshot
+from mcm.safety.gate import BEGIN_WITHIN, FRESH_FOR
 from mcm.sources.base import Cluster
 from mcm.sources.nodes import read_nodes
 from mcm.sources.strict_readers import KnownKinds

@@ -7,11 +7,11 @@ import structlog
 from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.cloud.listing import list_cloud
 from mcm.cloud.locks import can_lock, list_locks
-from mcm.controllers.locks.rules import ClusterState, ListedVM, LockMode
+from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import LockTable
 from mcm.driver import Lock
 from mcm.errors import Problem
-from mcm.model import CRASH_LOOP_BACK_OFF, ClusterListing, Key
+from mcm.model import CRASH_LOOP_BACK_OFF, ClusterListing, Key, ListedVM
 from mcm.runtime.clock import Clock
 from mcm.sources.base import Cluster
 

@@ -19,7 +19,7 @@ from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.controllers.base import Context
 from mcm.controllers.locks.evidence import Evidence, EvidenceReader
 from mcm.controllers.locks.retries import Retries
-from mcm.controllers.locks.rules import ClusterState, ListedVM, LockMode
+from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import OURS_OR_MAYBE, LockTable
 from mcm.controllers.locks.watched import REUSE_FOR, WatchedCluster
 from mcm.driver import Lock
@@ -27,7 +27,7 @@ from mcm.errors import Failure, Problem
 from mcm.kube.api import Identity, Resource
 from mcm.kube.events import Events
 from mcm.kube.resources import MACHINES, ORPHAN_VMS
-from mcm.model import Key
+from mcm.model import Key, ListedVM
 
 _LONGEST_BACKOFF = 30.0
 

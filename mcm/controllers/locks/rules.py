@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 
 from mcm.api.orphan_vm import Keeps, OrphanVM, State
-from mcm.driver import KEEP_TAG, VM, Protection
-from mcm.model import Binding, Key, Machine, Neighbours, Snapshot
+from mcm.driver import KEEP_TAG, Protection
+from mcm.model import Binding, ListedVM, Machine, Neighbours, Snapshot
 from mcm.safety.claims import Claims
 from mcm.text import parse_time
 
@@ -15,13 +15,6 @@ from mcm.text import parse_time
 class LockMode(StrEnum):
     ALL = "all"
     KEPT = "kept"
-
-
-@dataclass(frozen=True, slots=True)
-class ListedVM:
-    key: Key
-    vm: VM
-    binding: Binding
 
 
 @dataclass(frozen=True, slots=True)

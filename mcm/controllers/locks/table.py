@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 
-from mcm.controllers.locks.rules import ListedVM
 from mcm.driver import Lock
-from mcm.model import Key
+from mcm.model import Key, ListedVM
 
 OURS_OR_MAYBE = frozenset((Lock.OURS, Lock.INCOMPLETE))
 LOCKED = frozenset((Lock.OURS, Lock.FOREIGN))

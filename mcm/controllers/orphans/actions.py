@@ -11,18 +11,20 @@ import structlog
 from msgspec.structs import replace
 
 from mcm.api.orphan_vm import BREAKER_MEMORY, STOPPED_BY_MCM, Action, Notes, OrphanVM, State, Status, Stop
-from mcm.cloud.calls import CallFailed, CloudCalls
-from mcm.controllers.orphans.gate import Permit
+from mcm.cloud.calls import CallFailed
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.plan import describe, moved
-from mcm.controllers.orphans.quarantine import Step, describe_quarantine
+from mcm.controllers.orphans.quarantine import describe_quarantine
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.driver import PowerState, UnstoppableError
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, NotFound
-from mcm.model import Key
+from mcm.model import Key, ListedVM
 from mcm.runtime.clock import Clock
+from mcm.safety.executor import Executor
+from mcm.safety.gate import Permit, Refused
+from mcm.safety.paths import Step
 from mcm.text import format_time, round_up
 
 
@@ -35,7 +37,7 @@ class Order:
     finding: Finding
     record: OrphanVM
     """As the pass read or wrote it."""
-    permit: Permit | None
+    permit: Permit[ListedVM] | None
     """None for a start, which takes nothing away and so needs none."""
     breaker: str = ""
 
@@ -50,7 +52,7 @@ class Actions:
     def __init__(
         self,
         ledger: OrphanVMStore,
-        calls: CloudCalls,
+        executor: Executor,
         clock: Clock,
         metrics: CollectorMetrics,
         *,
@@ -59,7 +61,7 @@ class Actions:
         quarantine: float,
     ) -> None:
         """`objection` reads the cluster once more, for a keep or a pause that no watch has reported."""
-        self._ledger, self._calls, self._clock, self._metrics = ledger, calls, clock, metrics
+        self._ledger, self._executor, self._clock, self._metrics = ledger, executor, clock, metrics
         self._objection, self._leading, self._quarantine = objection, leading, quarantine
         self._lock = threading.Lock()
         self._unapproved: dict[Key, tuple[float, bool]] = {}
@@ -81,14 +83,14 @@ class Actions:
         """Do all that comes before the driver call, and return that call. Raises CalledOff or Failure."""
         finding, permit = order.finding, order.permit
         if permit is None:
-            self._calls.admit(finding.binding)
+            self._executor.calls.admit(finding.binding)
             if not self._leading():
                 raise CalledOff
             return partial(self._start, order)
 
-        if not permit.may_begin():
+        if permit.refusal_to_begin():
             raise CalledOff
-        self._calls.admit(finding.binding)
+        self._executor.calls.admit(finding.binding)
         record = self._record_attempt(order)
         try:
             # We write and then read, and so does `mcm keep`. So at least one side sees the other.
@@ -96,12 +98,8 @@ class Actions:
             structlog.get_logger().info(
                 "deleting" if order.step == Step.DELETE else "stopping VM", **_evidence(order, permit)
             )
-            if objection or not permit.may_begin():
-                structlog.get_logger().info(
-                    "deletion called off",
-                    vm=finding.vm.provider_id,
-                    cause=objection or "the read no longer holds",
-                )
+            if cause := objection or permit.refusal_to_begin():
+                structlog.get_logger().info("deletion called off", vm=finding.vm.provider_id, cause=cause)
                 raise CalledOff
         except Exception:
             with contextlib.suppress(Failure):
@@ -138,10 +136,10 @@ class Actions:
         except (Conflict, NotFound):
             raise CalledOff from None
 
-    def _delete(self, finding: Finding, record: OrphanVM, permit: Permit) -> None:
+    def _delete(self, finding: Finding, record: OrphanVM, permit: Permit[ListedVM]) -> None:
         try:
-            self._calls.delete(finding.binding, finding.vm, permit.refusal)
-        except CallFailed as failure:
+            self._executor.delete(permit)
+        except (CallFailed, Refused) as failure:
             status = moved(record.status, State.DELETE_FAILED, failure.problem.message, self._clock.now())
             status = replace(status, orphan_since=record.status.orphan_since, due_at=record.status.due_at)
             self._record_result(record, status, record.notes, announce_attempt=True)
@@ -151,14 +149,14 @@ class Actions:
         notes = self._with_action(record.notes, State.DELETED, finding, record)
         self._record_result(record, status, notes, announce_attempt=True)
 
-    def _stop(self, finding: Finding, record: OrphanVM, permit: Permit) -> None:
+    def _stop(self, finding: Finding, record: OrphanVM, permit: Permit[ListedVM]) -> None:
         notes = record.notes
         try:
             if notes.stop == Stop.REQUESTED:
-                self._calls.stop(finding.binding, finding.vm, permit.refusal)
+                self._executor.stop(permit)
                 notes = replace(notes, stop=Stop.ACCEPTED)
-        except CallFailed as failure:
-            if not failure.caused_by(UnstoppableError):
+        except (CallFailed, Refused) as failure:
+            if isinstance(failure, Refused) or not failure.caused_by(UnstoppableError):
                 message = (
                     f"it could not be stopped, and its quarantine has not begun: {failure.problem.message}"
                 )
@@ -172,7 +170,7 @@ class Actions:
 
     def _start(self, order: Order) -> None:
         finding, record = order.finding, order.record
-        self._calls.start(finding.binding, finding.vm)
+        self._executor.start(finding.listed)
         self._metrics.starts.inc()
         notes = self._with_action(replace(record.notes, stop=None, restore=None), "Started", finding, record)
         started = self._ledger.update(record, None, notes, force=True)
@@ -204,7 +202,7 @@ class Actions:
         self._ledger.announce(result)
 
 
-def _evidence(order: Order, permit: Permit) -> dict[str, object]:
+def _evidence(order: Order, permit: Permit[ListedVM]) -> dict[str, object]:
     finding = order.finding
     return {
         "vm": finding.vm.provider_id,
@@ -216,6 +214,6 @@ def _evidence(order: Order, permit: Permit) -> dict[str, object]:
         "orphanSince": order.record.status.orphan_since,
         "approvedAt": order.record.spec.approved_at if finding.approved else None,
         "breaker": order.breaker,
-        "readAgeSeconds": round(permit.read_age, 3),
+        "readAgeSeconds": round(permit.read.age, 3),
         "record": order.record.metadata.name,
     }

@@ -1,17 +1,15 @@
 """One pass over one cluster: list, read, judge, record, act.
 
-A VM is deleted only if all of these hold:
+A VM is deleted only if it passes the gate (`mcm/safety/`), and all of these hold as well:
 
-1. It is an orphan: nothing claims or protects it, and it has no live Node (`verdicts.py`).
+1. The cloud was listed before the cluster was read, and that read was consistent (`reading.py`).
 2. A person has approved it, or nothing holds it: a restart in quarantine (`findings.py`), its unusual
    network or tags (`lookalikes.py`), the breaker, or a wait that the breaker left behind (`assessment.py`).
-3. The cluster is not paused, and its Nodes could be read from the right target (`policy.py`).
+3. The cluster's Nodes could be read from the right target (`policy.py`).
 4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
 5. Its quarantine, if there is one, is over (`quarantine.py`).
-6. No cluster keeps it, and no other cluster has it in quarantine or waiting for a person (`objections.py`).
-7. The read was consistent and is fresh, this replica leads, the API servers answer, and no watch has
-   reported a claim, keep or pause since (`gate.py`).
-8. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
+6. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
+7. A last read after that write shows no keep and no pause (`objections.py`).
 
 A stop for a quarantine has the same conditions, except the fifth.
 """
@@ -25,13 +23,12 @@ import structlog
 
 from mcm.api.guarded_cluster import PauseReading
 from mcm.api.orphan_vm import Notes, OrphanVM
-from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.calls import Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.actions import Actions, Order
 from mcm.controllers.orphans.cached_pass import CacheShortcut, watched_vms
 from mcm.controllers.orphans.cluster_status import StatusPublisher
-from mcm.controllers.orphans.gate import Gate, Permit
 from mcm.controllers.orphans.grace import GraceClocks, GracePeriod
 from mcm.controllers.orphans.judging.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.controllers.orphans.judging.breaker import Limits
@@ -39,11 +36,11 @@ from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
 from mcm.controllers.orphans.metrics import CollectorMetrics
-from mcm.controllers.orphans.objections import Objections
+from mcm.controllers.orphans.objections import Objections, choose_path
 from mcm.controllers.orphans.outcome import Outcome, PassReporter
 from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
 from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy, why_approval_only
-from mcm.controllers.orphans.quarantine import Step, next_step, owes_start
+from mcm.controllers.orphans.quarantine import next_step, owes_start
 from mcm.controllers.orphans.reading import read_cluster
 from mcm.controllers.orphans.schedule import Schedule, waits_for_pause, waits_for_vms
 from mcm.controllers.orphans.store import OrphanVMStore, Written
@@ -51,9 +48,12 @@ from mcm.controllers.orphans.workers import Spawn, Workers
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import ClusterListing, Key
+from mcm.model import ClusterListing, Key, ListedVM
 from mcm.runtime.runner import ThreadRunner
-from mcm.safety.claims import BEGIN_WITHIN
+from mcm.safety.executor import Executor
+from mcm.safety.gate import Gate, Permit, Read
+from mcm.safety.paths import Step
+from mcm.safety.vetoes import Evidence
 from mcm.sources.base import Cluster
 from mcm.text import count, parse_time
 
@@ -77,21 +77,21 @@ class Collector:
         context: Context,
         settings: Settings,
         setup: ClusterSetup,
-        calls: CloudCalls,
+        executor: Executor,
         everywhere: Reader,
         wake: Callable[[float], object],
     ) -> None:
         """`everywhere` reads all namespaces. `wake` asks for a pass in so many seconds."""
         self._cluster, self._context, self._settings, self._setup = cluster, context, settings, setup
         clock = self._clock = context.clock
-        self._calls, metrics = calls, CollectorMetrics(context.metrics)
+        self._calls, metrics = executor.calls, CollectorMetrics(context.metrics)
         self._ledger = OrphanVMStore(
             context.control, clock, cluster.name, cluster.namespace, required=not context.dry_run
         )
         self._objections = Objections(self._ledger, everywhere, clock, cluster.name)
         self._actions = Actions(
             self._ledger,
-            calls,
+            executor,
             clock,
             metrics,
             objection=self._objections.check_vm,
@@ -101,13 +101,13 @@ class Collector:
         self.shortcut = CacheShortcut(
             cluster,
             clock,
-            calls.runner or ThreadRunner(),
+            self._calls.runner or ThreadRunner(),
             settings.limits,
             check_period=settings.cache_check_period,
             approval_only=bool(why_approval_only(setup)),
             read_ahead=bool(context.control_watches.namespace),  # a fleet's passes overlap each other
         )
-        self.gate = Gate(clock, context.refusal, partial(self._wake_for_a_claim, wake))
+        self.gate = Gate(clock, refusal=context.refusal, wake=partial(self._wake_for_a_claim, wake))
         self.workers = Workers(
             self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
         )
@@ -124,7 +124,7 @@ class Collector:
         """Call off everything that has not destroyed anything yet, and restart every grace period."""
         # The grace periods come first, so that any pass that has seen the old ones is called off.
         self._grace.restart()
-        self.gate.call_off_everything()
+        self.gate.call_off_everything("all grace periods have started again")
         self.shortcut.distrust()
 
     def run_pass(self, spawn: Spawn, *, resume_grace: bool = False, once: bool = False) -> Outcome:
@@ -144,21 +144,18 @@ class Collector:
         began = self._clock.monotonic()
 
         # List
-        listed = self.gate.list_cloud(self._list)
+        listing = self._list()
 
         # Read
-        read = listed.read_cluster(self._read)
-        reading, pause, busy = read.result
+        read = self.gate.begin_read()
+        reading, pause, busy = self._read(listing)
 
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
         due = self._find_due(assessment, policy, grace) if reading.consistent else {}
-        steps, objections = self._drop_objected(due, assessment)
-        if due and (too_slow := self._check_read_time(read.began)):
-            steps, objections = {}, [*objections, too_slow]
-        permits = read.permit(assessment.findings, steps, watched_vms(assessment))
+        permits, objections = self._ask_gate(read, due, assessment, reading)
 
         # Record
         records, written, ledger_problems = self._record(assessment, policy, grace, permits.keys(), busy)
@@ -242,26 +239,25 @@ class Collector:
                     steps[key] = step
         return steps
 
-    def _drop_objected(
-        self, steps: Mapping[Key, Step], assessment: Assessment
-    ) -> tuple[Mapping[Key, Step], list[Problem]]:
-        """Drop the VMs that any cluster's records object to, or all of them if those cannot be read."""
-        if not steps:
-            return steps, []
+    def _ask_gate(
+        self, read: Read, due: Mapping[Key, Step], assessment: Assessment, reading: Reading
+    ) -> tuple[dict[Key, Permit[ListedVM]], list[Problem]]:
+        """Get permits for the due VMs. Returns those, and what other clusters object or what failed."""
+        findings = assessment.findings
+        watched = [findings[key].listed for key in watched_vms(assessment)]
+        evidence, problems = Evidence(now=assessment.now), []
         try:
-            objected = self._objections.find([(assessment.findings[key], steps[key]) for key in steps])
+            if due:
+                evidence = self._objections.read_evidence(due, reading)
+                if too_slow := read.too_slow():
+                    advice = "check the API server and --kube-api-qps"
+                    raise Failure(f"cluster {self._cluster.name}", f"{too_slow}; {advice}")
         except Failure as failure:
-            return {}, [failure.problem]
-        problems = [problem for problem in objected.values() if problem]
-        return {key: step for key, step in steps.items() if key not in objected}, problems
-
-    def _check_read_time(self, read_began: float) -> Problem | None:
-        """The gate would refuse so old a read anyway. This tells the operator why nothing is deleted."""
-        took = self._clock.monotonic() - read_began
-        if took <= BEGIN_WITHIN:
-            return None
-        cause = f"reading it took {took:.0f}s, and a deletion must begin within {BEGIN_WITHIN:.0f}s"
-        return Problem(f"cluster {self._cluster.name}", f"{cause}; check the API server and --kube-api-qps")
+            due, problems = {}, [failure.problem]
+        wanted = [(findings[key].listed, choose_path(findings[key], step)) for key, step in due.items()]
+        permits, objections = read.decide(evidence, wanted, watched)
+        problems += filter(None, (self._objections.describe(each) for _, each in objections))
+        return {each.target.key: each for each in permits}, problems
 
     def _record(
         self,
@@ -299,7 +295,7 @@ class Collector:
     def _act(
         self,
         assessment: Assessment,
-        permits: Mapping[Key, Permit],
+        permits: Mapping[Key, Permit[ListedVM]],
         records: Mapping[Key, OrphanVM],
         skipped: Set[Key],
         spawn: Spawn,

@@ -6,7 +6,6 @@ from functools import partial
 
 import structlog
 
-from mcm.cloud.calls import CloudCalls
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.collector import Collector, Settings
 from mcm.controllers.orphans.outcome import Outcome
@@ -16,6 +15,7 @@ from mcm.errors import Problem
 from mcm.kube.api import Reader
 from mcm.runtime.runner import Runner
 from mcm.runtime.tasks import Loop, Tasks
+from mcm.safety.executor import Executor
 from mcm.sources import events
 from mcm.sources.base import Cluster
 
@@ -36,13 +36,13 @@ class OrphanController:
         cluster: Cluster,
         settings: Settings,
         setup: ClusterSetup,
-        calls: CloudCalls,
+        executor: Executor,
         everywhere: Reader,
         runner: Runner,
     ) -> None:
         self._context = context
         self._loop = Loop("pass", self._step, settings.period, gap=1)
-        self.collector = Collector(cluster, context, settings, setup, calls, everywhere, self._loop.wake)
+        self.collector = Collector(cluster, context, settings, setup, executor, everywhere, self._loop.wake)
         self._spawn: Spawn = runner.submit
         self._lock = threading.Lock()
         self._last_early_pass = float("-inf")
@@ -85,7 +85,7 @@ class OrphanController:
             case events.RequestChanged(cluster, record):
                 now = self._context.clock.now()
                 if record.is_kept(now) or not record.is_approved(now):
-                    gate.call_off_vm(record.key)
+                    gate.call_off_vm(record.key, "a person has kept it, or no longer approves it")
                 if cluster == self._context.cluster:
                     self._new_requests += 1
                     self._loop.wake(_REQUEST_DELAY)

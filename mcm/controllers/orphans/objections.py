@@ -1,21 +1,35 @@
-"""Reads what forbids a deletion or a stop that is due: a pause, a keep, or a wait in another cluster."""
+"""Reads the evidence that a pass lacks: the pause, and other clusters' records of the VMs that are due."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Collection
+from types import MappingProxyType
 
 from mcm.api.guarded_cluster import PauseReading, read_pause
-from mcm.api.orphan_vm import Keeps, OrphanVM, State
+from mcm.api.orphan_vm import OrphanVM, State
+from mcm.controllers.orphans.judging.assessment import Reading
 from mcm.controllers.orphans.judging.findings import Finding
-from mcm.controllers.orphans.quarantine import Step
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.model import Key
 from mcm.runtime.clock import Clock
+from mcm.safety.paths import APPROVED, DELETE_ORPHAN, STOP_ORPHAN, Path, Step
+from mcm.safety.vetoes import Evidence, Objection, Veto
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.vm_records import read_records_of
-from mcm.text import parse_time
+
+_ADVICE = MappingProxyType(
+    {
+        Veto.KEEP: "keep it here as well",
+        Veto.APPROVAL: "approve or keep it",
+        Veto.QUARANTINE: "wait for its end, and give both the same --quarantine",
+    }
+)
+_ALL_BUT_KEEP_AND_PAUSE = frozenset(Veto) - {Veto.KEEP, Veto.PAUSE}
+
+
+def choose_path(finding: Finding, step: Step) -> Path:
+    path = DELETE_ORPHAN if step == Step.DELETE else STOP_ORPHAN
+    return path.overriding(APPROVED) if finding.approved else path
 
 
 class Objections:
@@ -28,26 +42,20 @@ class Objections:
     def read_pause(self) -> PauseReading:
         return read_pause(self._everywhere, self._cluster, self._clock.now())
 
-    def find(self, due: Sequence[tuple[Finding, Step]]) -> dict[Key, Problem | None]:
-        """The VMs that must be left alone, each with a Problem if the cause is in another cluster."""
-        records = self._ledger.read_everywhere(self._everywhere, [finding.key for finding, _ in due])
-        now, foreign = self._clock.now(), defaultdict(list)
-        keeps = Keeps(records, now)
-        for record in records:
-            if record.spec.cluster != self._cluster:
-                foreign[record.key].append(record)
-        objections: dict[Key, Problem | None] = {}
-        for finding, step in due:
-            if keep := keeps.covering(finding.key, finding.vm):
-                is_ours = keep.spec.cluster == self._cluster
-                objections[finding.key] = (
-                    None if is_ours else _problem(keep, "is kept", "keep it here as well")
-                )
-            elif holds := [
-                hold for each in foreign[finding.key] if (hold := _hold(each, finding, step, now))
-            ]:
-                objections[finding.key] = holds[0]
-        return objections
+    def read_evidence(self, due: Collection[Key], reading: Reading) -> Evidence:
+        """Add all clusters' records to a reading. This cluster's own waits are for the pass to decide."""
+        records, now = self._ledger.read_everywhere(self._everywhere, list(due)), self._clock.now()
+        binding = [each for each in records if each.spec.cluster != self._cluster or each.is_kept(now)]
+        assert reading.snapshot, "only a consistent reading makes a VM due"
+        return Evidence(now=now, snapshot=reading.snapshot, records=binding)
+
+    def describe(self, objection: Objection) -> Problem | None:
+        """What to tell the operator, if the cause is in another cluster."""
+        theirs = objection.record
+        if theirs is None or theirs.spec.cluster == self._cluster:
+            return None
+        message = f"{objection.cause.removeprefix('it ')}, which lists it too; {_ADVICE[objection.veto]}"
+        return Problem(f"VM {theirs.spec.provider_id}", message)
 
     def check_vm(self, finding: Finding, attempt: OrphanVM) -> str:
         """Why a worker must not go ahead, now that it has written `attempt`; empty if it may.
@@ -57,25 +65,9 @@ class Objections:
         # A keep that comes after a deletion's attempt sees it and fails. After a stop's, it still succeeds.
         version = attempt.metadata.resource_version if attempt.status.state == State.DELETING else ""
         records = read_records_of(self._everywhere, [finding.key], unlabelled=False, not_older_than=version)
-        record = Keeps(records, self._clock.now()).covering(finding.key, finding.vm)
-        if record:
-            return f"it is kept in cluster {record.spec.cluster}"
         reading = self._shared_pause.get()
         if reading.problem:
             raise Failure(reading.problem.object, reading.problem.message)
-        return reading.refusal
-
-
-def _hold(theirs: OrphanVM, finding: Finding, step: Step, now: datetime) -> Problem | None:
-    """The wait that another cluster's record of the VM imposes on this cluster too."""
-    if theirs.suspect and theirs.notes.needs_approval and not finding.approved:
-        return _problem(theirs, "needs an approval of its own", "approve or keep it")
-    until = parse_time(theirs.notes.quarantined_until)
-    if step == Step.DELETE and theirs.quarantined and until and now < until:
-        return _problem(theirs, "is in quarantine", "wait for its end, and give both the same --quarantine")
-    return None
-
-
-def _problem(theirs: OrphanVM, state: str, advice: str) -> Problem:
-    message = f"{state} in cluster {theirs.spec.cluster}, which lists it too; {advice}"
-    return Problem(f"VM {theirs.spec.provider_id}", message)
+        evidence = Evidence(now=self._clock.now(), records=records, paused=reading.refusal)
+        objection = evidence.objection(finding.listed, _ALL_BUT_KEEP_AND_PAUSE)
+        return objection.cause if objection else ""

@@ -1,20 +1,14 @@
 """The steps of a quarantine: stop a due orphan, wait, and only then delete it. It does no I/O."""
 
 from datetime import datetime, timedelta
-from enum import StrEnum
 
 from mcm.api.orphan_vm import STOPPED_BY_MCM, Notes, Stop
 from mcm.driver import VM, PowerState
+from mcm.safety.paths import Step
 from mcm.text import parse_time
 
 _TIME_TO_STOP = timedelta(minutes=10)
 """A VM that still runs this long after the cloud accepted its stop has been started again."""
-
-
-class Step(StrEnum):
-    DELETE = "delete"
-    STOP = "stop"
-    START = "start"
 
 
 def observe_stop(notes: Notes, vm: VM, now: datetime) -> str | None:

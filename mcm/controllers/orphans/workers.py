@@ -9,11 +9,11 @@ from types import MappingProxyType
 import structlog
 
 from mcm.controllers.orphans.actions import Actions, CalledOff, Order
-from mcm.controllers.orphans.quarantine import Step
 from mcm.errors import Failure, Problem, explain
 from mcm.model import Key
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import backoff
+from mcm.safety.paths import Step
 
 Spawn = Callable[[Callable[[], None]], object]
 _PAST = MappingProxyType({Step.DELETE: "deleted", Step.STOP: "stopped", Step.START: "started"})

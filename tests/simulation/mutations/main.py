@@ -4,16 +4,15 @@ from tests.simulation.mutation import Mutant
 
 # fmt: off
 MUTANTS = (
-    Mutant("crash-loop", "", "", "judge",
-           "if any(machine.phase == CRASH_LOOP_BACK_OFF for", "if any(False for"),
+    Mutant("crash-loop", "", "", "Claims.claim_on", "if machine.phase == CRASH_LOOP_BACK_OFF:", "if False:"),
     Mutant("cloud-before-cluster", "", "", "Collector._pass",
-           "        listed = self.gate.list_cloud(self._list)",
+           "        listing = self._list()",
            "        import contextlib\n"
            '        vars(self._cluster).pop("snapshot", None)\n'
            "        with contextlib.suppress(Failure):\n"
            "            early = self._cluster.snapshot(wide=True)\n"
            "            self._cluster.snapshot = lambda wide: early\n"
-           "        listed = self.gate.list_cloud(self._list)"),
+           "        listing = self._list()"),
     Mutant("consistent-read", "", "", "GardenerCluster.snapshot",
            "    def snapshot(self, *, wide: bool) -> Snapshot:\n",
            "    def snapshot(self, *, wide: bool) -> Snapshot:\n"

@@ -5,12 +5,13 @@ from tests.simulation.mutation import Mutant
 # fmt: off
 MUTANTS = (
     Mutant("twin-keep", "kept", "holds_in_its_twin", "Objections.check_vm",
-           "        if record:\n", "        if False:\n"),
+           "records=records,", ""),
     Mutant("keeps-before-attempt", "kept", "holds_in_its_twin", "Objections.check_vm",
            "version = attempt.metadata.resource_version", 'version = "1"'),
-    Mutant("twin-approval", "one at a time", "through_a_twin", "_hold",
-           "theirs.notes.needs_approval and", "False and"),
-    Mutant("twin-quarantine", "quarantine", "holds_in_a_twin", "_hold", "now < until", "False"),
+    Mutant("twin-approval", "one at a time", "through_a_twin", "Evidence._waits_of",
+           "if record.suspect and", "if False and"),
+    Mutant("twin-quarantine", "quarantine", "holds_in_a_twin", "Evidence._waits_of",
+           "if record.quarantined:", "if False:"),
     Mutant("lost-access", "unowned", "does_not_narrow", "WidestReader.list", " or lost_access", ""),
     Mutant("bad-credentials", "unowned", "does_not_narrow", "WidestReader.list",
            "if bad_credentials or", "if"),

@@ -17,7 +17,7 @@ MUTANTS = (
            "if old.paused != new.paused:", "if False:"),
     Mutant("pause", "grace", "a_pause_restarts", "decide_policy", "blocked = pause or ", "blocked = "),
     Mutant("pause-last-check", "paused", "approved_and_queued", "Objections.check_vm",
-           "return reading.refusal", 'return ""'),
+           ", paused=reading.refusal", ""),
     Mutant("pause-event", "called off", "event_of_a_pause", "pause_events",
            "yield PauseChanged(changed.spec.cluster)", "yield from ()"),
     Mutant("pause-unread", "paused", "pause_that_cannot_be_read", "PauseReading.refusal",

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from mcm.api.orphan_vm import Keeps, OrphanVM, Stop
-from mcm.controllers.orphans.judging.verdicts import OWNED, Kind, Reason, Verdict, judge, safest
+from mcm.controllers.orphans.judging.verdicts import Kind, Reason, Verdict, judge, safest
 from mcm.controllers.orphans.quarantine import observe_stop
 from mcm.driver import VM
-from mcm.model import Binding, Key, Machine, Neighbours, Node, ScopeListing, Snapshot
+from mcm.model import Binding, Key, ListedVM, Node, ScopeListing, Snapshot
 from mcm.safety.claims import Claims
 
 Approval = tuple[Key, str | None]
@@ -22,7 +22,7 @@ class Finding:
     key: Key
     vm: VM
     listing: ScopeListing
-    """Without its VMs, because the gate holds a suspect's finding throughout the next listing."""
+    """Without its VMs, because a queued order holds its finding throughout the next listing."""
     verdict: Verdict
     approved: bool = False
     nodes: tuple[Node, ...] = ()
@@ -31,6 +31,10 @@ class Finding:
     @property
     def binding(self) -> Binding:
         return self.listing.binding
+
+    @property
+    def listed(self) -> ListedVM:
+        return ListedVM(self.key, self.vm, self.binding, self.nodes)
 
     @property
     def suspect(self) -> bool:
@@ -86,23 +90,3 @@ def judge_without_cluster(
     nothing = Claims.index(Snapshot(machines=(), nodes=None), lambda _: None)
     keeps = {key: record for key, record in records.items() if record.is_kept(now)}
     return judge_vms([(listing, nothing) for listing in listings], keeps, now)
-
-
-def contradicted_by(
-    findings: Iterable[Finding], own: Iterable[Machine], neighbours: Iterable[Machine], now: datetime
-) -> set[Key]:
-    """The suspects that one of these Machines claims or puts in doubt. Raises Failure if a driver does."""
-    findings = list(findings)
-    nodes = tuple(node for finding in findings for node in finding.nodes)
-    snapshot = Snapshot(machines=tuple(own), neighbours=(Neighbours(neighbours),), nodes=nodes)
-    bindings = {id(finding.binding): finding.binding for finding in findings}
-    claims = {number: Claims.index(snapshot, binding.vm_id) for number, binding in bindings.items()}
-    verdicts = {
-        each.key: judge(each.vm, each.key.vm_id, claims[id(each.binding)], now, kept=False, approved=True)
-        for each in findings
-    }
-    return {
-        key
-        for key, verdict in verdicts.items()
-        if verdict.reason in OWNED or verdict.reason == Reason.UNKNOWN_PROVIDER_ID
-    }

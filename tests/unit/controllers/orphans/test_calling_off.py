@@ -168,7 +168,7 @@ def test_a_pass_that_overtakes_the_end_of_an_outage_does_not_use_the_old_grace_p
     world.run()
     world.clock.advance(600)
     call_off = world.collector.gate.call_off_everything
-    monkeypatch.setattr(world.collector.gate, "call_off_everything", lambda: (call_off(), world.run()))
+    monkeypatch.setattr(world.collector.gate, "call_off_everything", lambda why: (call_off(why), world.run()))
 
     world.collector.restart_clocks()
     assert world.deleted == []
