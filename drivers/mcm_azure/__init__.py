@@ -1,12 +1,11 @@
 """The Azure driver. Only the hooks are public."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from mcm.driver import Driver, InfraCluster, Inventory, MachineClass, References, hookimpl, require_extra
-from mcm_azure import cluster_api, gardener
-from mcm_azure.inventory import AzureInventory
+from mcm_azure.conventions import cluster_api, gardener
+from mcm_azure.driver import AzureDriver
+from mcm_azure.inventory.account import AzureInventory
 
 __all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
@@ -16,7 +15,7 @@ def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient
     if machine_class.provider != "Azure":
         return None
     _require_sdk()
-    return gardener.build(machine_class.provider_spec, secret, ambient)
+    return AzureDriver(*gardener.read_settings(machine_class.provider_spec, secret, ambient))
 
 
 @hookimpl
@@ -24,7 +23,7 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
     if cluster.kind != "AzureCluster":
         return None
     _require_sdk()
-    return cluster_api.build(cluster, references, ambient)
+    return AzureDriver(*cluster_api.read_settings(cluster, references, ambient))
 
 
 @hookimpl
@@ -32,9 +31,8 @@ def mcm_inventory(provider: str, account: str) -> Inventory | None:
     if provider != "azure":
         return None
     _require_sdk()
-    return AzureInventory(account)
+    return AzureInventory.from_environment(account)
 
 
 def _require_sdk() -> None:
-    modules = ("azure.identity", "azure.mgmt.compute", "azure.mgmt.network", "azure.mgmt.resource.locks")
-    require_extra("mcm-safety[azure]", *modules)
+    require_extra("mcm-safety[azure]", "azure.identity", "azure.mgmt.core")

@@ -1,123 +1,123 @@
-"""Deletes one machine: its VM, then its own parts. Azure deletes by name, so each step reads first."""
+"""Deletes VMs and other resources, for the collector and for a sweep."""
 
-from __future__ import annotations
-
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Set
 from dataclasses import dataclass
+from typing import Any
 
 from mcm.driver import RefusedError, UnavailableError, confirm_deletion
-from mcm_azure.errors import LockedError
-from mcm_azure.last_look import LastLook
-from mcm_azure.locks import LockClient
-from mcm_azure.machines import listed_parts
-from mcm_azure.resources import Attachment, Kind, Part
-from mcm_azure.sdk_client import ResourceClient
+from mcm_azure.connection import Client
+from mcm_azure.errors import LockedError, ignore_gone
+from mcm_azure.locking import delete_unlocked, has_only_our_lock
+from mcm_azure.model.records import Kind, ResourceType, attachments_of, is_deleted_with_vm
+from mcm_azure.model.replies import Item, Wire
+
+
+def delete(azure: Client, kind: ResourceType, resource: Item, *, wait: bool) -> None:
+    """Delete a resource that has just passed its last look."""
+    doing, operation = f"delete {kind.noun} {resource.name}", ""
+    with ignore_gone():
+        operation = azure.change("DELETE", azure.url(resource.id, kind.api_version), doing)
+    if wait and azure.wait(operation, kind, resource, doing):
+        raise UnavailableError(f"cannot {doing}: it is still there afterwards; mcm will try again")
 
 
 @dataclass(frozen=True, slots=True)
-class Deletion:
-    look: LastLook
-    azure: ResourceClient
-    locks: LockClient
+class VMDeletion:
+    """Deletes a VM so that it takes along only the parts that may go."""
 
-    def run(self) -> None:
-        has_vm = not listed_parts(self.look.name, self.look.listed.uid)
-        parts = self._delete_vm() if has_vm else self._leftovers()
-        # NICs go first. A NIC holds the public IP, and it is the likeliest part to be refused: a machine
-        # that has lost no part still has its uid, and so its approval.
-        order = self.look.builder.convention.kinds
-        for number, part in enumerate(sorted(parts, key=lambda part: order.index(part.kind))):
-            # mcm can call the deletion off only before the first resource is deleted.
-            self._delete_part(part, confirm=not has_vm and not number)
+    azure: Client
+    check_vm: Callable[[], Item | None]
+    """Takes the caller's last look at the VM. Returns None if it is gone, and raises if it must stay."""
+    check_parts: Callable[[Item], Container[str]]
+    """Reads the VM's parts afresh, and returns the IDs of those that may go with it."""
 
-    def _delete_vm(self) -> list[Part]:
-        """Delete the VM and return its own parts. If it is gone already, the next listing judges them."""
-        found = self.look.check_vm()
-        if not found:
-            return []
-        vm, attachments = found
-        attached = self.look.read_attached(attachments)
-        named = self.look.read_named(list(attached.values()))
-        parts, own = [*attached.values(), *named], self._own_parts(attached)
-        if (foreign := self._foreign_disks(attachments, own)) and self.look.check_vm(parts):
-            self.azure.set_to_detach(vm.name, vm.uid, foreign)
+    def run(self, *, wait: bool) -> None:
         try:
-            deleted = self._check_and_delete(parts, own)
+            self._look_and_delete(wait=wait)
         except LockedError:
             # Locks are read only now, so a role without lock permissions can delete unlocked VMs.
-            if not self.locks.lift_for_deletion(vm.name):
+            vm = self.check_vm()
+            if not vm or not has_only_our_lock(self.azure, vm):
                 raise
-            with self.locks.relocking_if_refused(vm.name, vm.uid):
-                deleted = self._check_and_delete(parts, own)
-        return [*own.values(), *self._address_in_use(named)] if deleted else []
+            # Only the end of the operation shows whether the lock must be set again.
+            delete_unlocked(self.azure, vm, lambda: self._look_and_delete(wait=True))
 
-    def _check_and_delete(self, parts: Sequence[Part], own: Container[str]) -> bool:
-        found = self.look.check_vm(parts)
-        if not found:
-            return False
-        vm, attachments = found
-        if foreign := self._foreign_disks(attachments, own):
-            raise RefusedError(
-                f"VM {vm.name} would take disk {min(foreign).rpartition('/')[2]} with it, which is not "
-                "its own; set that disk's delete option to Detach"
-            )
-        confirm_deletion()
-        self.azure.delete(Kind.VM, vm.name)
-        found = self.azure.read_vm(vm.name)
-        if found and found[0].uid == vm.uid:
-            raise UnavailableError(f"VM {vm.name} is still there after its deletion; mcm will try again")
-        return True
-
-    def _own_parts(self, attached: Mapping[Attachment, Part]) -> dict[str, Part]:
-        """The attached parts that were made for this VM, by resource ID."""
-        convention = self.look.builder.convention
-        return {
-            attachment.resource_id: part
-            for attachment, part in attached.items()
-            if (attachment.created_with_vm and attachment.lun is None)
-            or convention.is_named_for(self.look.name, part.name, attachment)
-        }
-
-    def _address_in_use(self, named: Sequence[Part]) -> list[Part]:
-        """The machine's public IP, if it is in use. It is deleted only if deleting the NICs frees it."""
-        selects = self.look.builder.convention.selects
-        return [part for part in named if part.kind is Kind.IP and part.in_use and selects(part.tags)]
-
-    def _foreign_disks(self, attachments: Sequence[Attachment], own: Container[str]) -> set[str]:
-        """The disks that Azure would delete with the VM, though they were not made for it."""
-        return {
-            disk.resource_id
-            for disk in attachments
-            if disk.deleted_with_vm and disk.resource_id not in own and not self._is_no_resource(disk)
-        }
-
-    def _is_no_resource(self, disk: Attachment) -> bool:
-        """Whether this is an ephemeral OS disk or the disk of a failed creation. Neither can be read."""
-        name = self.look.builder.place.name_in(Kind.DISK.resource_type, disk.resource_id)
-        return disk.created_with_vm and (
-            self.azure.read_part(Kind.DISK, name) is None if name else not disk.resource_id
-        )
-
-    def _leftovers(self) -> list[Part]:
-        parts, named = self.look.check_leftovers()
-        ours = [part for part in parts if self.look.builder.convention.machine_of(part) == self.look.name]
-        return [*ours, *self._address_in_use(named)]
-
-    def _delete_part(self, seen: Part, *, confirm: bool) -> None:
-        part = self.azure.read_part(seen.kind, seen.name)
-        if part is None or part.uid != seen.uid:
-            return
-        if self.azure.read_vm(self.look.name):
-            raise self.look.refusal("a VM of its name exists now")
-        if part.kind is Kind.IP and part.in_use and not part.has_keep_tag:
-            return
-        if part.in_use or part.tags != seen.tags:
-            raise self.look.refusal(f"{part.kind.noun} {part.name} is in use or has other tags")
-        if confirm:
+    def _look_and_delete(self, *, wait: bool) -> None:
+        vm, endangered = self._look()
+        if vm and endangered:
             confirm_deletion()
-        self.azure.delete(part.kind, part.name)
-        part = self.azure.read_part(seen.kind, seen.name)
-        if part and part.uid == seen.uid:
-            raise UnavailableError(
-                f"{part.kind.noun} {part.name} is still there after its deletion; mcm will try again"
-            )
+            self._set_to_detach(vm, endangered)
+            vm, endangered = self._look()
+        if vm and endangered:
+            raise _would_take(vm, min(endangered))
+        if vm:
+            confirm_deletion()
+            delete(self.azure, Kind.VM, vm, wait=wait)
+
+    def _look(self) -> tuple[Item | None, set[str]]:
+        """Return the VM, and the IDs of the parts that Azure would delete with it though they must stay."""
+        vm = self.check_vm()
+        if not vm:
+            return None, set()
+        may_go, missing = self.check_parts(vm), set()
+        for part in attachments_of(vm):
+            if part.kind is Kind.NIC:
+                self._refuse_to_lose_an_address(vm, part.resource_id, may_go)
+            # A VM whose creation failed refers to disks that do not exist.
+            elif part.created_with_vm and part.resource_id not in may_go:
+                missing |= set() if self.azure.read(Kind.DISK, part.resource_id) else {part.resource_id}
+        # Reading the parts took time, so the VM is read once more.
+        vm = self.check_vm()
+        taken = {part.resource_id for part in attachments_of(vm) if part.deleted_with_vm} if vm else set()
+        return vm, {part for part in taken - missing if part not in may_go}
+
+    def _refuse_to_lose_an_address(self, vm: Item, nic_id: str, may_go: Container[str]) -> None:
+        """A public IP can be set to go with the VM. Only its NIC shows that, and mcm does not write NICs."""
+        nic = self.azure.read(Kind.NIC, nic_id)
+        for configuration in nic.properties.ip_configurations if nic else ():
+            address = configuration.properties and configuration.properties.public_ip
+            if address and is_deleted_with_vm(address.properties) and address.id.lower() not in may_go:
+                raise _would_take(vm, address.id)
+
+    def _set_to_detach(self, vm: Item, part_ids: Set[str]) -> None:
+        """Azure replaces each array whole, so this reads all its fields and writes under the VM's ETag."""
+        url = self.azure.url(vm.id, Kind.VM.api_version)
+        doing = f"set the parts that must outlive VM {vm.name} to Detach"
+        whole = self.azure.get(url, _WholeVM, doing)
+        if whole.properties.vm_id.lower() == vm.uid:
+            update = {"properties": _detaching(whole.properties, part_ids)}
+            self.azure.wait(self.azure.change("PATCH", url, doing, update, whole.etag), Kind.VM, vm, doing)
+
+
+class _Profiles(Wire, frozen=True):
+    vm_id: str
+    storage_profile: dict[str, Any]
+    network_profile: dict[str, Any]
+
+
+class _WholeVM(Wire, frozen=True):
+    properties: _Profiles
+    etag: str = ""
+
+
+def _detaching(vm: _Profiles, part_ids: Set[str]) -> dict[str, Any]:
+    """Build the update that sets these parts to Detach. It leaves the network alone unless a NIC changes."""
+    os_disk, data_disks = vm.storage_profile.get("osDisk", {}), vm.storage_profile.get("dataDisks", [])
+    update: dict[str, Any] = {"storageProfile": {"dataDisks": data_disks}}
+    for disk in (os_disk, *data_disks):
+        if disk.get("managedDisk", {}).get("id", "").lower() in part_ids:
+            disk["deleteOption"] = "Detach"
+            if disk is os_disk:
+                update["storageProfile"]["osDisk"] = os_disk
+    for nic in vm.network_profile.get("networkInterfaces", ()):
+        if nic["id"].lower() in part_ids:
+            nic["properties"]["deleteOption"] = "Detach"
+            update["networkProfile"] = vm.network_profile
+    return update
+
+
+def _would_take(vm: Item, part_id: str) -> RefusedError:
+    return RefusedError(
+        f"VM {vm.name} would take {part_id.rpartition('/')[2]} with it, which must stay; "
+        "set its delete option to Detach"
+    )

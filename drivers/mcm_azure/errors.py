@@ -1,20 +1,11 @@
-"""Maps whatever the SDK raises to the DriverError family, in one line without secrets."""
-
-from __future__ import annotations
+"""Maps Azure's refusals and the SDK's exceptions to DriverErrors of one line, without secrets."""
 
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
 
-from azure.core.exceptions import (
-    ClientAuthenticationError,
-    HttpResponseError,
-    ServiceRequestError,
-    ServiceResponseError,
-)
-from azure.identity import CredentialUnavailableError
+import msgspec
 
 from mcm.driver import (
     ConfigurationError,
@@ -44,7 +35,7 @@ class _GroupGoneError(ConfigurationError):
 
 
 def ignore_gone() -> AbstractContextManager[None, bool]:
-    """Leave the block quietly if `translate_errors` inside it finds that the resource no longer exists."""
+    """Leave the block quietly if Azure answers that the resource no longer exists."""
     return suppress(_GoneError, _GroupGoneError)
 
 
@@ -61,6 +52,8 @@ def translate_errors(doing: str) -> Iterator[None]:
 
 
 def _translate(error: Exception, causes: list[BaseException], failed: str) -> DriverError:
+    from azure.core.exceptions import ClientAuthenticationError, ServiceRequestError, ServiceResponseError
+
     for cause in causes:
         if isinstance(cause, DriverError):
             return cause
@@ -72,10 +65,8 @@ def _translate(error: Exception, causes: list[BaseException], failed: str) -> Dr
         return UnavailableError(
             f"{failed}: no answer from Azure ({type(causes[-1]).__name__}); check the network and any proxy"
         )
-    if isinstance(error, ClientAuthenticationError) and not _details(error)[0]:
-        return _sign_in(error, causes, failed)
-    if isinstance(error, HttpResponseError):
-        return _reply(error, failed)
+    if isinstance(error, ClientAuthenticationError):
+        return _sign_in(error, error.status_code, causes, failed)
     return UnavailableError(
         f"{failed}: Azure's answer cannot be read ({type(error).__name__}); "
         "if it lasts, check for a proxy in between"
@@ -91,10 +82,11 @@ def _causes(error: BaseException | None, earlier: BaseException | None) -> Itera
         error = error.__cause__ or error.__context__
 
 
-def _sign_in(error: ClientAuthenticationError, causes: list[BaseException], failed: str) -> DriverError:
+def _sign_in(error: Exception, status: int | None, causes: list[BaseException], failed: str) -> DriverError:
+    from azure.identity import CredentialUnavailableError
+
     # Entra echoes what it was sent, so only its error number is passed on.
     number = re.search(r"AADSTS[0-9]+", " ".join(map(str, causes)))
-    status = error.status_code
     if number or status in (400, 401, 403):
         return PermissionDeniedError(
             f"{failed}: the credentials were rejected ({number[0] if number else f'HTTP {status}'}); "
@@ -110,20 +102,18 @@ def _sign_in(error: ClientAuthenticationError, causes: list[BaseException], fail
     )
 
 
-def _details(error: HttpResponseError) -> tuple[str, str]:
-    """The code and message of an ARM error, in a reply or in a failed operation."""
+def _details(body: bytes) -> tuple[str, str]:
     try:
-        response: Any = error.response
-        body = response.json()["error"]
-        return re.sub(r"[^\w.]", "", body["code"])[:80], str(body.get("message", ""))
+        error = msgspec.json.decode(body)["error"]
+        return re.sub(r"[^\w.]", "", error["code"])[:80], str(error.get("message", ""))
     except Exception:
         return "", ""
 
 
-def _reply(error: HttpResponseError, failed: str) -> DriverError:
-    code, message = _details(error)
-    status = error.status_code or 0
-    cause = f"{failed}: {code or f'HTTP {status}'}"
+def reply_error(status: int, body: bytes, doing: str) -> DriverError:
+    """The error for a reply that refuses a request, or that reports a failed operation."""
+    code, message = _details(body)
+    cause = f"cannot {doing}: {code or f'HTTP {status}'}"
     if code == "ScopeLocked":
         return LockedError(f"{cause}; remove the lock on it, its group or its subscription to let it go")
     if status == 404 and code.lower() in _NOT_FOUND:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mcm.driver import Role
-from mcm_azure.cluster_api import CLUSTER_PREFIX as CAPZ_CLUSTER
-from mcm_azure.cluster_api import ROLE_TAG as CAPZ_ROLE
-from mcm_azure.gardener import CLUSTER_PREFIX as GARDENER_CLUSTER
-from mcm_azure.resources import Kind, Tags, has_volume_tags
+from mcm.driver import ResourceKind, Role
+from mcm_azure.conventions.cluster_api import CLUSTER_PREFIX as CAPZ_CLUSTER
+from mcm_azure.conventions.cluster_api import ROLE_TAG as CAPZ_ROLE
+from mcm_azure.conventions.convention import other_controller
+from mcm_azure.conventions.gardener import CLUSTER_PREFIX as GARDENER_CLUSTER
+from mcm_azure.model.records import Tags, has_volume_tags
+from mcm_azure.model.replies import Item
 
 _NAME_IN_KEY = (GARDENER_CLUSTER, CAPZ_CLUSTER, "kubernetes.io_cluster_")
 _NAME_IN_VALUE = ("gardener-shoot-name", "aks-managed-cluster-name", "karpenter.azure.com_cluster")
@@ -37,6 +38,10 @@ class Group:
     tags: Tags = field(default_factory=dict)
     managed_by: str = ""
 
+    @classmethod
+    def of(cls, item: Item) -> Group:
+        return cls(item.name.lower(), item.tags, (item.managed_by or "").lower())
+
     @property
     def aks_cluster(self) -> str:
         """The name of the AKS cluster whose node resource group this is; empty for any other group."""
@@ -50,15 +55,18 @@ class Marks:
     shared: bool
     role: Role
     is_aks: bool
+    owner: str
 
 
-def read_marks(kind: Kind, name: str, tags: Tags, group: Group, frontends: Iterable[str] = ()) -> Marks:
-    """`frontends` are the names of a load balancer's frontend IP configurations."""
+def read_marks(kind: str, item: Item, tags: Tags, group: Group) -> Marks:
+    name, frontends = item.name.lower(), [each.name.lower() for each in item.properties.frontends]
     clusters, shared = _read_tags(tags)
     role = _role(kind, tags)
     made_for_cluster = role is Role.VOLUME or _is_gardener_bastion(tags)
 
-    if kind is Kind.IP and (named := {tags[key].lower() for key in _SERVICE_CLUSTER if tags.get(key)}):
+    if kind == ResourceKind.IP and (
+        named := {tags[key].lower() for key in _SERVICE_CLUSTER if tags.get(key)}
+    ):
         made_for_cluster = any(tags.get(key) for key in _SERVICE)
         # Without a Service's tag, the cloud controller takes the address for a user's and never deletes it.
         shared = shared or not (made_for_cluster or clusters)
@@ -76,7 +84,8 @@ def read_marks(kind: Kind, name: str, tags: Tags, group: Group, frontends: Itera
         clusters |= {group.name} if _SHOOT_GROUP.fullmatch(group.name) else set()
         shared = shared or group_is_shared
     is_aks = bool(group.aks_cluster) or any(key.startswith("aks-managed-") for key in tags)
-    return Marks(clusters=tuple(sorted(clusters)), shared=shared, role=role, is_aks=is_aks)
+    owner = "" if is_aks else group.managed_by or other_controller(tags)
+    return Marks(clusters=tuple(sorted(clusters)), shared=shared, role=role, is_aks=is_aks, owner=owner)
 
 
 def _read_tags(tags: Tags) -> tuple[set[str], bool]:
@@ -89,8 +98,8 @@ def _read_tags(tags: Tags) -> tuple[set[str], bool]:
     return clusters - {""}, shared
 
 
-def _role(kind: Kind, tags: Tags) -> Role:
-    if kind is Kind.DISK and has_volume_tags(tags):
+def _role(kind: str, tags: Tags) -> Role:
+    if kind == ResourceKind.DISK and has_volume_tags(tags):
         return Role.VOLUME
     if _is_gardener_bastion(tags):
         return Role.BASTION

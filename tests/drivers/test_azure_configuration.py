@@ -18,7 +18,7 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
-from mcm_azure.place import CHINA, GOVERNMENT, PUBLIC
+from mcm_azure.model.place import CHINA, GOVERNMENT, PUBLIC
 from tests.support.clouds.arm import GROUP
 from tests.support.clouds.arm_api import SUBSCRIPTION, is_management
 from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401

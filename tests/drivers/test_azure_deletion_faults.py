@@ -65,17 +65,16 @@ def test_an_operation_that_outlasts_the_deadline_is_no_success(arm):
     collect(driver)
     arm.add_machine("m")
     arm.operation_seconds = 3600
-    driver.deletion_seconds = 1.5
+    driver.change_seconds = 1.5
 
     with pytest.raises(UnavailableError, match=r"still at work|did not finish"):
         collect(driver)
 
 
-def test_a_role_that_cannot_read_operations_waits_on_the_resource_instead(arm, monkeypatch):
+def test_a_role_that_cannot_read_operations_waits_on_the_resource_instead(arm):
     arm.actions = RUN_ROLE
     arm.add_machine("m", delete_option="Detach")
     arm.operation_seconds = 3600
-    monkeypatch.setattr("mcm_azure.sdk_client._POLL_SECONDS", 0)
     driver = gardener(arm)
 
     # Two reads come before the deletion, and the next ones find the VM still there.

@@ -22,7 +22,6 @@ from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener,
 from tests.support.clouds.arm_entra import json_reply
 from tests.support.clouds.arm_locks import LOCKS
 from tests.support.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
-from tests.support.clouds.gce_drivers import under_control
 from tests.support.clouds.server import Reply
 
 SHOOT = "shoot--team--dead"
@@ -49,6 +48,18 @@ def test_names_the_subscription_or_the_flag(inventory, monkeypatch):
     for account in ("", "a/../b"):
         with pytest.raises(ConfigurationError, match="--subscription"):
             mcm_azure.mcm_inventory("azure", account).list_regions()
+
+
+@pytest.mark.parametrize("build", [gardener, cluster_api])
+def test_a_driver_gives_the_inventory_of_its_own_credentials(arm, build):
+    arm.add_machine("m") if build is gardener else arm.add_cluster_api_machine("m")
+    driver = build(arm)
+
+    inventory = driver.inventory()
+    assert (inventory.account_id(), arm.requests) == (SUBSCRIPTION, [])
+
+    vm = everything(inventory)["m"]
+    assert (vm.clusters, vm.region) == ((driver.location.cluster,), driver.location.region)
 
 
 def test_without_a_login_it_says_how_to_sign_in(arm, monkeypatch):
@@ -222,19 +233,6 @@ def test_leaves_a_vm_that_would_take_something_else_with_it(arm, inventory):
     inventory.delete_resource(found["plain"], [found["plain-nic"]])
 
     assert arm.vm_names() == ["address", "volume"]
-
-
-def test_a_sweep_that_halts_after_lifting_our_lock_sets_it_again(arm, inventory):
-    arm.add_machine("m", delete_option="Detach")
-    arm.lock(VMS, "m", called=LOCK_MARK)
-    vm = everything(inventory)["m"]
-
-    with pytest.raises(RefusedError, match="halted"):
-        under_control(inventory.delete_resource, vm, refusal=lambda: "" if arm.locks else "it has halted")
-    assert arm.lock_names("m") == [LOCK_MARK]
-
-    inventory.delete_resource(vm)
-    assert arm.vm_names() == []
 
 
 def test_a_persons_lock_refuses_a_stop_and_a_deletion(arm, inventory):

@@ -12,11 +12,11 @@ from mcm.driver import (
     PowerState,
     Protection,
 )
-from mcm_azure import fast_listing, sdk_client
 from mcm_azure.connection import Connection
-from mcm_azure.login import Login, Method
-from mcm_azure.place import PUBLIC, Place
-from mcm_azure.resources import Kind
+from mcm_azure.credentials import Login, Method
+from mcm_azure.listing import list_resources
+from mcm_azure.model.place import PUBLIC, Place
+from mcm_azure.model.records import Kind
 from tests.support.clouds.arm import (
     CAPZ_CLUSTER,
     GROUP,
@@ -238,7 +238,7 @@ def test_leaves_a_data_disk_that_another_class_may_have_made_for_another_machine
     assert list(listed(gardener(arm, data_disks=[("", 0)]))) == ["m"]
 
 
-def test_the_fast_parser_agrees_with_the_sdk(arm):
+def test_the_listing_reads_each_field_as_the_sdks_models_do(arm):
     arm.add_machine("Plain", data_disks=[("etcd", 0)])
     arm.add_machine("stopped", stopped=True, size="Standard_Unheard_Of", tags={"Ünï": 'q"\\', "none": None})
     arm.add_machine("member", scale_set="set", created="2024-12-31T23:59:59.9000000-08:00")
@@ -272,16 +272,37 @@ def test_the_fast_parser_agrees_with_the_sdk(arm):
     connection = Connection(place.cloud, Login(Method.CLIENT_SECRET, TENANT, CLIENT, CLIENT_SECRET.encode()))
 
     def parsed(kind):
-        return list(fast_listing.list_resources(connection, place, [kind], float("inf")))
+        return list(list_resources(connection.client(60), place, [kind]))
 
-    servers = parsed(Kind.VM)
-    assert servers == [sdk_client.vm_record(vm) for vm in compute.virtual_machines.list(GROUP)]
-    assert [server.name for server in servers] == arm.vm_names()
-    for kind, models in {
-        Kind.DISK: compute.disks.list_by_resource_group(GROUP),
-        Kind.NIC: network.network_interfaces.list(GROUP),
-        Kind.IP: network.public_ip_addresses.list(GROUP),
-    }.items():
-        parts = parsed(kind)
-        assert parts == [sdk_client.part_record(kind, model) for model in models]
-        assert [part.name for part in parts] == arm.names(kind.resource_type)
+    def text(value):
+        return str(getattr(value, "value", value) or "").lower()
+
+    def common(record):
+        return record.name, record.uid, dict(record.tags), record.deleting
+
+    def common_of(model, uid):
+        tags = {key.lower(): value or "" for key, value in (model.tags or {}).items()}
+        return model.name.lower(), uid, tags, text(model.provisioning_state) == "deleting"
+
+    vms = list(compute.virtual_machines.list(GROUP))
+    assert [vm.name.lower() for vm in vms] == arm.vm_names()
+    for record, vm in zip(parsed(Kind.VM), vms, strict=True):
+        os_disk, scale_set = vm.storage_profile.os_disk, vm.virtual_machine_scale_set
+        assert common(record) == common_of(vm, vm.vm_id)
+        assert record.created == (vm.time_created and vm.time_created.replace(microsecond=0))
+        assert record.size.lower() == text(vm.hardware_profile.vm_size)
+        assert record.computer_name == text(vm.os_profile and vm.os_profile.computer_name)
+        assert record.os_disk_name == os_disk.name.lower()
+        assert record.ephemeral == (os_disk.diff_disk_settings is not None)
+        assert set(record.managers) == {text(scale_set and scale_set.id), text(vm.managed_by)} - {""}
+    for record, disk in zip(parsed(Kind.DISK), compute.disks.list_by_resource_group(GROUP), strict=True):
+        assert common(record) == common_of(disk, disk.unique_id)
+        assert (record.vm, record.source) == (text(disk.managed_by), text(disk.creation_data.create_option))
+        assert record.in_use == bool(disk.managed_by_extended or text(disk.disk_state) != "unattached")
+    for record, nic in zip(parsed(Kind.NIC), network.network_interfaces.list(GROUP), strict=True):
+        users = (nic.virtual_machine, nic.private_endpoint, nic.private_link_service, nic.hosted_workloads)
+        assert (common(record), record.in_use) == (common_of(nic, nic.resource_guid), any(users))
+        assert nic.ip_configurations[0].subnet.id.lower() == f"{record.network}/subnets/nodes"
+    for record, address in zip(parsed(Kind.IP), network.public_ip_addresses.list(GROUP), strict=True):
+        assert common(record) == common_of(address, address.resource_guid)
+        assert record.in_use == bool(address.ip_configuration or address.nat_gateway)

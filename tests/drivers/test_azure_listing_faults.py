@@ -65,7 +65,7 @@ def test_a_field_of_an_unknown_shape_fails_the_listing(arm, change):
     with arm.edit(VMS, "worker") as vm:
         change(vm)
 
-    with pytest.raises(UnavailableError, match="list of VMs cannot be read"):
+    with pytest.raises(UnavailableError, match=r"list the VMs .* cannot be read"):
         listed(gardener(arm))
 
 

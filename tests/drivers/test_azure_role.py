@@ -110,7 +110,7 @@ def test_quarantine(arm):
     arm.add_machine("m")
     driver = gardener(arm)
 
-    with role(arm, SCAN, QUARANTINE):
+    with role(arm, SCAN, QUARANTINE, optional=[OPERATIONS]):
         driver.stop_vm(listed(driver)["m"])
         assert arm.power("m") == "deallocated"
         driver.start_vm(listed(driver)["m"])
@@ -143,7 +143,7 @@ def test_audit(arm, inventory):
 def test_a_sweep_stops_and_undoes(arm, inventory):
     arm.add_machine("m")
 
-    with role(arm, QUARANTINE, SWEEP_STOPPING, besides=[AUDIT]):
+    with role(arm, QUARANTINE, SWEEP_STOPPING, besides=[AUDIT], optional=[OPERATIONS]):
         vm = everything(inventory)["m"]
         inventory.set_sweep_tag(vm, "stopped"), inventory.stop_resource(vm)
         assert arm.power("m") == "deallocated"
@@ -159,7 +159,7 @@ def test_a_sweep_deletes_a_locked_vm_its_parts_and_the_leftovers(arm, inventory)
     arm.add_load_balancer("shoot", public_ip=address)
     found = everything(inventory)
 
-    with role(arm, SWEEP_DELETING, besides=SWEEP):
+    with role(arm, SWEEP_DELETING, besides=SWEEP, optional=[OPERATIONS]):
         for name in ("m", "m-nic", "m-os-disk"):
             inventory.delete_resource(found[name])
     with role(arm, LEFTOVERS, besides=SWEEP):

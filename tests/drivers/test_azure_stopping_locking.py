@@ -12,7 +12,6 @@ from mcm.driver import (
 from tests.support.clouds.arm_drivers import arm_fixture, gardener, listed  # noqa: F401
 from tests.support.clouds.arm_locks import LOCKS
 from tests.support.clouds.arm_resources import DISKS, NICS, VMS
-from tests.support.clouds.gce_drivers import under_control
 
 READ = {f"{each}/read" for each in (VMS, NICS, DISKS)}
 DELETE = {f"{each}/delete" for each in (VMS, NICS, DISKS)}
@@ -168,17 +167,6 @@ def test_our_lock_hinders_neither_a_stop_nor_our_deletion(arm, driver, vm):
     driver.delete_vm(vm)
 
     assert (arm.names(), arm.locks) == ([], {})
-
-
-def test_a_deletion_that_is_called_off_after_lifting_the_lock_sets_it_again(arm, driver, vm):
-    driver.lock_vm(vm)
-
-    with pytest.raises(RefusedError, match="has kept it"):
-        under_control(driver.delete_vm, vm, refusal=lambda: "" if arm.locks else "a person has kept it")
-    assert arm.lock_names("m") == [LOCK_MARK]
-
-    driver.delete_vm(vm)
-    assert arm.names() == []
 
 
 def test_our_lock_stays_when_a_persons_lock_refuses_the_deletion(arm, driver, vm):

@@ -5,6 +5,7 @@ import re
 import time
 import uuid
 from collections import Counter
+from functools import partial
 from urllib.parse import quote, unquote, urlencode
 
 import msgspec
@@ -82,8 +83,7 @@ class ResourceManager(Subscription):
             return error(401, "InvalidAuthenticationToken", "The access token is invalid.", challenge)
         if not re.fullmatch(r"\d{4}-\d\d-\d\d", request.query.get("api-version", "")):
             return error(400, "MissingApiVersionParameter", "The api-version query parameter is required.")
-        # The SDK leaves an empty segment in the path of a lock on a resource without a parent.
-        path = unquote(request.path).lower().replace("//", "/")
+        path = unquote(request.path).lower()
         if path.split("/")[2] != SUBSCRIPTION:
             return error(404, "SubscriptionNotFound", "The subscription could not be found.")
         with self._lock:
@@ -210,11 +210,11 @@ class ResourceManager(Subscription):
             200, b'{"value":[%b]%b}' % (b",".join(shape(table[name]) for name in page), link.encode()), _JSON
         )
 
-    def _start(self, request, resource, state, finish):
+    def _start(self, request, resource, state, finish, undo=lambda: None):
         """Returns the headers that point to the operation."""
         failure = self.failing_operations.pop(resource["name"].lower(), None)
         key = str(uuid.uuid4())
-        self._operations[key] = Operation(resource["id"], finish, time.monotonic(), failure)
+        self._operations[key] = Operation(resource["id"], finish, time.monotonic(), failure, undo)
         self._running.append(self._operations[key])
         self._set_state(resource["id"], state)
         provider = f"{self.url}/subscriptions/{SUBSCRIPTION}/providers/{resource['type'].partition('/')[0]}"
@@ -255,8 +255,9 @@ class ResourceManager(Subscription):
             return error(409, "OperationNotAllowed", "The VM is marked for deletion.")
         if power == "deallocated" and "diffDiskSettings" in vm["properties"]["storageProfile"]["osDisk"]:
             return error(409, "OperationNotAllowed", "A VM with an ephemeral OS disk cannot be deallocated.")
+        finish, undo = (partial(self._set_power, vm, each) for each in (power, self._power_of(vm)))
         self._set_power(vm, meanwhile)
-        return Reply(202, "", self._start(request, vm, "Updating", lambda: self._set_power(vm, power)))
+        return Reply(202, "", self._start(request, vm, "Updating", finish, undo))
 
     def _update(self, request, vm):
         if request.headers.get("If-Match", vm["etag"]) != vm["etag"]:

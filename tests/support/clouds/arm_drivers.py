@@ -19,6 +19,7 @@ def arm_fixture(monkeypatch):
     with Arm(page_size=3) as arm:
         for name, value in arm.environment().items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr("mcm_azure.connection.POLL_SECONDS", 0.01)
         yield arm
 
 

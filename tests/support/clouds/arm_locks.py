@@ -1,6 +1,7 @@
 """Azure's management locks. A lock covers its scope and everything below it."""
 
 import json
+import time
 
 from tests.support.clouds.arm_entra import json_reply
 from tests.support.clouds.server import Reply
@@ -15,9 +16,17 @@ def _contains(scope, resource_id):
 class Locks(dict):
     """The level of each lock, by (scope, name) in lower case."""
 
+    def __init__(self):
+        self.notes = {}
+        self.lag_seconds = 0
+        """How long a lock that was lifted over HTTP is still enforced. It may be changed meanwhile."""
+        self._lifted = {}
+
     def blocks(self, resource_id, method):
         levels = {"DELETE": ("CanNotDelete", "ReadOnly"), "GET": ()}.get(method, ("ReadOnly",))
-        return any(level in levels and _contains(scope, resource_id) for (scope, _), level in self.items())
+        since = time.monotonic() - self.lag_seconds
+        enforced = {key: level for key, (level, lifted) in self._lifted.items() if lifted > since} | self
+        return any(level in levels and _contains(key[0], resource_id) for key, level in enforced.items())
 
     def around(self, scope):
         """The locks on, above and below a scope, encoded and by ID, as a listing of that scope has them."""
@@ -26,12 +35,18 @@ class Locks(dict):
 
     def change(self, request, scope, name):
         if request.method == "DELETE":
-            return Reply(200 if self.pop((scope, name), None) else 204)
+            if (scope, name) not in self:
+                return Reply(204)
+            self._lifted[scope, name] = (self.pop((scope, name)), time.monotonic())
+            self.notes.pop((scope, name), None)
+            return Reply(200)
         status = 200 if (scope, name) in self else 201
-        self[scope, name] = json.loads(request.body)["properties"]["level"]
+        properties = json.loads(request.body)["properties"]
+        self[scope, name], self.notes[scope, name] = properties["level"], properties.get("notes")
         return json_reply(status, self._shape((scope, name)))
 
     def _shape(self, key):
         scope, name = key
         lock_id = f"{scope}/providers/{LOCKS}/{name}"
-        return {"id": lock_id, "name": name, "type": LOCKS, "properties": {"level": self[key]}}
+        properties = {"level": self[key]} | ({"notes": self.notes[key]} if key in self.notes else {})
+        return {"id": lock_id, "name": name, "type": LOCKS, "properties": properties}

@@ -22,6 +22,7 @@ class Operation:
     finish: object
     started: float
     failure: str | None
+    undo: object
     status: str = "InProgress"
 
 
@@ -72,8 +73,7 @@ class Subscription(Server):
                 operation.status = "Failed" if operation.failure else "Succeeded"
                 if self._get(operation.resource_id):
                     self._set_state(operation.resource_id, operation.status)
-                    if not operation.failure:
-                        operation.finish()
+                    (operation.undo if operation.failure else operation.finish)()
 
     def _set_state(self, resource_id, state):
         with self._editing(resource_id) as resource:

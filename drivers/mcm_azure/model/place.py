@@ -92,6 +92,9 @@ class Place:
     def path(self, resource_type: str) -> str:
         return f"{self.group_id}/providers/{resource_type}"
 
+    def resource_id(self, resource_type: str, name: str) -> str:
+        return f"{self.path(resource_type)}/{name}".lower()
+
     def name_in(self, resource_type: str, resource_id: str) -> str:
         """The name of a resource of this group and type; empty for any other."""
         parent, _, name = resource_id.lower().rpartition("/")

@@ -1,4 +1,4 @@
-"""Builds the records that mcm judges, from VMs and from the parts whose VM does not exist."""
+"""Which machines a scope selects: its VMs, and the parts whose VM does not exist."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from types import MappingProxyType
 from msgspec.structs import replace
 
 from mcm.driver import KEEP_TAG, VM, Protection
-from mcm_azure.convention import Convention
-from mcm_azure.place import Place
-from mcm_azure.resources import AzureVM, Kind, Part, Tags, power_state
+from mcm_azure.conventions.convention import Convention
+from mcm_azure.model.place import Place
+from mcm_azure.model.records import AzureVM, Kind, Part, Tags, power_state
 
 _LEFTOVERS = "leftovers:"
 _NO_TAGS: Tags = MappingProxyType({})

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcm.driver import ConfigurationError, only_tag, secret_text
-from mcm_azure.convention import other_controller
-from mcm_azure.driver import AzureDriver
-from mcm_azure.fields import Fields, checked
-from mcm_azure.login import Login, Method
-from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
-from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
+from mcm_azure.conventions.convention import other_controller
+from mcm_azure.conventions.fields import Fields, checked
+from mcm_azure.credentials import Login, Method
+from mcm_azure.model.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
+from mcm_azure.model.records import Attachment, AzureVM, Kind, Part, Tags
 
 CLUSTER_PREFIX = "kubernetes.io-cluster-"
 _ROLE_PREFIX = "kubernetes.io-role-"
@@ -107,7 +106,9 @@ class Gardener:
         return {part.name.removesuffix(suffix)} if part.name.endswith(suffix) else set()
 
 
-def build(provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient: bool) -> AzureDriver:
+def read_settings(
+    provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient: bool
+) -> tuple[Place, Gardener, Login]:
     spec = Fields(provider_spec, "providerSpec")
     cloud = choose_cloud(
         spec.child("cloudConfiguration").text("name"),
@@ -129,7 +130,7 @@ def build(provider_spec: Mapping[str, Any], secret: Mapping[str, bytes], ambient
     if ambient and not subscription:
         subscription = os.environ.get("AZURE_SUBSCRIPTION_ID", "").strip()
     checked(subscription, "the Secret's key subscriptionID (or azureSubscriptionId)", ID)
-    return AzureDriver(Place.of(cloud, subscription, group, location), convention, _login(secret, ambient))
+    return Place.of(cloud, subscription, group, location), convention, _login(secret, ambient)
 
 
 def _scale_set(properties: Fields) -> str:

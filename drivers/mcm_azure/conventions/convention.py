@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Protocol
 
-from mcm_azure.place import Place
-from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
+from mcm_azure.model.place import Place
+from mcm_azure.model.records import Attachment, AzureVM, Kind, Part, Tags
 
 # A class may set other karpenter.* tags, such as karpenter.sh_discovery. Only these mark Karpenter's own VMs.
 _KARPENTER = frozenset(

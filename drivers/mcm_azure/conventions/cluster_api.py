@@ -8,12 +8,11 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from mcm.driver import ConfigurationError, InfraCluster, References, secret_text
-from mcm_azure.convention import other_controller
-from mcm_azure.driver import AzureDriver
-from mcm_azure.fields import Fields, checked
-from mcm_azure.login import Login, Method
-from mcm_azure.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
-from mcm_azure.resources import Attachment, AzureVM, Kind, Part, Tags
+from mcm_azure.conventions.convention import other_controller
+from mcm_azure.conventions.fields import Fields, checked
+from mcm_azure.credentials import Login, Method
+from mcm_azure.model.place import CHINA, GOVERNMENT, GROUP, ID, LOCATION, PUBLIC, Place, choose_cloud
+from mcm_azure.model.records import Attachment, AzureVM, Kind, Part, Tags
 
 CLUSTER_PREFIX = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 ROLE_TAG = "sigs.k8s.io_cluster-api-provider-azure_role"
@@ -84,7 +83,9 @@ class ClusterAPI:
         return {self.machine_of(part)} - {""}
 
 
-def build(cluster: InfraCluster, references: References, ambient: bool) -> AzureDriver:
+def read_settings(
+    cluster: InfraCluster, references: References, ambient: bool
+) -> tuple[Place, ClusterAPI, Login]:
     spec = Fields(cluster.spec, "spec")
     cloud = choose_cloud(
         spec.text("azureEnvironment"),
@@ -101,7 +102,7 @@ def build(cluster: InfraCluster, references: References, ambient: bool) -> Azure
         spec.required("location", LOCATION),
     )
     login = _login(spec.child("identityRef"), cluster.namespace, references, ambient)
-    return AzureDriver(place, ClusterAPI(CLUSTER_PREFIX + cluster.cluster_name.lower()), login)
+    return place, ClusterAPI(CLUSTER_PREFIX + cluster.cluster_name.lower()), login
 
 
 def _login(reference: Fields, namespace: str, references: References, ambient: bool) -> Login:

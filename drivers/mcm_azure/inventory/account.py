@@ -1,0 +1,63 @@
+"""The Inventory of one subscription."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Self
+
+from mcm.driver import ConfigurationError, Resource
+from mcm_azure.connection import CHANGE_SECONDS, Connection
+from mcm_azure.conventions.fields import checked
+from mcm_azure.credentials import Login, Method
+from mcm_azure.inventory.changes import SweepChange
+from mcm_azure.inventory.kinds import KINDS
+from mcm_azure.inventory.prices import list_prices
+from mcm_azure.inventory.reader import SubscriptionReader
+from mcm_azure.model.place import ID, PUBLIC, price_list
+
+
+class AzureInventory:
+    lists_by_region = False
+    kinds = tuple(KINDS)
+
+    def __init__(self, connection: Connection, subscription: str) -> None:
+        self._connection = connection
+        self._subscription = subscription.strip().lower()
+        self._price_list = Connection(price_list(), login=None)
+
+    @classmethod
+    def from_environment(cls, subscription: str) -> Self:
+        connection = Connection(PUBLIC.with_overrides(), Login(Method.AMBIENT))
+        return cls(connection, subscription or os.environ.get("AZURE_SUBSCRIPTION_ID", ""))
+
+    def account_id(self) -> str:
+        if not self._subscription:
+            raise ConfigurationError(
+                "no subscription is named; pass --subscription or set AZURE_SUBSCRIPTION_ID"
+            )
+        return checked(self._subscription, "--subscription", ID)
+
+    def list_regions(self) -> Sequence[str]:
+        return self._reader().list_regions()
+
+    def list_resources(self, kind: str, region: str) -> Iterable[Resource]:
+        return self._reader().list_resources(KINDS[kind]) if kind in KINDS else ()
+
+    def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
+        return list_prices(self._price_list.client(CHANGE_SECONDS), KINDS[kind].meter, region, items)
+
+    def delete_resource(self, resource: Resource, along: Sequence[Resource] = ()) -> None:
+        SweepChange(self._reader(), resource).delete(along)
+
+    def stop_resource(self, vm: Resource) -> None:
+        SweepChange(self._reader(), vm).stop()
+
+    def start_resource(self, vm: Resource) -> None:
+        SweepChange(self._reader(), vm).start()
+
+    def set_sweep_tag(self, resource: Resource, value: str) -> None:
+        SweepChange(self._reader(), resource).set_sweep_tag(value)
+
+    def _reader(self) -> SubscriptionReader:
+        return SubscriptionReader(
+            f"/subscriptions/{self.account_id()}", self._connection.client(CHANGE_SECONDS)
+        )
