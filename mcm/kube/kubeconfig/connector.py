@@ -11,7 +11,7 @@ from functools import partial
 
 from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import Unreachable
-from mcm.kube.kubeconfig.context import Context, Incomplete, pod_context, read_context
+from mcm.kube.kubeconfig.context import Context, Incomplete, merge_files, pod_context, read_context
 from mcm.kube.kubeconfig.exec_plugin import PluginFailed
 from mcm.kube.server import Connection
 from mcm.runtime.descriptors import is_out_of_files
@@ -35,7 +35,7 @@ class Kubeconfig:
         self._connection: Connection | None = None
         self._renew_at = float("inf")
         self._last_failure: Failure | None = None
-        with self._explained(Failure):
+        with _explained(self._name, Failure):
             first = self._read(context)
             # Fixed now, so that a later `kubectl config use-context` cannot point us at another cluster.
             self._context, self._host, self.namespace = first.name, first.host, first.namespace
@@ -52,7 +52,7 @@ class Kubeconfig:
             if self._last_failure and self._last_failure is not earlier_failure:
                 raise Unreachable(self._name, self._last_failure.problem.message)
             try:
-                with self._explained(Unreachable):
+                with _explained(self._name, Unreachable):
                     context = self._read(self._context)
                     if context.host != self._host:
                         raise Unreachable(
@@ -81,26 +81,37 @@ class Kubeconfig:
         return self._connection
 
     def _authorize(self, authorization: Callable[[], str]) -> str:
-        with self._lock, self._explained(Unreachable):  # an auth-provider may refresh its token
+        with self._lock, _explained(self._name, Unreachable):  # an auth-provider may refresh its token
             return authorization()
 
-    @contextmanager
-    def _explained(self, kind: type[Failure]) -> Iterator[None]:
-        """Raise any error in the block as `kind`, with a message that never quotes the file."""
-        try:
-            yield
-        except Unreachable:
-            raise
-        except Exception as error:
-            if is_out_of_files(error):
-                raise kind(self._name, f"cannot be read: {OUT_OF_FILES}") from None
-            if isinstance(error, OSError) and error.filename:
-                cause = f"{error.filename}: {error.strerror}"
-            elif isinstance(error, UnicodeDecodeError):
-                cause = "it is not saved as UTF-8"
-            else:
-                cause = str(error) if isinstance(error, Incomplete) else "it is not a valid kubeconfig"
-            raise kind(self._name, f"cannot be used ({cause}); check it with `kubectl config view`") from None
+
+def list_contexts(path: str = "") -> tuple[str, dict[str, str]]:
+    """Return the current context, and the name of each context's cluster. A pod has none. Runs no plugin."""
+    if not (paths := _find_files(path)):
+        return "", {}
+    with _explained(f"kubeconfig {os.pathsep.join(paths)}", Failure):
+        config, current = merge_files(paths)
+        entries = (each.value for each in config["contexts"].value)
+        return current, {str(each["name"]): str(each["context"].get("cluster") or "") for each in entries}
+
+
+@contextmanager
+def _explained(name: str, kind: type[Failure]) -> Iterator[None]:
+    """Raise any error in the block as `kind`, with a message that never quotes the file."""
+    try:
+        yield
+    except Unreachable:
+        raise
+    except Exception as error:
+        if is_out_of_files(error):
+            raise kind(name, f"cannot be read: {OUT_OF_FILES}") from None
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}"
+        elif isinstance(error, UnicodeDecodeError):
+            cause = "it is not saved as UTF-8"
+        else:
+            cause = str(error) if isinstance(error, Incomplete) else "it is not a valid kubeconfig"
+        raise kind(name, f"cannot be used ({cause}); check it with `kubectl config view`") from None
 
 
 def _find_files(path: str) -> list[str]:

@@ -170,18 +170,25 @@ def _as_file(content: bytes) -> Iterator[str]:
             yield file.name
 
 
-def read_context(paths: Sequence[str], name: str) -> Context:
-    """Read the context of this name, or else the current one."""
+def merge_files(paths: Sequence[str]) -> tuple[Any, str]:
+    """Return the package's ConfigNode for these files, and the name of their current context."""
     from kubernetes.config.kube_config import KubeConfigMerger
 
     merger = KubeConfigMerger("")
     for path in paths:
         merger.load_config(path)
-        # As in kubectl, the first file that has one wins. The package would take the last.
-        name = name or merger.config_files[path].get("current-context")
+    # As in kubectl, the first file that names one wins. The package would take the last.
+    named = (each.get("current-context") for each in merger.config_files.values())
+    return merger.config, next(filter(None, named), "")
+
+
+def read_context(paths: Sequence[str], name: str) -> Context:
+    """Read the context of this name, or else the current one."""
+    config, current = merge_files(paths)
+    name = name or current
 
     def find(kind: str, name: str | None) -> Entry:
-        found = merger.config[f"{kind}s"].get_with_name(name, safe=True)
+        found = config[f"{kind}s"].get_with_name(name, safe=True)
         return Entry(found.safe_get(kind) or {}, Path(found.path).absolute().parent) if found else Entry({})
 
     if not name:
