@@ -20,12 +20,13 @@ from typer.main import get_command
 
 from mcm.cli import exit_at_once
 from mcm.cli.commands import Entry
-from mcm.cli.help import WIDE, describe_valid, write_flags
 from mcm.cli.output import complain, wide_tables
 
 _BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
 _LARGEST_NUMBER = 1_000_000_000
 _OUTPUT, _VERBOSITY = "--output", "--v"
+_WIDE = "wide"
+"""The value of `--output` that every command with a table takes."""
 _DECISIVE = ("--undo", "--all", "--yes", "--for", "--now", "--include", "--leftovers")
 """A forgotten variable for one of these turns a request into a riskier one."""
 _LEVEL_KEY, _WIDE_KEY = "mcm.verbosity", "mcm.wide"
@@ -83,8 +84,10 @@ class KubeStyleCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         output = self.options.get(_OUTPUT)
-        if output and output.envvar and os.environ.get(str(output.envvar)) == WIDE:
-            args = [_OUTPUT, WIDE, *args]
+        if output and output.envvar and os.environ.get(str(output.envvar)) == _WIDE:
+            args = [_OUTPUT, _WIDE, *args]
+        if ctx.resilient_parsing:  # a shell asks for completions of a line that is not finished
+            return super().parse_args(ctx, args)
         switches, rest = self._translate(ctx, args)
         try:
             remaining = super().parse_args(ctx, rest)
@@ -94,8 +97,6 @@ class KubeStyleCommand(TyperCommand):
             source = error.param and ctx.get_parameter_source(error.param.name)
             if error.param and source and source.name == "ENVIRONMENT":
                 error.param_hint = f"the variable {error.param.envvar}"
-            if isinstance(error.param, TyperOption) and error.message.startswith("Input should"):
-                error.message = describe_valid(error.param) or error.message
             raise
         for name, state in switches.items():
             ctx.params[name] = state
@@ -124,8 +125,8 @@ class KubeStyleCommand(TyperCommand):
             else:
                 value = value if equals else self._take_value(ctx, option, words)
                 if _OUTPUT in option.opts:
-                    ctx.meta[_WIDE_KEY] = value == WIDE
-                    if value == WIDE and WIDE not in (option.type_descriptor.choices or ()):
+                    ctx.meta[_WIDE_KEY] = value == _WIDE
+                    if value == _WIDE and _WIDE not in (option.type_descriptor.choices or ()):
                         value = _TablesOnly.TABLE.value
                 rest += [flag, value]
         return switches, [*rest, *words]
@@ -177,7 +178,15 @@ class KubeStyleCommand(TyperCommand):
         return ["[OPTIONS]", *(each.metavar or each.name.upper() for each in arguments)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        write_flags(self.get_params(ctx), formatter)
+        """Group Typer's lines by `rich_help_panel`. Its own panels would cut our long flags short."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if line := param.get_help_record(ctx):
+                title = getattr(param, "rich_help_panel", None) or f"{param.param_type_name.title()}s"
+                sections.setdefault(title, []).append(line)
+        for title, lines in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(lines)
 
 
 def _check_value(ctx: Any, option: TyperOption) -> None:
@@ -218,6 +227,10 @@ def load_command(entry: Entry) -> KubeStyleCommand:
         if flag not in command.options:
             common[flag].expose_value = False
             command.params.append(common[flag])
+    if entry.tables:
+        output = command.options[_OUTPUT]
+        formats = dict.fromkeys(("table", _WIDE, *map(str, output.type_descriptor.choices or ())))
+        output.metavar = f"<{'|'.join(formats)}>"
     return command
 
 

@@ -49,6 +49,7 @@ def test_only_the_command_that_is_used_is_imported():
 
     assert imports_of("run", "--help") & commands == {"mcm.cli.subcommands.run"}
     assert not imports_of("--help") & {*commands, "mcm.kube", "structlog"}
+    assert "kubernetes" not in imports_of("run", "--help")
 
 
 def test_version_is_a_command_too():
@@ -82,8 +83,8 @@ def test_bash_completes_commands_flags_and_values(tmp_path):
             *("--leader-elect-resource-name", "--leader-elect-resource-namespace"),
             *("--leader-elect-renew-deadline", "--leader-elect-retry-period"),
         ],
-        "mcm scan -o ": ["table", "wide", "json", "yaml"],
-        "mcm scan --fail-on=orphans,h": ["orphans,holds"],
+        "mcm scan -o ": ["table", "json", "yaml"],
+        "mcm scan --fail-on orphans,h": ["orphans,holds"],
         "mcm scan --kubeconfig ": [],
         "mcm completion z": ["zsh"],
     }
@@ -91,11 +92,12 @@ def test_bash_completes_commands_flags_and_values(tmp_path):
     (tmp_path / "mcm").chmod(0o755)
     script = """
         source <(mcm completion bash)
-        COMP_WORDBREAKS=' =:'
         read -ra registered < <(complete -p mcm)
-        for COMP_LINE in "$@"; do
-            COMP_POINT=${#COMP_LINE}
-            "${registered[-2]}"
+        for line in "$@"; do
+            read -ra COMP_WORDS <<< "$line"
+            [[ $line == *' ' ]] && COMP_WORDS+=('')
+            COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            "${registered[-2]}" mcm
             echo "${COMPREPLY[@]}"
         done
     """
