@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo sandbox test test-unit test-alerts test-browser lint bench soak mutants churn clean
+.PHONY: demo sandbox sandbox-openstack test test-unit test-alerts test-browser lint bench soak mutants churn clean
 
 demo: $(VENV)/.testing
 	@$(BIN)/mcm demo
@@ -10,8 +10,12 @@ demo: $(VENV)/.testing
 sandbox: $(VENV)/.testing
 	@$(BIN)/mcm sandbox
 
+sandbox-openstack: $(VENV)/.dev
+	@$(BIN)/python -m tests.support.openstack.sandbox
+
 test: $(VENV)/.dev
 	$(BIN)/python -m mcm.testing.binaries
+	$(BIN)/python -m tests.support.openstack.install
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 test-unit: $(VENV)/.dev

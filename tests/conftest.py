@@ -3,9 +3,9 @@
 import os
 
 for name in list(os.environ):
-    if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "KUBERNETES_", "MCM_")) and not name.startswith(
-        "MCM_TEST_"
-    ):
+    if name.startswith(
+        ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "KUBERNETES_", "MCM_", "OS_")
+    ) and not name.startswith("MCM_TEST_"):
         del os.environ[name]
 
 # Port 9 on loopback refuses at once, so a test that forgets its endpoint fails there.
@@ -20,5 +20,7 @@ os.environ.update(
     MCM_GCP_IAM_ENDPOINT="https://127.0.0.1:9",
     MCM_AZURE_ENDPOINT="https://127.0.0.1:9",
     MCM_AZURE_AUTHORITY="https://127.0.0.1:9",
+    OS_CLIENT_CONFIG_FILE=os.devnull,
+    OS_CLIENT_SECURE_FILE=os.devnull,
     KUBECONFIG=os.devnull,
 )

@@ -2,7 +2,8 @@
 
 import importlib.util
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Protocol
 
 from mcm.driver.errors import ConfigurationError
@@ -28,18 +29,26 @@ class InfraCluster:
     """The name of the Cluster that refers to it."""
     spec: Mapping[str, Any]
     """Read-only, like `MachineClass.provider_spec`."""
+    status: Mapping[str, Any] = field(default_factory=lambda: MappingProxyType({}))
+    """Read-only too. It is empty for a while after a move or a restore."""
 
 
 class References(Protocol):
     """Reads what an infrastructure cluster refers to. What is missing or forbidden is a DriverError."""
 
-    def identity(self, kind: str, name: str, namespace: str = "") -> Mapping[str, Any]:
+    def identity(
+        self, kind: str, name: str, namespace: str = "", *, admitted_by: str = ""
+    ) -> Mapping[str, Any]:
         """The `spec` of an identity, if its `allowedNamespaces` admit the cluster.
 
-        `namespace` is empty for a cluster-scoped kind.
+        `namespace` is empty for a cluster-scoped kind. For a kind that has a plain label selector of
+        namespaces instead, `admitted_by` names that field. If it is absent, all are admitted.
         """
 
     def secret(self, name: str, namespace: str) -> Mapping[str, bytes]: ...
+
+    def parse_yaml(self, data: bytes) -> Any:
+        """Parse a file that a tenant may have written, within mcm's limits. Raises ValueError."""
 
 
 def secret_text(secret: Mapping[str, bytes], *keys: str) -> str:

@@ -27,6 +27,8 @@ def machine_crds() -> list[dict[str, Any]]:
             for kind in ("GCPCluster", "GCPMachine", "AzureCluster", "AzureMachine")
         ),
         _crd(INFRA, "AzureClusterIdentity", "v1beta1"),
+        *(_crd(INFRA, kind, "v1beta1") for kind in ("OpenStackCluster", "OpenStackMachine")),
+        _crd(INFRA, "OpenStackClusterIdentity", "v1alpha1", scope="Cluster", status=False),
     ]
 
 

@@ -43,6 +43,7 @@ class ClusterObject(Object, frozen=True):
 
 class InfraObject(Object, frozen=True):
     spec: Mapping[str, Any] = {}
+    status: Mapping[str, Any] = {}
 
 
 def read_clusters(control: Reader, namespace: str = "", labels: str = "") -> tuple[ClusterObject, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -10,6 +10,7 @@ from mcm.driver import ConfigurationError
 from mcm.errors import Failure
 from mcm.immutable import read_only
 from mcm.kube.api import NotFound, Object, Wire
+from mcm.kube.documents import parse_documents
 from mcm.kube.resources import NAMESPACES
 from mcm.kube.secrets import read_secret
 from mcm.kube.selectors import LabelSelector, Selector
@@ -26,6 +27,15 @@ class _Allowed(Wire, frozen=True):
     selector: LabelSelector | None = None
 
 
+class NoReferences:
+    """For asking whether a driver takes a kind at all."""
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise ConfigurationError("there is nothing to read")
+
+    identity = secret = parse_yaml = _refuse
+
+
 class ClusterReferences:
     """Reads identities and Secrets for a driver, and remembers them to detect changes and redact errors."""
 
@@ -34,21 +44,24 @@ class ClusterReferences:
         self.secrets: list[bytes] = []
         self.read: list[object] = []
 
-    def identity(self, kind: str, name: str, namespace: str = "") -> Mapping[str, Any]:
+    def identity(
+        self, kind: str, name: str, namespace: str = "", *, admitted_by: str = ""
+    ) -> Mapping[str, Any]:
         control = self._access.control
         with _for_drivers():
             resource = require(control, self._group, kind)
             spec = control.get(resource, _Identity, name, namespace).spec
+            field = admitted_by or "allowedNamespaces"
             try:
-                allowed = self._allowed(kind, spec.get("allowedNamespaces"))
+                allowed = (
+                    self._selects(spec.get(field)) if admitted_by else self._allowed(kind, spec.get(field))
+                )
             except (ValueError, msgspec.ValidationError) as error:
                 raise Failure(
-                    resource.describe(name, namespace), f"allowedNamespaces is invalid ({error}); correct it"
+                    resource.describe(name, namespace), f"{field} is invalid ({error}); correct it"
                 ) from None
             if not allowed:
-                message = (
-                    f"allowedNamespaces does not admit {self._namespace}; add it or use another identity"
-                )
+                message = f"{field} does not admit {self._namespace}; add it or use another identity"
                 raise Failure(resource.describe(name, namespace), message)
         self.read.append(spec)
         immutable: Mapping[str, Any] = read_only(spec)
@@ -66,6 +79,13 @@ class ClusterReferences:
         self.read.append(list(secret))
         return secret
 
+    def parse_yaml(self, data: bytes) -> Any:
+        try:
+            (document,) = parse_documents(data, "the file")
+        except Failure:  # its message may quote a password
+            raise ValueError("it is not valid YAML") from None
+        return document
+
     def _allowed(self, kind: str, stated: object) -> bool:
         """Whether `allowedNamespaces` admits our namespace. If absent it admits none, and if empty all."""
         if stated is None:
@@ -79,8 +99,13 @@ class ClusterReferences:
             )
         if self._namespace in (allowed.names or ()):
             return True
-        if not selector.requirements:
-            return False
+        return bool(selector.requirements) and self._matches(selector)
+
+    def _selects(self, stated: object) -> bool:
+        selector = Selector.of(msgspec.convert(stated or {}, LabelSelector))
+        return not selector.requirements or self._matches(selector)
+
+    def _matches(self, selector: Selector) -> bool:
         return selector.matches(self._access.control.get(NAMESPACES, Object, self._namespace).metadata.labels)
 
 

@@ -1,10 +1,9 @@
 """Cluster API. A cluster is a Cluster object, named namespace/name."""
 
 import threading
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from mcm.cloud.binder import Binder
 from mcm.driver import ConfigurationError, Driver, DriverError, InfraCluster
@@ -32,23 +31,16 @@ from mcm.sources.cluster_api.machines import (
     require,
     watched_machines,
 )
-from mcm.sources.cluster_api.references import ClusterReferences
+from mcm.sources.cluster_api.references import ClusterReferences, NoReferences
 from mcm.sources.nodes import read_nodes
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.strict_readers import WidestReader
 
 API = "cluster-api"
 _HOOK = "mcm_cluster_api_driver"
-_INFRA_MACHINES = ("AWSMachine", "AzureMachine", "GCPMachine")
+_USUAL_PROVIDERS = frozenset(("AWS", "Azure", "GCP"))
+"""Their infrastructure machines claim VMs even where no Cluster names the provider."""
 _Everything = tuple[MachinesByCluster, tuple[ClusterObject, ...]]
-
-
-class _NoReferences:
-    def identity(self, kind: str, name: str, namespace: str = "") -> Mapping[str, Any]:
-        raise ConfigurationError("no identity")
-
-    def secret(self, name: str, namespace: str) -> Mapping[str, bytes]:
-        raise ConfigurationError("no Secret")
 
 
 class ClusterApi:
@@ -67,7 +59,8 @@ class ClusterApi:
 
     def machines(self) -> list[Machine]:
         control = self._access.control
-        kinds = [resource for kind in _INFRA_MACHINES if (resource := control.find(INFRASTRUCTURE, kind))]
+        names = (f"{provider}Machine" for provider in sorted(_USUAL_PROVIDERS | self._providers))
+        kinds = [resource for name in names if (resource := control.find(INFRASTRUCTURE, name))]
         return [machine for _, machine in read_machines(control, kinds, self._access.namespace)]
 
     def cluster_of_namespace(self, namespace: str) -> None:
@@ -139,9 +132,10 @@ class ClusterApi:
     def _has_driver(self, kind: str) -> bool:
         """Whether a driver takes this kind. It is asked with an empty spec, as RBAC may hide the real one."""
         blank = InfraCluster(kind=kind, name="", namespace="", cluster_name="", spec={})
+        references = NoReferences()
         try:
             return (
-                self._access.plugins.ask(_HOOK, cluster=blank, references=_NoReferences(), ambient=False)
+                self._access.plugins.ask(_HOOK, cluster=blank, references=references, ambient=False)
                 is not None
             )
         except DriverError:
@@ -188,6 +182,7 @@ class ClusterApiCluster:
             namespace=self.namespace,
             cluster_name=self._name,
             spec=spec,
+            status=read_only(stored.status),
         )
         references = ClusterReferences(access, _infrastructure_group(reference), self.namespace)
 

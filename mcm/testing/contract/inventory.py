@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -41,7 +42,7 @@ class InventoryContract:
     """Subclass this under a name that starts with `Test`, and give four fixtures:
 
     `inventory`
-        The inventory, on an account that is empty at the start of each test and whose changes finish at once.
+        The inventory, on an account that is empty at the start of each test.
     `add_resource(kind, name, *, cluster="", part_of="") -> its Resource.id`
         Puts a resource into the account, with the mark of `cluster` if one is named. A VM is running; the
         others are unattached. `part_of` attaches a disk to that VM, to be deleted along with it.
@@ -61,6 +62,8 @@ class InventoryContract:
     """The kinds that the cloud has."""
     unmarked_kinds: Sequence[str] = ()
     """The kinds that can carry no cluster mark in this cloud."""
+    patience: float = 0
+    """For how many seconds a stop or a start may go on after the cloud has accepted it."""
     secrets: Sequence[str] = ()
     """The credentials, which no error may show."""
 
@@ -178,14 +181,14 @@ class InventoryContract:
         ):
             change(vm)
             change(vm)
-            assert self._find(inventory, VM, vm.id).state is state
+            self._await_state(inventory, vm.id, state)
 
     def test_refuses_to_delete_a_vm_that_was_started_since_it_was_listed(
         self, inventory: Inventory, sweeper: SweepingInventory, add_resource: AddResource
     ) -> None:
         vm = self._find(inventory, VM, add_resource(VM, "worker", cluster="dead"))
         sweeper.stop_resource(vm)
-        stopped = self._find(inventory, VM, vm.id)
+        stopped = self._await_state(inventory, vm.id, PowerState.STOPPED)
         sweeper.start_resource(vm)
         with pytest.raises(RefusedError):
             sweeper.delete_resource(stopped)
@@ -269,6 +272,14 @@ class InventoryContract:
         found = [each for each in self._list(inventory, kind) if each.id == id]
         assert len(found) == 1, f"{kind} {id} was listed {len(found)} times"
         return found[0]
+
+    def _await_state(self, inventory: Inventory, id: str, state: PowerState) -> Resource:
+        """A real cloud stops and starts a VM after it has accepted the request."""
+        deadline = time.monotonic() + self.patience
+        while (vm := self._find(inventory, VM, id)).state is not state:
+            assert time.monotonic() < deadline, f"{id} is {vm.state}, and not {state}"
+            time.sleep(0.05)
+        return vm
 
     def _exists(self, inventory: Inventory, kind: str, id: str) -> bool:
         return any(each.id == id and not each.deleting for each in self._list(inventory, kind))

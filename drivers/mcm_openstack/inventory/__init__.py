@@ -1,0 +1,1 @@
+"""What a whole project holds, for `mcm audit` and `mcm sweep`."""

@@ -1,0 +1,49 @@
+"""Lists and reads servers, so that the outage of a cell is a failure and never "no servers".
+
+Nova answers 200 and leaves out a cell that is down. Only a request with no filter, limit or marker shows that
+cell's servers, as stubs without a name. So no listing here has a filter.
+"""
+
+from collections.abc import Iterable
+
+from mcm.driver import UnavailableError, paginate
+from mcm_openstack.connection import Region
+from mcm_openstack.wire import SERVER_NAMES, SERVERS, Server, Wire
+
+_MOST_MISSED = 50
+
+
+def list_servers(region: Region) -> list[Server]:
+    first, marker = region.fetch_page(SERVERS, {})
+    _refuse_stubs(first)
+    found = {each.id: each for each in first}
+    if marker:
+        rest = paginate(lambda later: region.fetch_page(SERVERS, {"marker": later or marker}))
+        found |= {each.id: each for each in rest}
+        found |= {each.id: each for each in _find_missed(region, found)}
+    _refuse_stubs(found.values())
+    return [each for each in found.values() if not each.is_gone]
+
+
+def read_server(region: Region, id: str) -> Server | None:
+    """Read one server of the project; None if it is gone. An admin can read other projects' too."""
+    server = region.read(SERVERS, id)
+    if server is None or server.is_gone:
+        return None
+    _refuse_stubs([server])
+    return server if server.tenant_id == region.connection.project_id else None
+
+
+def _find_missed(region: Region, found: Iterable[str]) -> list[Server]:
+    """A later page shows no stubs, so compare the pages with a second list, of the names alone."""
+    names = list(region.list(SERVER_NAMES))
+    _refuse_stubs(names)
+    missed = {each.id for each in names}.difference(found)
+    if len(missed) > _MOST_MISSED:
+        raise UnavailableError(f"Nova left {len(missed)} servers out of its list; check its cells")
+    return [server for id in missed if (server := read_server(region, id))]
+
+
+def _refuse_stubs(servers: Iterable[Wire]) -> None:
+    if any(each.name is None for each in servers):
+        raise UnavailableError("a cell of Nova is down, so its servers cannot be read; wait until it is back")

@@ -1,0 +1,1 @@
+"""A real OpenStack on loopback, projects in it, and a proxy that injects faults."""
