@@ -2,19 +2,14 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from mcm.cloud.vm_mutex import Change, VMMutex
 from mcm.driver import (
     VM,
     DriverError,
-    Lock,
-    LockingDriver,
-    RefusedError,
     StoppingDriver,
     ThrottledError,
     UnavailableError,
@@ -65,7 +60,7 @@ class _ScopeLimits:
 
 
 class CloudCalls:
-    """Makes one cluster's driver calls. All clusters share `rates` and `turns`. Calls raise CallFailed."""
+    """Makes one cluster's driver calls. All clusters share `rates`. Calls raise CallFailed."""
 
     def __init__(
         self,
@@ -74,10 +69,9 @@ class CloudCalls:
         metrics: MetricSet,
         timeouts: Timeouts,
         runner: Runner | None = None,
-        turns: VMMutex | None = None,
     ) -> None:
         self._clock, self._rates, self._metrics, self._timeouts = clock, rates, metrics, timeouts
-        self.runner, self._turns = runner, turns or VMMutex()
+        self.runner = runner
         self._scopes: dict[str, _ScopeLimits] = {}
         self._lock = threading.Lock()
         labels = ("scope", "call")
@@ -130,8 +124,7 @@ class CloudCalls:
 
     def delete(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
         """Delete a VM. Call `admit` first."""
-        with self._turn(binding, vm, Change.REMOVE):
-            self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
+        self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
 
     def stop(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
         """Stop a VM. Call `admit` first. A driver that cannot stop VMs fails as UnstoppableError."""
@@ -141,38 +134,12 @@ class CloudCalls:
         """Start a VM. Call `admit` first."""
         self.change(binding, "start", lambda: _stopping(binding).start_vm(vm), lambda: "")
 
-    def lock(self, binding: Binding, vm: VM) -> Lock:
-        """Lock a VM, and return its lock. Call `admit` first."""
-
-        def lock_vm() -> Lock:
-            return Lock(_locking(binding).lock_vm(vm))
-
-        with self._turn(binding, vm, Change.LOCK):
-            return self._run(binding, "lock", lock_vm, self._limits(binding).locks, lambda: "")
-
-    def unlock(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
-        """Lift mcm's lock from a VM. Call `admit` first."""
-        with self._turn(binding, vm, Change.REMOVE):
-            deadline = self._limits(binding).locks
-            self._run(binding, "unlock", lambda: _locking(binding).unlock_vm(vm), deadline, refusal)
-
     def retain(self, scopes: Set[str]) -> None:
         """Forget all other scopes, and remove their metric series."""
         with self._lock:
             for scope in self._scopes.keys() - scopes:
                 del self._scopes[scope]
                 self._metrics.forget("scope", scope)
-
-    @contextmanager
-    def _turn(self, binding: Binding, vm: VM, change: Change) -> Iterator[None]:
-        name = (binding.provider, vm.provider_id)
-        if not self._turns.begin(name, change):
-            other = "locking" if change is Change.REMOVE else "unlocking or deleting"
-            raise CallFailed(binding, RefusedError(f"mcm is {other} it right now, and will try again"))
-        try:
-            yield
-        finally:
-            self._turns.end(name, change)
 
     def _limits(self, access: CloudAccess) -> _ScopeLimits:
         with self._lock:
@@ -215,12 +182,6 @@ class CloudCalls:
 def _stopping(binding: Binding) -> StoppingDriver:
     if not isinstance(binding.driver, StoppingDriver):
         raise UnstoppableError("its driver cannot stop or start VMs")
-    return binding.driver
-
-
-def _locking(binding: Binding) -> LockingDriver:
-    if not isinstance(binding.driver, LockingDriver):
-        raise DriverError("its driver cannot lock or unlock VMs")
     return binding.driver
 
 

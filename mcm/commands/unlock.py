@@ -1,6 +1,10 @@
-"""Lifts mcm's locks on a person's word, for `mcm unlock`. It needs no controller and ignores a pause."""
+"""Lifts mcm's locks on a person's word, for `mcm unlock`. It needs no controller and ignores a pause.
+
+A VM that is kept or quarantined is unlocked only if the person names it.
+"""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,15 +17,21 @@ from mcm.controllers.locks.presence import leases_of, locking_holder
 from mcm.controllers.locks.table import OURS_OR_MAYBE
 from mcm.driver import Lock
 from mcm.errors import Failure, Problem
+from mcm.kube.api import NotInstalled
 from mcm.kube.lease import LeaseSettings
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
 from mcm.model import ListedVM
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.ratelimit import RateLimits
+from mcm.safety.executor import Executor
+from mcm.safety.gate import Gate, Refused
+from mcm.safety.paths import UNLOCK_ALL, UNLOCK_NAMED
+from mcm.safety.vetoes import Evidence
 from mcm.sources import gardener
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection, FileConnection, no_cluster_found
+from mcm.sources.vm_records import read_records_of
 
 _PARALLEL_CLUSTERS = 16
 _PARALLEL_UNLOCKS = 32
@@ -34,30 +44,24 @@ class FoundVM:
     cluster: str
     listed: ListedVM
     lock: Lock
-    calls: CloudCalls = field(repr=False, compare=False)
+    executor: Executor = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
+    named: bool
     ours: Sequence[FoundVM] = ()
-    """The VMs that have mcm's lock or its mark."""
+    """The VMs to unlock, which have mcm's lock or its mark."""
+    spared: Sequence[tuple[FoundVM, str]] = ()
+    """Those that have it and stay locked, each with the cause."""
     others: Sequence[FoundVM] = ()
     """The named VMs that have neither."""
     problems: Sequence[Problem] = ()
     """What could not be listed. It may hide further locks."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class UnlockResult:
-    unlocked: Sequence[FoundVM]
-    problems: Sequence[Problem]
-
-
 class Unlock:
-    """The constructor finds the Gardener clusters, and raises Failure if that fails.
-
-    A control cluster without any has nothing to unlock. Files without any are a mistake.
-    """
+    """The constructor finds the Gardener clusters, and raises Failure if that fails."""
 
     def __init__(
         self,
@@ -65,10 +69,16 @@ class Unlock:
         timeouts: Timeouts,
         cloud_qps: float,
         lease: LeaseSettings | None,
+        *,
+        ignore_not_found: bool = False,
     ) -> None:
-        """`lease` is where to look for a controller, besides the Leases that the clusters' status names."""
+        """`lease` is where to look for a controller, besides the Leases that the clusters' status names.
+
+        Files, a namespace or a selector without any cluster are a mistake, unless `ignore_not_found` is set.
+        """
         self._connection, self._timeouts, self._lease = connection, timeouts, lease
         self._rates = RateLimits(connection.clock, cloud_qps)
+        self._runner = connection.finder.access.runner
         self.clusters: Sequence[DiscoveredCluster] = ()
         finder = connection.finder
         if any(each.api == gardener.API and each.installed() for each in finder.sources):
@@ -76,12 +86,18 @@ class Unlock:
             if gardener.API in fleet.unknown:
                 raise Failure(fleet.problems[0].object, fleet.problems[0].message)
             self.clusters = [each for each in fleet.clusters if each.api == gardener.API]
-        if finder.access.from_files and not self.clusters:
-            raise Failure("the input", no_cluster_found(finder).message)
+        access = finder.access
+        if (access.from_files or access.namespace or access.selector) and not (
+            self.clusters or ignore_not_found
+        ):
+            problem = no_cluster_found(finder)
+            raise Failure(problem.object, problem.message.replace(" and no Cluster", ""))
 
     def select(self, names: Sequence[str] = ()) -> Selection:
         """List the cloud, for the named VMs or for all. Raises Failure if a name fits none or several."""
-        results = in_parallel([partial(self._list, each) for each in self.clusters], _PARALLEL_CLUSTERS)
+        results = in_parallel(
+            [partial(self._list, each) for each in self.clusters], _PARALLEL_CLUSTERS, self._runner
+        )
         # Two clusters with the same tags list the same VMs.
         found = list({each.listed.key: each for vms, _ in results for each in vms}.values())
         problems = [each for _, problems in results for each in problems]
@@ -89,32 +105,40 @@ class Unlock:
             named = (_find_one(name, found, problems) for name in names)
             found, problems = list({each.listed.key: each for each in named}.values()), []
         found.sort(key=lambda each: (each.cluster, each.listed.vm.machine_name, each.listed.key))
+        locked = [each for each in found if each.lock in OURS_OR_MAYBE]
+        evidence, path = self._read_evidence(locked, bool(names)), UNLOCK_NAMED if names else UNLOCK_ALL
+        judged = [(each, evidence.objection(each.listed, path.overrides)) for each in locked]
         return Selection(
-            ours=[each for each in found if each.lock in OURS_OR_MAYBE],
+            named=bool(names),
+            ours=[each for each, objection in judged if not objection],
+            spared=[(each, objection.cause) for each, objection in judged if objection],
             others=[each for each in found if names and each.lock not in OURS_OR_MAYBE],
             problems=problems,
         )
 
     def unlock(
-        self, vms: Sequence[FoundVM], progress: Callable[[int], object] = lambda _: None
-    ) -> UnlockResult:
-        """Lift mcm's lock from these VMs. One that fails does not stop the others."""
+        self, selection: Selection, progress: Callable[[int], object] = lambda _: None
+    ) -> list[Problem]:
+        """Lift the locks, and return a Problem for each VM that failed. One does not stop the others."""
+        # The gate reads the keeps again, because the person may have taken a while to answer.
+        reread = partial(self._read_evidence, selection.ours, selection.named)
+        gate = Gate(self._connection.clock, reread=reread)
 
         def unlock_one(found: FoundVM) -> Problem | None:
             try:
-                found.calls.admit(found.listed.binding)
-                found.calls.unlock(found.listed.binding, found.listed.vm)
+                found.executor.calls.admit(found.listed.binding)
+                found.executor.unlock(
+                    gate.request(found.listed, UNLOCK_NAMED if selection.named else UNLOCK_ALL)
+                )
             except Failure as failure:
-                return Problem(f"VM {found.listed.vm.provider_id}", f"was not unlocked: {failure}")
+                cause = failure.problem.message if isinstance(failure, Refused) else failure
+                return Problem(f"VM {found.listed.vm.provider_id}", f"was not unlocked: {cause}")
             finally:
                 progress(1)
             return None
 
-        problems = in_parallel([partial(unlock_one, each) for each in vms], _PARALLEL_UNLOCKS)
-        return UnlockResult(
-            unlocked=[each for each, problem in zip(vms, problems, strict=True) if not problem],
-            problems=[each for each in problems if each],
-        )
+        unlocks = [partial(unlock_one, each) for each in selection.ours]
+        return list(filter(None, in_parallel(unlocks, _PARALLEL_UNLOCKS, self._runner)))
 
     def locking_controller(self) -> Problem | None:
         """A running controller that will lock VMs again, if a Lease shows one. Raises Failure."""
@@ -158,8 +182,18 @@ class Unlock:
                 name, patch = guarded_name(found.name), {"status": {"locks": None}}
                 connection.control.patch(GUARDED_CLUSTERS, name, patch, found.namespace, status=True)
 
+    def _read_evidence(self, vms: Sequence[FoundVM], named: bool) -> Evidence:
+        """Read the VMs' records. Named VMs need no read, as they override all that it could show."""
+        records = []
+        if vms and not named:
+            with suppress(NotInstalled):  # without the CRD, no keep exists
+                records = read_records_of(
+                    self._connection.finder.everywhere, [each.listed.key for each in vms]
+                )
+        return Evidence(now=self._connection.clock.now(), records=records)
+
     def _list(self, found: DiscoveredCluster) -> tuple[list[FoundVM], list[Problem]]:
-        calls = CloudCalls(self._connection.clock, self._rates, MetricSet(), self._timeouts)
+        calls = CloudCalls(self._connection.clock, self._rates, MetricSet(), self._timeouts, self._runner)
         listing = list_cloud(found.open(None).bindings, calls)
         vms, problems = [], [] if listing.complete else list(listing.problems)
         for scope in listing.scopes:
@@ -169,7 +203,7 @@ class Unlock:
                 problems.append(failure.problem)
             else:
                 vms += [
-                    FoundVM(found.name, ListedVM(key, vm, scope.binding), locks[key], calls)
+                    FoundVM(found.name, ListedVM(key, vm, scope.binding), locks[key], Executor(calls))
                     for key, vm in scope.vms
                 ]
         return vms, problems

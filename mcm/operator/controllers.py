@@ -11,7 +11,6 @@ import structlog
 
 from mcm.cloud.calls import CloudCalls
 from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
-from mcm.cloud.vm_mutex import VMMutex
 from mcm.controllers.base import Context, Controller
 from mcm.controllers.guards.overshooting import Overshooting
 from mcm.controllers.guards.unmanaged_nodes import UnmanagedNodes
@@ -33,6 +32,7 @@ from mcm.runtime.ratelimit import RateLimits
 from mcm.runtime.runner import Runner
 from mcm.runtime.tasks import Tasks
 from mcm.safety.executor import Executor
+from mcm.safety.vm_mutex import VMMutex
 from mcm.sources import gardener
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection
@@ -52,15 +52,14 @@ class Shared:
     """Apart from the passes, so that a guard with a silent target delays no other cluster's pass."""
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
-    cloud_turns: VMMutex = field(default_factory=VMMutex)
+    vm_mutex: VMMutex = field(default_factory=VMMutex)
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while a controller changes a cloud resource that several clusters may use."""
 
-    def cloud_calls(self, context: Context) -> CloudCalls:
+    def executor(self, context: Context) -> Executor:
         timeouts = self.config.orphans.timeouts
-        return CloudCalls(
-            context.clock, self.cloud_rates, context.metrics, timeouts, self.runner, self.cloud_turns
-        )
+        calls = CloudCalls(context.clock, self.cloud_rates, context.metrics, timeouts, self.runner)
+        return Executor(calls, self.vm_mutex)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +94,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         found.open(context.node_reader),
         shared.config.orphans,
         setup,
-        Executor(shared.cloud_calls(context), shared.cloud_turns),
+        shared.executor(context),
         connection.finder.everywhere,
         shared.runner,
     )
@@ -109,9 +108,7 @@ def _vm_locks(shared: Shared, found: DiscoveredCluster, context: Context) -> Con
         release_workers=config.orphans.workers,
         lease=config.lease,
     )
-    return VMLocks(
-        context, found.open(None), settings, shared.cloud_calls(context), everywhere, shared.passes
-    )
+    return VMLocks(context, found.open(None), settings, shared.executor(context), everywhere, shared.passes)
 
 
 def _overshooting(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:

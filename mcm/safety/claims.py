@@ -132,10 +132,6 @@ class Claims:
                 return Claim(machine, Basis.UNKNOWN_PROVIDER_ID, cause)
         return None
 
-    def owner_of(self, vm: VM, vm_id: str) -> Machine | None:
-        claim = self.claim_on(vm, vm_id)
-        return claim.machine if claim else None
-
 
 def short_id(provider_id: str) -> str:
     """The last part of a provider ID, which all its spellings share.

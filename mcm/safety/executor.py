@@ -13,7 +13,6 @@ from typing import Any
 
 from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.cloud.inventory import CloudAccount
-from mcm.cloud.vm_mutex import Change, VMMutex
 from mcm.driver import (
     DriverError,
     Lock,
@@ -26,6 +25,7 @@ from mcm.driver import (
 from mcm.model import Binding, ListedVM
 from mcm.safety.gate import Permit, Refused
 from mcm.safety.paths import Step
+from mcm.safety.vm_mutex import Change, VMMutex
 
 
 class Executor:

@@ -137,7 +137,14 @@ def test_the_unlock_job_has_the_controllers_identity_and_scope_but_not_its_selec
     assert [(each["name"], each["annotations"]["eks.amazonaws.com/role-arn"]) for each in accounts] == [
         (pod["spec"]["serviceAccountName"], "role")
     ] * 2
-    assert flags - own == {"unlock", "--all", "--yes", "--wait=2m", "--machine-api=gardener"}
+    assert flags - own == {
+        "unlock",
+        "--all",
+        "--yes",
+        "--wait=2m",
+        "--ignore-not-found",
+        "--machine-api=gardener",
+    }
     assert {
         "--all-namespaces",
         "--cluster-selector=shard=a",

@@ -82,6 +82,7 @@ spec:
             - --all
             - --yes
             - --wait=2m
+            - --ignore-not-found
             - {{ ternary "--all-namespaces" (print "--namespace=" $home) .Values.allNamespaces }}
             - --machine-api=gardener
             - --leader-elect-resource-name={{ include "mcm.lease" . }}

@@ -22,9 +22,14 @@ def unlock(
         list[str] | None,
         typer.Argument(metavar="[VM]...", help="A provider ID, its last part, or a Machine."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every VM that has mcm's lock.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every VM with mcm's lock, unless it is kept or quarantined.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --all, do not ask.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be unlocked.")] = False,
+    ignore_not_found: Annotated[
+        bool, typer.Option("--ignore-not-found", help="Succeed if the namespace has no Gardener cluster.")
+    ] = False,
     from_file: flags.FromFile = None,
     wait: Annotated[
         float,
@@ -70,7 +75,8 @@ def unlock(
     """Lift the deletion locks that the controller vm-locks has set.
 
     It needs no controller, works during a pause, and never lifts a lock that somebody else set. Gardener's
-    own collector can then delete any of these VMs that no Machine claims, even a kept one.
+    own collector can then delete any of these VMs that no Machine claims. A kept or quarantined VM is
+    unlocked only if you name it.
 
     \b
     Examples:
@@ -99,14 +105,16 @@ def unlock(
     flags.check_connection(options)
     timeouts = Timeouts(listing=list_timeout)
     if from_file:
-        job = Unlock(FileConnection(options, from_file), timeouts, cloud_qps, None)
+        job = Unlock(
+            FileConnection(options, from_file), timeouts, cloud_qps, None, ignore_not_found=ignore_not_found
+        )
     else:
         live = LiveConnection(options)
         lease = LeaseSettings(
             name=lease_name or flags.default_lease_name(cluster_selector),
             namespace=lease_namespace or live.namespace or live.default_namespace,
         )
-        job = Unlock(live, timeouts, cloud_qps, lease)
+        job = Unlock(live, timeouts, cloud_qps, lease, ignore_not_found=ignore_not_found)
     if wait and not dry_run:
         job.wait_for_controller(wait)
     selection = job.select(vms or ())
@@ -121,9 +129,9 @@ def unlock(
         if everything and not yes:
             _confirm(len(selection.ours))
         with progress(("Unlocking", len(selection.ours))) as (advance,):
-            result = job.unlock(selection.ours, advance)
-        problems += result.problems
-        say(f"Unlocked {count(len(result.unlocked), 'VM')}.")
+            failed = job.unlock(selection, advance)
+        problems += failed
+        say(f"Unlocked {count(len(selection.ours) - len(failed), 'VM')}.")
     if wait and not dry_run and (controller := job.locking_controller()):  # one has started meanwhile
         problems.append(controller)
     for problem in problems:
@@ -145,12 +153,14 @@ def _show(job: Unlock, selection: Selection, *, as_table: bool) -> None:
             else "has no lock of mcm's"
         )
         say(f"{each.listed.vm.provider_id} {whose}.")
+    for each, cause in selection.spared:
+        say(f"{each.listed.vm.provider_id} stays locked, as {cause}. To unlock it, name it instead of --all.")
     if as_table and selection.ours:
         rows = [
             (each.cluster, each.listed.vm.provider_id, each.listed.vm.machine_name) for each in selection.ours
         ]
         table(("CLUSTER", "VM", "MACHINE"), rows)
-    elif as_table and not selection.problems:
+    elif as_table and not (selection.problems or selection.spared):
         say(f"Nothing to unlock in {count(len(job.clusters), 'Gardener cluster')}.")
 
 

@@ -3,6 +3,7 @@
 They are separate so that a release never waits for a listing, a lock or a status write.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +11,13 @@ from functools import partial
 import structlog
 
 from mcm.api.orphan_vm import OrphanVM
-from mcm.cloud.calls import CloudCalls
 from mcm.controllers.base import Context
 from mcm.controllers.locks.coverage import Coverage
 from mcm.controllers.locks.evidence import EvidenceReader
-from mcm.controllers.locks.keep_labels import update_keep_labels
 from mcm.controllers.locks.listing import LISTING_GAP, Lister
 from mcm.controllers.locks.locker import Locker
 from mcm.controllers.locks.presence import announce_presence
-from mcm.controllers.locks.releaser import Releaser
+from mcm.controllers.locks.releaser import LONGEST_BACKOFF, Releaser
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.locks.table import LockTable
 from mcm.controllers.locks.watched import WatchedCluster
@@ -31,13 +30,13 @@ from mcm.runtime.pool import Pool
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks, log_failure
 from mcm.runtime.workqueue import WorkQueue
+from mcm.safety.executor import Executor
 from mcm.sources import events
 from mcm.sources.base import Cluster
 
 _LOCK_WORKERS = 16
 _RELEASE_GAP = 0.2
 """Machines that are deleted within this time share one read."""
-_LONGEST_RELEASE_BACKOFF = 30.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,27 +53,26 @@ class VMLocks:
         context: Context,
         cluster: Cluster,
         settings: LockSettings,
-        calls: CloudCalls,
+        executor: Executor,
         everywhere: Reader,
         pool: Pool,
     ) -> None:
         """`cluster` need not read Nodes. `everywhere` reads all namespaces. Listings take turns in `pool`."""
         self._pool = pool
-        self._context, self._settings, self._runner = context, settings, calls.runner
+        self._context, self._settings, self._runner = context, settings, executor.calls.runner
         mode, period = settings.mode, settings.period
         self._listing = self._loop("lock listing", self._list, period, LISTING_GAP)
         self._locking = self._loop("lock decisions", self._decide_locks, period, 0.5)
         self._releasing = self._loop("release decisions", self._decide_releases, period, _RELEASE_GAP)
         self._reporting = self._loop("lock report", self._report, period, 1)
         self._table, self._watched = LockTable(), WatchedCluster(context)
-        self._lister = Lister(cluster, calls, self._table, context.clock)
-        self._evidence = EvidenceReader(context, cluster, everywhere)
+        self._lister = Lister(cluster, executor.calls, self._table, context.clock)
         self._coverage = Coverage(context, self._table, mode)
-        shared = (context, calls, self._table, self._watched)
+        shared = (context, executor, self._table, self._watched)
         self._locker = Locker(*shared, mode=mode, period=period, on_result=self._wake)
         self._releaser = Releaser(
             *shared,
-            self._evidence,
+            EvidenceReader(context, cluster, everywhere),
             mode=mode,
             locking=self._locker.under_way,
             on_result=self._wake,
@@ -112,12 +110,13 @@ class VMLocks:
     def notify(self, event: events.Event) -> None:
         match event:
             case events.MachineSeen(cluster, machines):
-                self._evidence.notice_machines(machines, own=cluster == self._context.cluster)
+                self._releaser.gate.notice_machines(machines, own=cluster == self._context.cluster)
             case events.RequestChanged(_, record):
-                self._evidence.notice_record(record)
+                self._notice_record(record)
             case events.PauseChanged() | events.OutageEnded():
                 paused = isinstance(event, events.PauseChanged)
-                self._evidence.call_off("the pause has changed" if paused else "an API server was down")
+                cause = "the pause has changed" if paused else "an API server was down"
+                self._releaser.gate.call_off_everything(cause)
                 self._releaser.retries.retain(())
                 self._wake()
             case events.ClusterEdited():
@@ -129,8 +128,12 @@ class VMLocks:
 
     def _on_change(self, record: OrphanVM | None) -> None:
         if record:
-            self._evidence.notice_record(record)
+            self._notice_record(record)
         self._wake()
+
+    def _notice_record(self, record: OrphanVM) -> None:
+        if record.quarantined or record.is_kept(self._context.clock.now()):
+            self._releaser.gate.call_off_vm(record.key, "it has been kept or quarantined since the read")
 
     def _wake(self) -> None:
         for loop in (self._releasing, self._locking, self._reporting):
@@ -174,7 +177,7 @@ class VMLocks:
             self._failed_reads = 0
         except Failure as failure:  # the loop's own backoff would grow to a whole period
             self._failed_reads += 1
-            keys, retry_in = [], backoff(self._failed_reads, 0.5, _LONGEST_RELEASE_BACKOFF)
+            keys, retry_in = [], backoff(self._failed_reads, 0.5, LONGEST_BACKOFF)
             log_failure("no VM can be unlocked", failure)
         for key in keys:
             self._release_queue.add(key)
@@ -183,7 +186,7 @@ class VMLocks:
     def _report(self) -> None:
         counts = self._coverage.measure(self._watched.state())
         if self._settings.mode is LockMode.KEPT and not self._context.dry_run:
-            update_keep_labels(self._context, self._watched, self._table)
+            self._watched.update_keep_labels(self._table)
         if self._lister.complete and self._lister.has_scopes:
             if self._watched.synced:
                 self._coverage.publish(counts)
@@ -196,7 +199,7 @@ class VMLocks:
         while 0 < len(keys := self._releaser.decide()[0]) < left:
             left = len(keys)
             self._run_all(self._releaser.release, keys, self._settings.release_workers)
-            if self._releaser.retries.problems():
+            if self._releaser.retries.problems() or self._context.dry_run:
                 return
             self._releaser.retries.retain(())
 
@@ -209,5 +212,5 @@ class VMLocks:
 
 
 def _wake_in(loop: Loop, seconds: float | None) -> None:
-    if seconds is not None:
+    if seconds is not None and seconds < math.inf:
         loop.wake(seconds)

@@ -77,10 +77,10 @@ class Lister:
         ids, names = {each.key.vm_id for each in vms}, {each.vm.machine_name.lower() for each in vms}
         missing: set[Hashable] = {
             each.key
-            for each in state.records
-            if each.key not in entries and (each.quarantined or each.is_kept(state.now))
+            for each in state.evidence.records
+            if each.key not in entries and (each.quarantined or each.is_kept(state.evidence.now))
         }
-        for machine in state.machines:
+        for machine in state.evidence.snapshot.machines:
             if mode is LockMode.KEPT and not machine.terminating:
                 continue
             if machine.provider_id:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from mcm.cloud.calls import CallFailed, CloudCalls
+from mcm.cloud.calls import CallFailed
 from mcm.cloud.locks import can_lock
 from mcm.controllers.base import Context
 from mcm.controllers.locks.retries import Retries
@@ -16,6 +16,7 @@ from mcm.driver import Lock, PermissionDeniedError, ThrottledError
 from mcm.errors import Problem
 from mcm.model import Key
 from mcm.runtime.ratelimit import backoff
+from mcm.safety.executor import Executor
 
 DRIFT_ROTATION = 6 * 3600
 """Each VM's lock is read once in this many seconds. On AWS, no listing shows that one was lifted."""
@@ -26,7 +27,7 @@ class Locker:
     def __init__(
         self,
         context: Context,
-        calls: CloudCalls,
+        executor: Executor,
         table: LockTable,
         watched: WatchedCluster,
         *,
@@ -34,11 +35,10 @@ class Locker:
         period: float,
         on_result: Callable[[], object],
     ) -> None:
-        self._context, self._calls, self._table, self._watched = context, calls, table, watched
+        self._context, self._executor, self._table, self._watched = context, executor, table, watched
         self._clock, self._mode, self._on_result = context.clock, mode, on_result
         self.retries = Retries(context.clock, period)
         self.under_way: set[Key] = set()
-        self._announced: set[Key] = set()
         # Missing permissions and throttling concern all VMs, so they must not cost a call for each.
         self._holds, self._held_until = 0, float("-inf")
         self._failures = context.metrics.counter("lock_failures_total", "Locks that could not be set.")
@@ -48,9 +48,8 @@ class Locker:
         entries = self._table.entries()
         wanted = {key for key, entry in entries.items() if self._cause(entry, state)}
         self.retries.retain(wanted)
-        self._announced &= wanted
         held_for = self._held_until - self._clock.monotonic()
-        waits = {key: max(held_for, self.retries.wait_left(key)) for key in wanted - self._announced}
+        waits = {key: max(held_for, self.retries.wait_left(key)) for key in wanted}
         ready = [key for key, wait in waits.items() if wait <= 0]
         ready.sort(key=lambda key: (not _lacks_lock(entries[key]), self.retries.failures(key), key))
         return ready, min((wait for wait in waits.values() if wait > 0), default=None)
@@ -60,7 +59,7 @@ class Locker:
         entry = self._table.get(key)
         if entry is None or not self._cause_now(key):
             return
-        self._calls.admit(entry.listed.binding)
+        self._executor.calls.admit(entry.listed.binding)
         self.under_way.add(key)  # before the last check, so that a release that it misses waits for the call
         try:
             if cause := self._cause_now(key):
@@ -72,12 +71,12 @@ class Locker:
     def _call(self, entry: Entry, cause: str) -> None:
         key, vm, log = entry.listed.key, entry.listed.vm, structlog.get_logger()
         if self._context.dry_run:
-            self._announced.add(key)
+            self.retries.suspend(key)
             if _lacks_lock(entry):
                 log.info("dry run: would lock", vm=vm.provider_id, cause=cause)
             return
         try:
-            lock = self._calls.lock(entry.listed.binding, vm)
+            lock = self._executor.lock(entry.listed)
         except CallFailed as failure:
             self._fail(entry, failure)
             return
@@ -107,13 +106,13 @@ class Locker:
     def _cause_now(self, key: Key) -> str:
         entry = self._table.get(key)
         waiting = self._clock.monotonic() < self._held_until or self.retries.wait_left(key)
-        if entry is None or waiting or key in self._announced or not self._context.leading():
+        if entry is None or waiting or not self._context.leading():
             return ""
         return self._cause(entry, self._watched.state())
 
     def _cause(self, entry: Entry, state: ClusterState) -> str:
         """Why this VM needs a call; empty if it does not."""
-        if not (_lacks_lock(entry) or _is_due_for_check(entry, state.now.timestamp())):
+        if not (_lacks_lock(entry) or _is_due_for_check(entry, state.evidence.now.timestamp())):
             return ""
         return state.cause_to_lock(entry.listed, self._mode) if can_lock(entry.listed.binding) else ""
 

@@ -1,5 +1,6 @@
 """Remembers which VMs' calls failed, and when each may be tried again."""
 
+import math
 import threading
 from collections.abc import Container
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ class Retries:
             delay = backoff(failures, 1, self._longest)
             self._setbacks[key] = _Setback(failures, self._clock.monotonic() + delay, problem)
         return delay
+
+    def suspend(self, key: Key) -> None:
+        """Make no further try while the VM is retained. A dry run thus announces each change once."""
+        with self._lock:
+            self._setbacks[key] = _Setback(0, math.inf, None)
 
     def failures(self, key: Key) -> int:
         setback = self._setbacks.get(key)

@@ -2,16 +2,19 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mcm.api.orphan_vm import PREFIX, Metadata, OrphanVM
 from mcm.controllers.base import Context
 from mcm.controllers.locks.rules import ClusterState
-from mcm.kube.api import Identity, NotInstalled
+from mcm.controllers.locks.table import OURS_OR_MAYBE, LockTable
+from mcm.kube.api import Conflict, Identity, NotFound, NotInstalled
 from mcm.kube.resources import MACHINES, ORPHAN_VMS
 from mcm.kube.watches import View
 from mcm.model import Snapshot
 from mcm.runtime.tasks import Tasks
+from mcm.safety.vetoes import Evidence
 from mcm.sources.gardener import WireMachine, to_machine
 
 KEEP_LABEL = PREFIX + "locked-for-keep"
@@ -91,6 +94,17 @@ class WatchedCluster:
     def records(self) -> list[LabelledRecord]:
         return [each for each in self._records() if each.spec.cluster == self._context.cluster]
 
+    def update_keep_labels(self, table: LockTable) -> None:
+        """Label the kept records, and unlabel those whose VM has been unlocked. Raises Failure."""
+        now, control = self._context.clock.now(), self._context.control
+        for record in self.records():
+            kept, entry = record.is_kept(now), table.get(record.key)
+            if entry is None or kept == record.locked_for_keep or (not kept and entry.lock in OURS_OR_MAYBE):
+                continue
+            patch, meta = {"metadata": {"labels": {KEEP_LABEL: "true" if kept else None}}}, record.metadata
+            with suppress(Conflict, NotFound):  # the watch brings the change, and with it another try
+                control.patch(ORPHAN_VMS, meta.name, patch, meta.namespace, version=meta.resource_version)
+
     def identity_of(self, machine: str) -> Identity:
         namespace = self._context.namespace
         stored = self._machine_view.get(machine, namespace) if self._machine_view else None
@@ -103,7 +117,10 @@ class WatchedCluster:
             now = clock.monotonic()
             if self._latest is None or now - self._latest[0] >= REUSE_FOR:
                 snapshot = Snapshot(machines=tuple(map(to_machine, self._machines())), nodes=None)
-                self._latest = (now, ClusterState(snapshot, self.records(), clock.now()))
+                self._latest = (
+                    now,
+                    ClusterState(Evidence(now=clock.now(), snapshot=snapshot, records=self.records())),
+                )
             return self._latest[1]
 
     def _forget_state(self) -> None:

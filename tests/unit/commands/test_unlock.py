@@ -5,14 +5,17 @@ import io
 import pytest
 import typer
 
+from mcm.api.orphan_vm import Notes
 from mcm.cli.subcommands import unlock as command
 from mcm.cloud.calls import Timeouts
 from mcm.commands.unlock import Unlock
-from mcm.driver import Lock, PermissionDeniedError
+from mcm.driver import KEEP_TAG, Lock, PermissionDeniedError
 from mcm.errors import Failure
+from mcm.kube.api import Forbidden
 from mcm.kube.lease import LeaseSettings
 from mcm.kube.resources import MACHINE_CLASSES
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS
+from mcm.sources.connection import Connection, ConnectionOptions
 from tests.support.locks_scene import Scene
 
 LEASE = LeaseSettings(namespace="default")
@@ -71,6 +74,66 @@ def test_all_asks_first_and_removes_half_made_locks_too(run):
     assert {vm.uid for vm in scene.driver.unlocked} == {"a", "half"}
 
 
+def test_all_spares_kept_and_quarantined_vms_and_says_why(run, capsys):
+    scene = Scene("worker", "kept", "kept-elsewhere", "quarantined")
+    scene.healthy("tagged", tags={KEEP_TAG: ""})
+    scene.start()
+    scene.record("kept", keep=True), scene.record("kept-elsewhere", namespace="twin", keep=True)
+    scene.record("quarantined", state="Quarantined", notes=Notes(quarantined_at="2026-01-01T00:00:00Z"))
+
+    assert run(scene, yes=True) == 0
+
+    assert scene.locked == {"kept", "kept-elsewhere", "quarantined", "tagged"}
+    shown = capsys.readouterr().out
+    assert "fake:///kept-elsewhere stays locked, as it is kept in cluster twin." in shown
+    assert "Unlocked 1 VM." in shown
+    assert run(scene, "kept", "kept-elsewhere", "quarantined", "tagged") == 0
+    assert not scene.locked
+
+
+def test_a_keep_that_is_made_while_the_person_answers_still_counts():
+    scene = Scene("worker", "kept").start()
+    job = job_for(scene)
+    selection = job.select()
+    scene.record("kept", keep=True)
+
+    (problem,) = job.unlock(selection)
+
+    assert str(problem) == "VM fake:///kept: was not unlocked: it is kept in cluster default"
+    assert scene.locked == {"kept"}
+
+
+def test_all_unlocks_nothing_if_the_keeps_cannot_be_read_but_a_named_vm_needs_no_read(run, monkeypatch):
+    scene = Scene("a", "b").start()
+    real_list = scene.cluster.list
+
+    def refuse_records(resource, *args, **options):
+        if resource.kind == "OrphanVM":
+            raise Forbidden("orphanvms", "may not be listed")
+        return real_list(resource, *args, **options)
+
+    monkeypatch.setattr(scene.cluster, "list", refuse_records)
+
+    with pytest.raises(Failure, match="may not be listed"):
+        run(scene, yes=True)
+    assert run(scene, "a") == 0
+    assert scene.locked == {"b"}
+
+
+def test_a_mistyped_namespace_is_an_error():
+    scene = Scene("a").start()
+    connection = Connection(
+        ConnectionOptions(namespace="defualt"),
+        control=scene.cluster,
+        target_of=lambda _: None,
+        clock=scene.clock,
+        plugins=scene.manual.connection.plugins,
+    )
+
+    with pytest.raises(Failure, match="namespace defualt: has no MachineClass; name another"):
+        Unlock(connection, Timeouts(), 1e6, LEASE)
+
+
 def test_one_failure_fails_the_command_but_not_the_other_unlocks(run, capsys):
     scene = Scene("a", "b").start()
     scene.driver.fail_unlock(PermissionDeniedError("grant it"), provider_id="fake:///a")
@@ -96,7 +159,7 @@ def test_the_hook_succeeds_where_there_is_nothing_to_unlock(run, missing, capsys
     elif missing == "Gardener":
         scene.cluster.uninstall(MACHINE_CLASSES)
 
-    assert run(scene, yes=True, wait=120) == 0
+    assert run(scene, yes=True, wait=120, ignore_not_found=True) == 0
     assert "Nothing to unlock" in capsys.readouterr().out
 
 

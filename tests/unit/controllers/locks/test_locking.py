@@ -1,6 +1,5 @@
 """Which VMs the controller vm-locks locks, and what that costs."""
 
-import itertools
 import threading
 
 import pytest
@@ -11,14 +10,11 @@ from mcm.api.orphan_vm import PREFIX
 from mcm.controllers.locks.locker import DRIFT_ROTATION
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
-from mcm.controllers.orphans.judging.verdicts import OWNED, judge
 from mcm.controllers.orphans.policy import Deletion
-from mcm.driver import KEEP_TAG, VM, Lock, PermissionDeniedError, UnavailableError
+from mcm.driver import KEEP_TAG, Lock, PermissionDeniedError, UnavailableError
 from mcm.kube.resources import GUARDED_CLUSTERS
-from mcm.model import Machine, Snapshot
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS
 from mcm.runtime.ratelimit import RateLimit
-from mcm.safety.claims import Claims
 from mcm.testing import FakeClock, FakeCloudDriver, FakeDriver
 from tests.support.locks_scene import Scene
 
@@ -53,16 +49,6 @@ def test_locks_what_is_claimed_crash_looping_kept_or_quarantined():
 
 def test_the_mode_kept_locks_only_what_is_kept_or_quarantined():
     assert mixed_scene().start(LockMode.KEPT).locked == {"kept", "tagged", "quarantined"}
-
-
-def test_a_claim_means_the_same_as_for_the_collector():
-    vm, now = VM(provider_id="a", machine_name="m", node_names=("n",)), FakeClock().now()
-    phases = ("", "Running", "CrashLoopBackOff", "Failed")
-    for name, provider_id, phase, node in itertools.product("mx", ("", "a", "b"), phases, ("", "n")):
-        machine = Machine(name=name, provider_id=provider_id, phase=phase, node_name=node)
-        claims = Claims.index(Snapshot(machines=(machine,), nodes=None), str)
-        owned = judge(vm, "a", claims, now, kept=False, approved=False).reason in OWNED
-        assert (claims.owner_of(vm, "a") is not None) == owned, machine
 
 
 def test_a_scale_up_is_locked_within_seconds_and_shares_listings():
