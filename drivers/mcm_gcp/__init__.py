@@ -20,7 +20,7 @@ from mcm.driver import (
 )
 from mcm_gcp.compute import names
 from mcm_gcp.connection import Connection
-from mcm_gcp.credentials import Identity, read_identity
+from mcm_gcp.credentials import Identity, default_project, read_identity
 from mcm_gcp.driver import GCPDriver
 from mcm_gcp.health_checks.driver import GCPHealthChecks
 from mcm_gcp.inventory.account import GCPInventory
@@ -73,7 +73,8 @@ def mcm_inventory(provider: str, account: str) -> Inventory | None:
     if provider != "gcp":
         return None
     _require_sdk()
-    return GCPInventory(account)
+    project = account and names.PROJECT.check(account, "--project")
+    return GCPInventory(lambda: Connection(project or default_project(), Identity()))
 
 
 def _require_sdk() -> None:

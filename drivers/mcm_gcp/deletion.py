@@ -15,7 +15,7 @@ from mcm_gcp.compute import names
 from mcm_gcp.compute.client import Client, GoneError
 from mcm_gcp.compute.documents import Disk
 from mcm_gcp.compute.instance import Instance
-from mcm_gcp.marks import holds_volume
+from mcm_gcp.marks import find_backup_tool, holds_volume
 from mcm_gcp.transport import API
 
 
@@ -61,11 +61,11 @@ def delete_instance(
 
 
 def find_precious_disks(api: API, instance: Instance) -> list[str]:
-    """The disks that would go with an instance, although they are kept or hold a PersistentVolume."""
+    """The disks that would go with an instance, although they are kept, restored or a PersistentVolume's."""
 
     def may_go(path: str) -> bool:
         link = names.match_link(path)
         disk = Client(api, link, Disk, "disk").find() if link and api.serves(link.project) else None
-        return disk is not None and not disk.has_keep_tag and not holds_volume(disk)
+        return disk is not None and not (disk.has_keep_tag or holds_volume(disk) or find_backup_tool(disk))
 
     return [path for path in instance.parts if not may_go(path)]

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from mcm.driver import VM, Location, Lock, RefusedError, check_last_look
+from mcm.driver import VM, Inventory, Location, Lock, RefusedError, check_last_look
 from mcm_gcp import deletion, listing, locking, stopping
 from mcm_gcp.compute import names
 from mcm_gcp.compute.client import Client
 from mcm_gcp.compute.instance import Instance
 from mcm_gcp.connection import Connection
+from mcm_gcp.inventory.account import GCPInventory
 from mcm_gcp.selection import Selector, describe
 from mcm_gcp.transport import open_api
 
 
 class GCPDriver:
-    """Implements Driver, LocatedDriver, StoppingDriver and LockingDriver."""
+    """Implements Driver, LocatedDriver, StoppingDriver, LockingDriver and InventoryDriver."""
 
     def __init__(self, connection: Connection, selector: Selector) -> None:
         self._connection = connection
@@ -69,6 +70,9 @@ class GCPDriver:
     def unlock_vm(self, vm: VM) -> None:
         with self._open(vm) as client:
             locking.unlock_instance(client)
+
+    def inventory(self) -> Inventory:
+        return GCPInventory(lambda: self._connection)
 
     @contextmanager
     def _open(self, vm: VM) -> Iterator[Client[Instance]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from mcm.driver import Role
-from mcm_gcp.compute.documents import Disk
+from mcm_gcp.compute.documents import Disk, Labelled
 
 CLUSTER_TAG = "kubernetes-io-cluster-"
 ROLE_TAG = "kubernetes-io-role-"
@@ -22,6 +22,8 @@ _GKE_LABELS = ("goog-k8s-cluster-name", "goog-gke-node", "goog-gke-volume")
 _VOLUME_KEYS = ('"kubernetes.io/created-for/', '"storage.gke.io/created-by"')
 # A provisioned disk is named pvc-UUID, or pv--UUID by Gardener.
 _VOLUME_NAME = re.compile(r"pv[-c]-[0-9a-f]{8}-[0-9a-f]{4}-")
+# Velero writes its tags into the description of a snapshot, and of the disk that it restores from one.
+_BACKUP_TOOLS = (("velero", "Velero"), ("kasten", "Kasten"), ("kanister", "Kanister"))
 _ROLES = MappingProxyType(
     {
         "node": Role.WORKER,
@@ -80,3 +82,11 @@ def holds_volume(disk: Disk) -> bool:
     """Whether a disk is that of a PersistentVolume."""
     described = any(key in disk.description for key in _VOLUME_KEYS)
     return described or "goog-gke-volume" in disk.labels or _VOLUME_NAME.search(disk.name) is not None
+
+
+def find_backup_tool(document: Labelled) -> str:
+    """The backup tool that made or restored a disk or snapshot, which may keep the old cluster's marks."""
+    for word, tool in _BACKUP_TOOLS:
+        if f'"{word}.io/' in document.description or any(key.startswith(word) for key in document.labels):
+            return f"the backup tool {tool}"
+    return ""

@@ -156,6 +156,54 @@ def test_tells_volumes_from_other_disks(cloud, inventory):
     ]
 
 
+def test_only_a_disk_that_was_made_as_a_boot_disk_is_one(cloud, inventory):
+    add = cloud.resources.add_disk
+    for name in ("left-5d4f7", "left-5d4f7-1", "rescued", "pvc-0b6f3f0e-52a1-4c57"):
+        add(name, **wire.OS_IMAGE)
+    add("from-a-data-image", sourceImage="global/images/models")
+    cloud.add_instance("worker-1", disks={"rescued": True, "blank": True})
+
+    boot_disks = [name for name, each in by_name(inventory, DISK).items() if each.boot_disk]
+
+    assert boot_disks == ["left-5d4f7", "worker-1"]
+
+
+def test_a_backup_tool_owns_what_it_restored(cloud, inventory):
+    cloud.resources.add_disk("restore-1", description='{"velero.io/backup":"nightly"}')
+    cloud.resources.add_disk("labelled", labels={"velero-io-backup": "nightly"})
+    cloud.resources.add_disk("plain", description="Not velero.io/backup", labels={"app": "velero"})
+
+    assert {name: each.owner for name, each in by_name(inventory, DISK).items()} == {
+        "restore-1": "the backup tool Velero",
+        "labelled": "the backup tool Velero",
+        "plain": "",
+    }
+
+
+def test_knows_what_persistent_volumes_and_services_call_a_resource(cloud, inventory):
+    cloud.resources.add_volume("data", SHOOT)
+    cloud.resources.add_address("ingress")
+    cloud.resources.add_service_load_balancer("web", SHOOT, IPAddress="198.51.100.1")
+
+    disk = by_name(inventory, DISK)["data"]
+
+    assert disk.id == "projects/my-project/zones/europe-west1-b/disks/data"
+    assert {"data", "projects/UNSPECIFIED/zones/europe-west1-b/disks/data"} <= set(disk.aliases)
+    assert by_name(inventory, IP)["ingress"].aliases == ("ingress", "198.51.100.1")
+    assert by_name(inventory, BALANCER)["web"].aliases == ("web", "198.51.100.1")
+
+
+def test_a_drivers_inventory_has_the_credentials_of_its_class_and_no_others(cloud, inventory):
+    cloud.add_instance("worker")
+    driver = class_driver(cloud)
+
+    vm = by_name(driver.inventory(), VM)["worker"]
+
+    assert (vm.clusters, vm.region) == ((driver.location.cluster,), driver.location.region)
+    with pytest.raises(PermissionDeniedError):
+        by_name(class_driver(cloud, cloud.secret(valid=False)).inventory(), VM)
+
+
 def test_an_address_is_attached_unless_the_cloud_calls_it_reserved(cloud, inventory):
     cloud.resources.add_address("free")
     cloud.resources.add_address("busy", status="IN_USE")
@@ -222,7 +270,10 @@ def test_backends_that_the_driver_cannot_see_into_count_as_attached(cloud, inven
 
     attached = {name: each.attached_to for name, each in by_name(inventory, BALANCER).items()}
 
-    assert attached == {"pods": (f"projects/{PROJECT}/{group}",), "http": ("unknown",)}
+    assert attached == {
+        "pods": (f"projects/{PROJECT}/{group}",),
+        "http": (f"projects/{PROJECT}/global/targetHttpProxies/http",),
+    }
 
 
 def test_the_requests_do_not_grow_with_the_load_balancers(cloud, inventory):

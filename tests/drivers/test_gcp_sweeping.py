@@ -8,6 +8,7 @@ from mcm.driver import (
     BASIC_KINDS,
     KEEP_TAG,
     LOCK_MARK,
+    SWEEP_TAG,
     InUseError,
     PermissionDeniedError,
     RefusedError,
@@ -49,6 +50,48 @@ def test_both_steps_of_a_sweep_work_on_a_vm_that_has_our_lock(cloud, inventory):
     inventory.delete_resource(by_name(inventory, VM)["worker"], list(by_name(inventory, DISK).values()))
 
     assert (cloud.names(), remaining(cloud)) == ([], [])
+
+
+def test_marks_all_that_has_room_for_a_label(cloud, inventory):
+    worker = cloud.add_instance("worker")
+    cloud.resources.add_disk("regional", region=REGION)
+    cloud.resources.add_disk("full", labels={f"label-{number}": "" for number in range(64)})
+    cloud.resources.add_address("unused")
+    cloud.resources.add_service_load_balancer("web", SHOOT, [worker])
+    cloud.resources.add_api_server_load_balancer("capi")
+
+    def list_all():
+        return [each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")]
+
+    for each in list_all():
+        if each.taggable:
+            inventory.set_sweep_tag(each, "marked")
+
+    assert [each.name for each in list_all() if each.tags.get(SWEEP_TAG) != "marked"] == ["full"]
+
+
+def test_refuses_a_vm_that_ran_again_since_it_was_listed(cloud, inventory):
+    for name in ("restarted", "stopped"):
+        cloud.add_instance(name, status="TERMINATED")
+    restarted, stopped = by_name(inventory, VM).values()
+    inventory.start_resource(restarted)
+    inventory.stop_resource(restarted)
+
+    with pytest.raises(RefusedError, match="was started since"):
+        inventory.delete_resource(restarted)
+    inventory.delete_resource(stopped)
+
+    assert cloud.names() == ["restarted"]
+
+
+def test_names_what_blocks_a_deletion_even_if_only_the_cloud_knows(cloud, inventory):
+    cloud.resources.add_address("taken")
+
+    def use():
+        cloud.resources.put(f"regions/{REGION}/forwardingRules/late", IPAddress="198.51.100.1")
+
+    with pytest.raises(InUseError, match="forwardingRules/late"):
+        interrupt(cloud, is_deletion, inventory.delete_resource, by_name(inventory, IP)["taken"], use)
 
 
 def test_a_failed_deletion_sets_our_lock_again(cloud, inventory):

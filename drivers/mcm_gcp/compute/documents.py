@@ -9,6 +9,17 @@ import msgspec
 from mcm.driver import KEEP_TAG
 from mcm_gcp.compute import names
 
+_MAX_LABELS = 64
+
+
+def parse_time(text: str) -> datetime | None:
+    """A timestamp in UTC; None if it is unreadable or has no time zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else None
+    except (OverflowError, ValueError):
+        return None
+
 
 class Document(msgspec.Struct, frozen=True, gc=False, rename="camel", kw_only=True):
     id: str
@@ -28,12 +39,7 @@ class Document(msgspec.Struct, frozen=True, gc=False, rename="camel", kw_only=Tr
 
     @property
     def created(self) -> datetime | None:
-        """In UTC; None if the timestamp is unreadable or has no time zone."""
-        try:
-            moment = datetime.fromisoformat(self.creation_timestamp)
-            return moment.astimezone(UTC) if moment.tzinfo else None
-        except (OverflowError, ValueError):
-            return None
+        return parse_time(self.creation_timestamp)
 
 
 class Labelled(Document, frozen=True, gc=False):
@@ -44,6 +50,9 @@ class Labelled(Document, frozen=True, gc=False):
     def has_keep_tag(self) -> bool:
         return KEEP_TAG in self.labels
 
+    def has_room_for(self, label: str) -> bool:
+        return label in self.labels or len(self.labels) < _MAX_LABELS
+
 
 class Disk(Labelled, frozen=True, gc=False):
     status: str = ""
@@ -52,6 +61,9 @@ class Disk(Labelled, frozen=True, gc=False):
     provisioned_iops: str = "0"
     provisioned_throughput: str = "0"
     storage_pool: str = ""
+    source_image: str = ""
+    licenses: tuple[str, ...] = ()
+    guest_os_features: tuple[object, ...] = ()
     users: tuple[str, ...] = ()
 
 
@@ -65,6 +77,7 @@ class Address(Labelled, frozen=True, gc=False):
 
 
 class ForwardingRule(Labelled, frozen=True, gc=False):
+    address: str = msgspec.field(default="", name="IPAddress")
     load_balancing_scheme: str = ""
     network: str = ""
     target: str = ""

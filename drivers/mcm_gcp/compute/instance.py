@@ -16,11 +16,10 @@ LISTED_FIELDS = (
 )
 """The field mask of a driver's listing. It leaves the other fields of `Instance` at their defaults."""
 INVENTORY_FIELDS = (
-    f"{LISTED_FIELDS},selfLink,disks(source,type,autoDelete,diskSizeGb),guestAccelerators,"
+    f"{LISTED_FIELDS},selfLink,lastStartTimestamp,disks(source,type,autoDelete,diskSizeGb),guestAccelerators,"
     "scheduling(preemptible,provisioningModel)"
 )
 
-_MAX_LABELS = 64
 _POWER_STATES = MappingProxyType(
     dict.fromkeys(("PENDING", "PROVISIONING", "STAGING", "RUNNING", "REPAIRING"), PowerState.RUNNING)
     | dict.fromkeys(("PENDING_STOP", "STOPPING", "DEPROVISIONING", "SUSPENDING"), PowerState.STOPPING)
@@ -77,6 +76,7 @@ class Instance(Labelled, frozen=True, gc=False, kw_only=True):
     status: str
     machine_type: str = ""
     hostname: str = ""
+    last_start_timestamp: str = ""
     deletion_protection: bool = False
     tags: Tags = Tags()
     metadata: Metadata = Metadata()
@@ -138,5 +138,4 @@ class Instance(Labelled, frozen=True, gc=False, kw_only=True):
             return Lock.OURS if self.deletion_protection else Lock.INCOMPLETE
         if self.deletion_protection:
             return Lock.FOREIGN
-        no_room_for_mark = len(self.labels) - (LOCK_MARK in self.labels) >= _MAX_LABELS
-        return Lock.UNSUPPORTED if no_room_for_mark or self.managed_group else Lock.NONE
+        return Lock.NONE if self.has_room_for(LOCK_MARK) and not self.managed_group else Lock.UNSUPPORTED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 
 import msgspec
@@ -13,7 +13,6 @@ from mcm_gcp import endpoints
 from mcm_gcp.compute import names
 from mcm_gcp.compute.pages import list_collection
 from mcm_gcp.connection import Connection
-from mcm_gcp.credentials import Identity, default_project
 from mcm_gcp.errors import Call
 from mcm_gcp.inventory.kinds import KINDS
 from mcm_gcp.inventory.prices import PriceList
@@ -29,9 +28,9 @@ class _Region(msgspec.Struct):
 class GCPInventory:
     lists_by_region = False
 
-    def __init__(self, project: str) -> None:
-        """An empty `project` means that of Application Default Credentials."""
-        self._project = project and names.PROJECT.check(project, "--project")
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        """`connect` is called on first use, because finding the default project takes I/O."""
+        self._make_connection = connect
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._prices = PriceList(endpoints.billing())
@@ -81,7 +80,7 @@ class GCPInventory:
     def _connect(self) -> Connection:
         with self._lock:
             if self._connection is None:
-                self._connection = Connection(self._project or default_project(), Identity())
+                self._connection = self._make_connection()
             return self._connection
 
     def _open(self) -> AbstractContextManager[API]:

@@ -56,6 +56,7 @@ def describe_address(address: Address, project: Project) -> Resource:
         ResourceKind.IP,
         _read_marks(address, project),
         size=address.address_type.lower(),
+        aliases=_aliases(address),
         attached_to=users or (() if address.status == "RESERVED" else UNKNOWN_USER),
         owner="" if address.purpose in _PLAIN_PURPOSES else f"a network service ({address.purpose})",
         charges=_address_charges(address),
@@ -69,6 +70,7 @@ def describe_rule(rule: ForwardingRule, project: Project) -> Resource:
         ResourceKind.LOAD_BALANCER,
         marks,
         size=rule.load_balancing_scheme.lower(),
+        aliases=_aliases(rule),
         attached_to=read_topology(rule, project).backends if marks.clusters else UNKNOWN_USER,
     )
 
@@ -82,10 +84,10 @@ def read_topology(rule: ForwardingRule, project: Project) -> Topology:
     for collections in (("targetPools", "backendServices", "targetTcpProxies"), ("backendServices",)):
         link = names.match_link(url)
         if link is None or link.project != own_project or link.collection not in collections:
-            return Topology(UNKNOWN_USER)
+            return Topology((names.path_of(url),) if url else UNKNOWN_USER)
         target = project.documents(link.parent, _Target, masked=False).get(link.name)
         if target is None:
-            return Topology(UNKNOWN_USER)
+            return Topology((names.path_of(url),) if url else UNKNOWN_USER)
         pieces += [link, *map(names.parse_link, target.health_checks)]
         backends += _read_backends(target, project)
         if not (url := target.service):
@@ -149,6 +151,11 @@ def _capg_network(cluster: str, project: Project) -> str | None:
 def _service_firewall(name: str, project: Project) -> Firewall | None:
     firewall = project.firewall(name)
     return firewall if firewall and _SERVICE_KEY in firewall.description else None
+
+
+def _aliases(document: Address | ForwardingRule) -> tuple[str, ...]:
+    """A Service shows the IP address in its status, and its annotations give names."""
+    return (document.name, document.address.partition("/")[0]) if document.address else (document.name,)
 
 
 def _address_charges(address: Address) -> tuple[Charge, ...] | None:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from types import MappingProxyType
 from typing import Any
 
-from mcm.driver import Charge, Lock, Protection, Resource, ResourceKind, Role
+from mcm.driver import SWEEP_TAG, Charge, Lock, Protection, Resource, ResourceKind, Role
 from mcm_gcp.compute import names
-from mcm_gcp.compute.documents import Disk, Document, Labelled
+from mcm_gcp.compute.documents import Disk, Document, Labelled, parse_time
 from mcm_gcp.compute.instance import Instance
 from mcm_gcp.inventory.project import Project
-from mcm_gcp.marks import CLUSTER_LABEL, Marks, holds_volume, read_marks
+from mcm_gcp.marks import CLUSTER_LABEL, Marks, find_backup_tool, holds_volume, read_marks
 from mcm_gcp.selection import other_manager
 
 UNKNOWN_USER = ("unknown",)
 # Hyperdisk Balanced includes this much performance in its capacity price.
 _FREE_IOPS, _FREE_THROUGHPUT = 3000, 140
+# Compute Engine names a boot disk after its instance, and the further disks INSTANCE-1 and so on.
+_FURTHER_DISK = re.compile(r".*-[0-9]{1,2}")
 
 
 def describe_instance(instance: Instance, project: Project) -> Resource:
@@ -30,6 +33,7 @@ def describe_instance(instance: Instance, project: Project) -> Resource:
         size=sys.intern(names.last_part(instance.machine_type)),
         parts=instance.parts,
         state=instance.power_state,
+        started=parse_time(instance.last_start_timestamp),
         provider_id=f"{scheme}{link.project}/{link.location}/{instance.name}",
         protection=Protection.DELETION_PROTECTION if instance.lock is Lock.FOREIGN else None,
         owner=other_manager(instance),
@@ -48,6 +52,9 @@ def describe_disk(disk: Disk, project: Project) -> Resource:
         marks,
         size=sys.intern(f"{names.last_part(disk.type)} {disk.size_gb} GiB"),
         attached_to=tuple(map(names.path_of, disk.users)),
+        boot_disk=marks.role is not Role.VOLUME and _is_boot_disk(disk),
+        aliases=_disk_aliases(disk),
+        owner=find_backup_tool(disk),
         deleting=disk.status == "DELETING",
         charges=_disk_charges(disk),
     )
@@ -75,7 +82,28 @@ def describe(document: Document, kind: str, marks: Marks, **fields: Any) -> Reso
         managed_by="GKE" if marks.gke else "",
         role=marks.role,
         network=sys.intern(marks.network),
+        taggable=isinstance(document, Labelled) and document.has_room_for(SWEEP_TAG),
         **fields,
+    )
+
+
+def _is_boot_disk(disk: Disk) -> bool:
+    """Whether a disk was made from an operating system's image, and has the name of a boot disk."""
+    if not disk.source_image or not (disk.licenses or disk.guest_os_features):
+        return False
+    if disk.users:
+        return [names.last_part(user) for user in disk.users] == [disk.name]
+    return not _FURTHER_DISK.fullmatch(disk.name)
+
+
+def _disk_aliases(disk: Disk) -> tuple[str, ...]:
+    """An in-tree volume has the disk's name, and its migration to CSI leaves project and zone open."""
+    link = disk.link
+    return (
+        disk.name,
+        f"projects/UNSPECIFIED/{link.path}",
+        f"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/{disk.name}",
+        f"projects/{link.project}/zones/multi-zone/disks/{disk.name}",
     )
 
 

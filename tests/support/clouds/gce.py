@@ -91,6 +91,8 @@ class Instance:
     machine_type: str = "n2-standard-4"
     hostname: str = ""
     created: datetime = datetime(2025, 3, 1, 12, tzinfo=UTC)
+    started: datetime | None = field(default=None, compare=False)
+    """None if it was started only when it was created."""
     _encoded: dict = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -197,7 +199,8 @@ class GCE(Server):
             zone[name] = instance
             for disk in instance.all_disks:
                 if f"zones/{instance.zone}/disks/{disk}" not in self.resources.documents:
-                    self.resources.add_disk(disk, zone=instance.zone, labels=disk_labels)
+                    image = wire.OS_IMAGE if disk == name else {}
+                    self.resources.add_disk(disk, zone=instance.zone, labels=disk_labels, **image)
             return instance
 
     def add_cluster_api_instance(self, name, cluster, *, role="node", labels=None, **fields):
@@ -206,7 +209,10 @@ class GCE(Server):
 
     def update_instance(self, instance, **fields):
         with self._lock:
-            updated = replace(self._zones[instance.zone].pop(instance.name), **fields)
+            before = self._zones[instance.zone].pop(instance.name)
+            if fields.get("status") == "RUNNING" and before.status != "RUNNING":
+                fields = {"started": datetime.now(UTC)} | fields
+            updated = replace(before, **fields)
             self._zones[updated.zone][updated.name] = updated
             return updated
 

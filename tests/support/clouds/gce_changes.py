@@ -24,7 +24,7 @@ class InstanceChanges:
             "start": _start,
             "resume": _resume,
             "setDiskAutoDelete": _set_disk_auto_delete,
-            "setLabels": _set_labels,
+            "setLabels": lambda request, instance: set_labels(request, instance.labels),
             "setDeletionProtection": _set_deletion_protection,
         }
         for name, method in methods.items():
@@ -109,10 +109,10 @@ def _set_disk_auto_delete(request, instance):
     return {}, {"disks": instance.disks | {disk: request.query["autoDelete"] == "true"}}
 
 
-def _set_labels(request, instance):
+def set_labels(request, current):
     body = json.loads(request.body)
     labels = body.get("labels", {})
-    if body.get("labelFingerprint") != wire.label_fingerprint(instance.labels):
+    if body.get("labelFingerprint") != wire.label_fingerprint(current):
         message = "Labels fingerprint either invalid or resource labels have changed"
         return wire.error(412, "conditionNotMet", message)
     valid = all(_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value) for key, value in labels.items())

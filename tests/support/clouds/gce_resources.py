@@ -11,6 +11,7 @@ from collections import defaultdict
 from functools import partial
 
 from tests.support.clouds import gce_wire as wire
+from tests.support.clouds.gce_changes import set_labels
 
 _REGION, _ZONE = "europe-west1", "europe-west1-b"
 # Each collection's path, and its name in IAM.
@@ -27,6 +28,7 @@ _COLLECTIONS = {
     "global/backendServices": "backendServices",
     "global/httpHealthChecks": "httpHealthChecks",
 }
+_LABELLED = re.compile("/(disks|addresses|forwardingRules|snapshots)(/|$)")
 _AGGREGATED = {
     "instances": "instance",
     "disks": "disk",
@@ -47,6 +49,10 @@ class Resources:
             cloud.route("GET", f"({path})", f"compute.{kind}.list", self._list)
             cloud.route("GET", f"({path})/([^/]+)", f"compute.{kind}.get", self._get)
             cloud.route("DELETE", f"({path})/([^/]+)", f"compute.{kind}.delete", self._delete)
+            if _LABELLED.search(path):
+                cloud.route(
+                    "POST", f"({path})/([^/]+)/setLabels", f"compute.{kind}.setLabels", self._set_labels
+                )
         for name in _AGGREGATED:
             cloud.route("GET", f"aggregated/{name}", f"compute.{name}.list", partial(self._aggregate, name))
         cloud.route("GET", "(global/firewalls)", "compute.firewalls.list", self._list)
@@ -170,6 +176,8 @@ class Resources:
 
     def _shown(self, path, users):
         document = self.documents[path]
+        if _LABELLED.search(path):
+            document = document | {"labelFingerprint": wire.label_fingerprint(document.get("labels", {}))}
         if not re.search("/(disks|addresses)/", path):
             return document
         used_by = [*document.get("users", ()), *users[document.get("address", document["selfLink"])]]
@@ -195,13 +203,21 @@ class Resources:
         if used_by := self._shown(path, users).get("users") or users[self.link(path)]:
             message = f"The resource '{target}' is already being used by '{used_by[0]}'"
             return wire.error(400, "resourceInUseByAnotherResource", message)
+        return self._start(request, "delete", path, lambda: self.documents.pop(path, None))
 
-        def finish(succeeded):
-            if succeeded:
-                self.documents.pop(path, None)
+    def _set_labels(self, request, collection, name_or_id):
+        path = self._find(collection, name_or_id)
+        if path is None:
+            return wire.not_found(f"{self._project}/{collection}/{name_or_id}")
+        effect = set_labels(request, self.documents[path].get("labels", {}))
+        if isinstance(effect, wire.Reply):
+            return effect
+        return self._start(request, "setLabels", path, lambda: self.put(path, **effect[1]))
 
-        place = f"{self._project}/{collection.rpartition('/')[0]}"
-        return wire.reply(self._cloud.operations.start(request, place, "delete", target, finish).document())
+    def _start(self, request, type, path, effect):
+        place, target = f"{self._project}/{path.rsplit('/', 2)[0]}", f"{self._project}/{path}"
+        operation = self._cloud.operations.start(request, place, type, target, lambda done: done and effect())
+        return wire.reply(operation.document())
 
     def _page(self, request, kind, documents):
         keys, more = wire.page_of(request, documents, self._cloud.page_size)

@@ -10,6 +10,11 @@ from functools import cache
 from tests.support.clouds.server import Reply
 
 LINK = "https://www.googleapis.com/compute/v1"
+OS_IMAGE = {
+    "sourceImage": f"{LINK}/projects/debian-cloud/global/images/debian-12",
+    "licenses": [f"{LINK}/projects/debian-cloud/global/licenses/debian-12-bookworm"],
+}
+"""The fields of a disk that was made from an operating system's image."""
 _PACIFIC = timezone(timedelta(hours=-7))
 _USER_DATA = "#cloud-config\nwrite_files:\n" + "- path: /etc/kubelet/part\n  content: c2V0IC1ldXgK\n" * 24
 
@@ -177,7 +182,7 @@ def instance_document(instance):
         },
         "shieldedInstanceIntegrityPolicy": {"updateAutoLearnPolicy": True},
         "fingerprint": "p9TfX2n7LkE=",
-        "lastStartTimestamp": timestamp(instance.created + timedelta(seconds=9)),
+        "lastStartTimestamp": timestamp(instance.started or instance.created + timedelta(seconds=9)),
         "satisfiesPzi": True,
     }
     if instance.labels:
