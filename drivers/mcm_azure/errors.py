@@ -110,6 +110,14 @@ def _details(body: bytes) -> tuple[str, str]:
         return "", ""
 
 
+def _describe_use(message: str, doing: str) -> str:
+    """Pass on the other resources that Azure's message names. Its free text is not passed on."""
+    named = re.findall(r"(?i)/resourceGroups/[\w.()-]+/providers/([\w.]+/\w+/[\w.-]*\w)", message)
+    own_name = doing.rpartition(" ")[2].lower()
+    users = {name.partition("/")[2]: None for name in named if not name.lower().endswith(f"/{own_name}")}
+    return f"it is in use by {', '.join(list(users)[:3])}" if users else "it is reserved or in use"
+
+
 def reply_error(status: int, body: bytes, doing: str) -> DriverError:
     """The error for a reply that refuses a request, or that reports a failed operation."""
     code, message = _details(body)
@@ -135,7 +143,7 @@ def reply_error(status: int, body: bytes, doing: str) -> DriverError:
     if re.search(r"ResourceGroup(NotFound|$)|Subscription(NotFound|Id$|Registration)", code):
         return ConfigurationError(f"{cause}; check the subscription, the resource group and the cloud")
     if re.fullmatch(_IN_USE, code, re.IGNORECASE):
-        return InUseError(f"{cause}; it is reserved or in use, and mcm will try again")
+        return InUseError(f"{cause}; {_describe_use(message, doing)}, and mcm will try again")
     if re.fullmatch(_BUSY, code, re.IGNORECASE):
         return RefusedError(f"{cause}; it is being changed, and mcm will try again")
     return UnavailableError(f"{cause}; mcm will try again, and if it lasts, see Azure's activity log")

@@ -22,6 +22,22 @@ _SERVICE = ("k8s-azure-service", "service")
 _DEFAULT_NAME = "kubernetes"
 _SERVICE_FRONTEND = re.compile(r"a[0-9a-f]{31}(-.*)?")
 _SHOOT_GROUP = re.compile(r"shoot--[a-z0-9-]+--[a-z0-9-]+")
+# Velero (once Ark), Kasten, Veeam, Azure Backup and Site Recovery tag the disks and snapshots that they make.
+_BACKUP_TOOLS = (
+    "velero.io",
+    "ark.heptio.com",
+    "kasten",
+    "kanister",
+    "veeam",
+    "rsvaultbackup",
+    "asr-replicadisk",
+)
+# Cluster API gives its public IPs no role tag. These are their default names.
+_CAPZ_ADDRESSES = {
+    "pip-{}-apiserver": Role.CONTROL_PLANE,
+    "pip-{}-controlplane-outbound": Role.CONTROL_PLANE,
+    "{}-azure-bastion-pip": Role.BASTION,
+}
 _CAPZ_ROLES = {
     "node": Role.WORKER,
     "control-plane": Role.CONTROL_PLANE,
@@ -62,6 +78,9 @@ def read_marks(kind: str, item: Item, tags: Tags, group: Group) -> Marks:
     name, frontends = item.name.lower(), [each.name.lower() for each in item.properties.frontends]
     clusters, shared = _read_tags(tags)
     role = _role(kind, tags)
+    if kind == ResourceKind.IP:
+        roles = {form.format(each): role for form, role in _CAPZ_ADDRESSES.items() for each in clusters}
+        role = roles.get(name, role)
     made_for_cluster = role is Role.VOLUME or _is_gardener_bastion(tags)
 
     if kind == ResourceKind.IP and (
@@ -84,7 +103,7 @@ def read_marks(kind: str, item: Item, tags: Tags, group: Group) -> Marks:
         clusters |= {group.name} if _SHOOT_GROUP.fullmatch(group.name) else set()
         shared = shared or group_is_shared
     is_aks = bool(group.aks_cluster) or any(key.startswith("aks-managed-") for key in tags)
-    owner = "" if is_aks else group.managed_by or other_controller(tags)
+    owner = _backup_tool(kind, tags) or ("" if is_aks else group.managed_by or other_controller(tags))
     return Marks(clusters=tuple(sorted(clusters)), shared=shared, role=role, is_aks=is_aks, owner=owner)
 
 
@@ -96,6 +115,16 @@ def _read_tags(tags: Tags) -> tuple[set[str], bool]:
             clusters |= {key.removeprefix(prefix) for prefix in _NAME_IN_KEY if key.startswith(prefix)}
             shared = shared or value.lower() == "shared"
     return clusters - {""}, shared
+
+
+def _backup_tool(kind: str, tags: Tags) -> str:
+    if kind not in (ResourceKind.DISK, ResourceKind.SNAPSHOT):
+        return ""
+    if tags.get("createdby", "").lower() == "azurebackup":
+        return "Azure Backup"
+    # A worker's disks inherit its pool's labels, which may opt out of backups.
+    keys = [key for key in tags if key.startswith(_BACKUP_TOOLS) and "exclude" not in key]
+    return f"a backup tool ({min(keys)})" if keys else ""
 
 
 def _role(kind: str, tags: Tags) -> Role:

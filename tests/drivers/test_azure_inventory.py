@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import mcm_azure
@@ -9,11 +11,13 @@ from mcm.driver import (
     InUseError,
     PermissionDeniedError,
     PowerState,
+    Protection,
     RefusedError,
     ResourceKind,
     Role,
     ThrottledError,
     UnavailableError,
+    UnreachableRegion,
     UnstoppableError,
 )
 from tests.support.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE, gardener_tags, scale_set_id
@@ -27,7 +31,9 @@ from tests.support.clouds.server import Reply
 SHOOT = "shoot--team--dead"
 VOLUME = {"k8s-azure-created-by": "kubernetes-azure-dd", "kubernetes.io-created-for-pv-name": "pvc"}
 TYPES = (VMS, DISKS, NICS, IPS, BALANCERS)
-AUDIT_ROLE = {f"{each}/read" for each in (*TYPES, GROUPS, "Microsoft.Resources/subscriptions/locations")}
+AUDIT_ROLE = {
+    f"{each}/read" for each in (*TYPES, GROUPS, LOCKS, "Microsoft.Resources/subscriptions/locations")
+}
 SWEEP_ROLE = AUDIT_ROLE | {f"{each}/delete" for each in (*TYPES, LOCKS)}
 SWEEP_ROLE |= {f"{VMS}/deallocate/action", f"{VMS}/start/action", f"{LOCKS}/read", f"{TAGS}/write"}
 
@@ -238,15 +244,117 @@ def test_leaves_a_vm_that_would_take_something_else_with_it(arm, inventory):
 def test_a_persons_lock_refuses_a_stop_and_a_deletion(arm, inventory):
     for name in ("locked", "plain"):
         arm.add_machine(name, delete_option="Detach")
-    arm.lock(VMS, "locked")
     found = everything(inventory)
+    arm.lock(VMS, "locked")
 
     for change in (inventory.stop_resource, inventory.delete_resource):
         change(found["plain"])
-        with pytest.raises(RefusedError, match="remove the lock"):
+        with pytest.raises(RefusedError, match="deletion protection"):
             change(found["locked"])
 
     assert (arm.vm_names(), arm.power("locked")) == (["locked"], "running")
+
+
+def test_a_persons_lock_shows_as_protection_and_mcms_own_does_not(arm, inventory):
+    arm.add_machine("ours")
+    arm.lock(VMS, "ours", called=LOCK_MARK)
+    for name in ("locked", "locked-2"):
+        arm.add_load_balancer(name)
+    arm.lock(BALANCERS, "locked")
+    arm.add_disk("in-locked-group", group="vault")
+    arm.lock(group="vault")
+
+    def protected():
+        found = everything(inventory).values()
+        return {each.name for each in found if each.protection is Protection.DELETION_PROTECTION}
+
+    assert protected() == {"locked", "in-locked-group"}
+    arm.lock(group=None)
+    assert protected() == everything(inventory).keys()
+
+
+def test_locks_that_cannot_be_read_make_the_listing_partial(arm, inventory):
+    arm.add_disk("disk")
+    arm.denied = {f"{LOCKS}/read"}
+
+    gap, disk = inventory.list_resources(ResourceKind.DISK, "")
+
+    assert isinstance(gap, UnreachableRegion)
+    assert f"grant {LOCKS}/read" in gap.cause
+    assert disk.name == "disk"
+
+
+def test_only_a_disk_that_was_made_to_boot_from_is_not_data(arm, inventory):
+    arm.add_machine("m", data_disks=[("etcd", 0)])
+    arm.add_cluster_api_machine("capz", data_disks=["etcddisk"])
+    arm.attach_volume("m", "static", csi=False)
+    arm.add_disk("loose-os-disk", source="FromImage")
+    arm.add_disk("m-image-1-data-disk", source="FromImage")
+    arm.add_disk("copied-os-disk", source="Copy")
+    with arm.edit(DISKS, "copied-os-disk") as disk:
+        disk["properties"]["osType"] = "Linux"
+
+    boot_disks = {name for name, each in everything(inventory).items() if each.boot_disk}
+
+    assert boot_disks == {"m-os-disk", "capz_osdisk", "loose-os-disk"}
+
+
+def test_gives_the_names_that_volumes_and_services_use(arm, inventory):
+    disk = arm.add_disk("PVC-1", VOLUME)
+    arm.add_load_balancer("shoot", public_ip=arm.add_public_ip("web", service_tags("shoot")))
+    arm.add_load_balancer("shoot-internal")
+    with arm.edit(IPS, "web") as address:
+        address["properties"]["dnsSettings"] = {"fqdn": "Web.example.com"}
+
+    found = everything(inventory)
+
+    assert found["pvc-1"].id == disk.lower()
+    assert {name: each.aliases for name, each in found.items()} == {
+        "pvc-1": ("pvc-1",),
+        "web": ("192.0.2.1", "web.example.com", "web"),
+        "shoot": ("192.0.2.1", "web.example.com"),
+        "shoot-internal": ("10.250.0.100",),
+    }
+
+
+@pytest.mark.parametrize(
+    "tags", [{"velero.io-backup": "nightly"}, {"RSVaultBackup": "1"}, {"CreatedBy": "AzureBackup"}]
+)
+def test_a_disk_with_a_backup_tools_tags_has_an_owner(arm, inventory, tags):
+    arm.add_disk("restored", gardener_tags() | VOLUME | tags)
+    arm.add_disk("plain", gardener_tags() | VOLUME | {"velero.io_exclude-from-backup": "true"})
+    found = everything(inventory)
+
+    inventory.delete_resource(found["plain"])
+    with pytest.raises(RefusedError, match=r"belongs to .*[Bb]ackup"):
+        inventory.delete_resource(found["restored"])
+
+    assert arm.names() == ["restored"]
+
+
+def test_cluster_apis_addresses_get_their_role_from_their_names(arm, inventory):
+    roles = {
+        "pip-shoot-apiserver": Role.CONTROL_PLANE,
+        "shoot-azure-bastion-pip": Role.BASTION,
+        "pip-shoot-node-outbound": Role.UNSPECIFIED,
+    }
+    for name in roles:
+        arm.add_public_ip(name, {f"{CAPZ_CLUSTER}shoot": "owned", "Name": name})
+
+    assert {name: each.role for name, each in everything(inventory).items()} == roles
+
+
+def test_names_what_has_begun_to_use_a_resource_after_the_last_look(arm, inventory):
+    address = arm.add_public_ip("web", service_tags("shoot"))
+    web = everything(inventory)["web"]
+    request = arm.hang(when=call("DELETE"))
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(InUseError, match="in use by loadBalancers/newcomer,"):
+        deletion = pool.submit(inventory.delete_resource, web)
+        assert request.reached.wait(30)
+        arm.add_load_balancer("newcomer", public_ip=address)
+        request.release()
+        deletion.result()
 
 
 def test_retries_a_throttled_page_and_reports_lasting_throttling(arm, inventory, monkeypatch):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Self
 
-from mcm.driver import ConfigurationError, Resource
+from mcm.driver import ConfigurationError, Resource, UnreachableRegion
 from mcm_azure.connection import CHANGE_SECONDS, Connection
 from mcm_azure.conventions.fields import checked
 from mcm_azure.credentials import Login, Method
@@ -39,7 +39,7 @@ class AzureInventory:
     def list_regions(self) -> Sequence[str]:
         return self._reader().list_regions()
 
-    def list_resources(self, kind: str, region: str) -> Iterable[Resource]:
+    def list_resources(self, kind: str, region: str) -> Iterable[Resource | UnreachableRegion]:
         return self._reader().list_resources(KINDS[kind]) if kind in KINDS else ()
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:

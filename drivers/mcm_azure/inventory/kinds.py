@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from sys import intern
 from types import MappingProxyType
 
-from mcm.driver import KEEP_TAG, Charge, Protection, Resource, ResourceKind
+from mcm.driver import KEEP_TAG, Charge, Protection, Resource, ResourceKind, Role
 from mcm_azure.conventions.gardener import CLUSTER_PREFIX as GARDENER_CLUSTER
 from mcm_azure.inventory import prices
 from mcm_azure.marks import Group, read_marks
@@ -34,8 +34,9 @@ class InventoryKind:
     complete: Callable[[Resource, Item], Resource] = lambda resource, item: resource
     """Adds the fields that only this kind has."""
 
-    def describe(self, item: Item, group: Group) -> Resource:
+    def describe(self, item: Item, group: Group, *, locked: bool) -> Resource:
         own, tags = item.properties, item.tags
+        protection = Protection.DELETION_PROTECTION if locked else None
         marks = read_marks(self.name, item, tags, group)
         size = f"{item.sku.name} {own.gib} GiB" if own.gib else own.hardware_profile.vm_size or item.sku.name
         resource = Resource(
@@ -51,9 +52,10 @@ class InventoryKind:
             shared=marks.shared,
             managed_by="AKS" if marks.is_aks else "",
             role=marks.role,
+            taggable=True,
             network=item.network,
             attached_to=tuple(sorted({_resource_of(user) for user in self.users(item)})),
-            protection=Protection.KEEP_TAG if KEEP_TAG in tags else None,
+            protection=Protection.KEEP_TAG if KEEP_TAG in tags else protection,
             owner=marks.owner,
             deleting=item.deleting,
             charges=self.charges(item),
@@ -83,6 +85,34 @@ def _complete_vm(vm: Resource, item: Item) -> Resource:
     )
 
 
+def _complete_disk(disk: Resource, item: Item) -> Resource:
+    own = item.properties
+    # A copy of an OS disk has an OS type too, and Gardener can make a data disk from an image.
+    from_image = bool(own.os_type) and own.creation_data.create_option.lower() == "fromimage"
+    is_data = disk.role is Role.VOLUME or disk.name.endswith("-data-disk")
+    # A PersistentVolume has the disk's ID and, in the in-tree plugin's spelling, its name.
+    return replace(disk, boot_disk=from_image and not is_data, aliases=(disk.name,))
+
+
+def address_aliases(address: Item) -> tuple[str, ...]:
+    own = address.properties
+    return tuple(each.lower() for each in (own.ip_address, own.dns_settings.fqdn) if each)
+
+
+def _complete_address(address: Resource, item: Item) -> Resource:
+    # A Service's annotation may ask for it by name.
+    return replace(address, aliases=(*address_aliases(item), address.name))
+
+
+def _complete_balancer(balancer: Resource, item: Item) -> Resource:
+    frontends = [each.properties for each in item.properties.frontends if each.properties]
+    return replace(
+        balancer,
+        aliases=tuple(each.private_ip for each in frontends if each.private_ip),
+        uses=tuple(each.public_ip.id.lower() for each in frontends if each.public_ip),
+    )
+
+
 def _backends(balancer: Item) -> list[str]:
     pools = [pool.properties for pool in balancer.properties.backend_address_pools if pool.properties]
     backends = [each.properties for pool in pools for each in pool.backends if each.properties]
@@ -98,14 +128,24 @@ _KINDS = (
     InventoryKind(
         ResourceKind.VM, Kind.VM, charges=prices.vm_charges, meter=prices.vm_meter, complete=_complete_vm
     ),
-    InventoryKind(ResourceKind.DISK, Kind.DISK, disk_users, prices.disk_charges, prices.disk_meter),
+    InventoryKind(
+        ResourceKind.DISK, Kind.DISK, disk_users, prices.disk_charges, prices.disk_meter, _complete_disk
+    ),
     InventoryKind(ResourceKind.NIC, Kind.NIC, network_users),
-    InventoryKind(ResourceKind.IP, Kind.IP, network_users, prices.address_charges, prices.address_meter),
+    InventoryKind(
+        ResourceKind.IP,
+        Kind.IP,
+        network_users,
+        prices.address_charges,
+        prices.address_meter,
+        _complete_address,
+    ),
     InventoryKind(
         ResourceKind.LOAD_BALANCER,
         ResourceType("load balancer", "Microsoft.Network/loadBalancers", NETWORK_VERSION),
         _backends,
         charges=lambda item: None,
+        complete=_complete_balancer,
     ),
 )
 KINDS = MappingProxyType[str, InventoryKind]({kind.name: kind for kind in _KINDS})

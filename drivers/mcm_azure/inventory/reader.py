@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
-from mcm.driver import Resource, UnavailableError
+from mcm.driver import Lock, PermissionDeniedError, Resource, UnavailableError, UnreachableRegion
 from mcm_azure.connection import Client
-from mcm_azure.inventory.kinds import KINDS, InventoryKind
+from mcm_azure.inventory.kinds import KINDS, InventoryKind, address_aliases
+from mcm_azure.locking import Locks, locks_on
 from mcm_azure.marks import Group
 from mcm_azure.model.records import Kind, ResourceType, billed_state
 from mcm_azure.model.replies import Item
@@ -35,21 +37,34 @@ class SubscriptionReader:
         path = f"{self.scope}/providers/{kind.resource_type}"
         return self.azure.list_items(path, kind.api_version + query, f"{kind.noun}s")
 
-    def list_resources(self, kind: InventoryKind) -> Iterator[Resource]:
-        groups = self.list_groups()
+    def list_resources(self, kind: InventoryKind) -> Iterator[Resource | UnreachableRegion]:
+        groups, locks = self.list_groups(), None
+        try:
+            locks = Locks(self.azure, self.scope)
+        except PermissionDeniedError as error:
+            yield UnreachableRegion(region="", cause=str(error))
         # Power states come in a list of their own, which leaves out most other fields.
         statuses = self.list_items(Kind.VM, "&statusOnly=true") if kind.type is Kind.VM else ()
         states = {item.id.lower(): billed_state(item.power) for item in statuses}
+        addresses = cache(
+            lambda: {item.id.lower(): address_aliases(item) for item in self.list_items(Kind.IP)}
+        )
 
         seen = set()  # Pages shift while resources come and go, so one may be served twice.
         for item in self.list_items(kind.type):
             name = _group_name(item)
             if name not in groups:
                 groups[name] = self._read_group(name)
-            resource = kind.describe(item, groups[name])
+            locked = bool(locks and Lock.FOREIGN in locks.on(item.id, item.uid))
+            resource = kind.describe(item, groups[name], locked=locked)
+            if resource.id in states:
+                resource = replace(resource, state=states[resource.id])
+            # A Service knows its load balancer by a public address, which is a resource of its own.
+            if aliases := [alias for used in resource.uses for alias in addresses().get(used, ())]:
+                resource = replace(resource, aliases=(*resource.aliases, *aliases))
             if resource.id not in seen:
                 seen.add(resource.id)
-                yield replace(resource, state=states[resource.id]) if resource.id in states else resource
+                yield resource
 
     def read_again(self, listed: Resource) -> Resource | None:
         """Read this very resource. Returns None if it is gone, or another has taken its name."""
@@ -58,7 +73,8 @@ class SubscriptionReader:
         return self.describe(kind, item) if item else None
 
     def describe(self, kind: InventoryKind, item: Item) -> Resource:
-        return kind.describe(item, self._read_group(_group_name(item)))
+        locked = Lock.FOREIGN in locks_on(self.azure, item)
+        return kind.describe(item, self._read_group(_group_name(item)), locked=locked)
 
     def _read_group(self, name: str) -> Group:
         item = self.azure.read(GROUP_TYPE, f"{self.scope}/resourcegroups/{name}")

@@ -80,7 +80,12 @@ class Creation(Wire, frozen=True):
     create_option: str = ""
 
 
+class DNSSettings(Wire, frozen=True):
+    fqdn: str = ""
+
+
 class IPConfiguration(Wire, frozen=True):
+    private_ip: str = field(default="", name="privateIPAddress")
     subnet: Reference | None = None
     public_ip: Child[DeleteOption] | None = field(default=None, name="publicIPAddress")
 
@@ -116,6 +121,7 @@ class Properties(Wire, frozen=True):
     # Disks
     unique_id: str = ""
     disk_state: str = ""
+    os_type: str = ""
     creation_data: Creation = Creation()
     tier: str = ""
     gib: int = field(default=0, name="diskSizeGB")
@@ -129,6 +135,8 @@ class Properties(Wire, frozen=True):
     hosted_workloads: tuple[str, ...] | None = None
     ip_configurations: tuple[Child[IPConfiguration], ...] = ()
     # Public IPs
+    ip_address: str = ""
+    dns_settings: DNSSettings = DNSSettings()
     ip_configuration: Reference | None = None
     nat_gateway: Reference | None = None
     ip_version: str = field(default="", name="publicIPAddressVersion")

@@ -101,7 +101,7 @@ class ResourceManager(Subscription):
             self._authorize(f"{LOCKS}/{_VERBS[request.method]}", path)
             if RESOURCE.fullmatch(scope):
                 self._existing(request, scope, "ParentResourceNotFound", locked=False)
-            else:
+            elif "/resourcegroups/" in scope:
                 self._require_group(scope.split("/")[4])
             if name:
                 return self.locks.change(request, scope, name[1:])
@@ -241,9 +241,13 @@ class ResourceManager(Subscription):
         if resource["type"] == NICS and name.lower() in self.reserved_nics:
             return error(400, "NicReservedForAnotherVm", "Nic(s) in request is reserved for 180 seconds.")
         if resource["type"] == NICS and "virtualMachine" in properties:
-            return error(400, "NicInUse", f"Network Interface {name} is used by an existing resource.")
+            user = properties["virtualMachine"]["id"]
+            return error(400, "NicInUse", f"Network Interface {resource['id']} is used by resource {user}.")
         if resource["type"] == IPS and "ipConfiguration" in properties:
-            return error(400, "PublicIPAddressCannotBeDeleted", f"{name} is still allocated.")
+            message = (
+                f"{resource['id']} is still allocated to resource {properties['ipConfiguration']['id']}."
+            )
+            return error(400, "PublicIPAddressCannotBeDeleted", message)
         if resource["type"] == DISKS and "managedBy" in resource:
             return error(409, "OperationNotAllowed", f"Disk {name} is attached to a VM.")
         return Reply(

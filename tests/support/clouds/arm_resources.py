@@ -111,7 +111,8 @@ def disk(resource_id, location, tags, *, source, created):
             "encryption": {"type": "EncryptionAtRestWithPlatformKey"},
             "networkAccessPolicy": "AllowAll",
             "publicNetworkAccess": "Enabled",
-        },
+        }
+        | ({"osType": "Linux"} if image else {}),
     }
 
 
@@ -180,6 +181,7 @@ def public_ip(resource_id, location, tags):
 def load_balancer(resource_id, location, tags, *, frontend, public_ip, members):
     name = resource_id.rpartition("/")[2]
     subnet = {"id": _sibling(resource_id, "Microsoft.Network/virtualNetworks/cluster/subnets/nodes")}
+    private = {"subnet": subnet, "privateIPAddress": "10.250.0.100"}
     backends = [
         {"name": "nic", "properties": {"networkInterfaceIPConfiguration": {"id": each}}} for each in members
     ]
@@ -193,7 +195,7 @@ def load_balancer(resource_id, location, tags, *, frontend, public_ip, members):
                 {
                     "name": frontend,
                     "id": f"{resource_id}/frontendIPConfigurations/{frontend}",
-                    "properties": {"publicIPAddress": {"id": public_ip}} if public_ip else {"subnet": subnet},
+                    "properties": {"publicIPAddress": {"id": public_ip}} if public_ip else private,
                 }
             ],
             "backendAddressPools": [
