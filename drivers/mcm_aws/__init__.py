@@ -1,7 +1,5 @@
 """The AWS driver. botocore is imported at the first call to the cloud, and not before."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from mcm.driver import (
@@ -16,10 +14,11 @@ from mcm.driver import (
     require_extra,
 )
 from mcm_aws import identities
+from mcm_aws.connection import check_region
 from mcm_aws.driver import AWSDriver
-from mcm_aws.inventory import AWSInventory
-from mcm_aws.regions import check_region
-from mcm_aws.selectors import CLUSTER_PREFIX, ROLE_PREFIX, ClusterAPISelector, GardenerSelector
+from mcm_aws.inventory.account import AWSInventory
+from mcm_aws.marks import CLUSTER_PREFIX, ROLE_PREFIX
+from mcm_aws.selection import ClusterAPISelector, GardenerSelector
 
 __all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 

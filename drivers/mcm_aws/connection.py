@@ -1,35 +1,60 @@
-"""Calls AWS in one region with one identity, and turns every failure into a DriverError."""
+"""Calls AWS in one region with one identity, and turns every failure into a DriverError.
+
+botocore is imported only here and at the first call, so that only a cluster on AWS pays for it.
+"""
 
 from __future__ import annotations
 
+import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from botocore import xform_name
-
-from mcm.driver import PermissionDeniedError, paginate
-from mcm_aws import sdk
-from mcm_aws.credentials import Credentials
-from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.failures import translate_errors, with_retries
+from mcm.driver import ConfigurationError, PermissionDeniedError
+from mcm_aws.errors import translate_errors
 from mcm_aws.identities import Keys
-from mcm_aws.replies import replace_forbidden_characters, require_success
+from mcm_aws.parsing.replies import replace_forbidden_characters, require_success
+
+if TYPE_CHECKING:
+    from mcm_aws.sdk import Settings
 
 T = TypeVar("T")
 
 
-class Connection:
-    """Thread-safe. Use it in a `with` block: its sockets close whenever the last such block ends."""
+def check_region(value: object, source: str) -> str:
+    """Return the region, which becomes part of a host name, or raise an error that names its source."""
+    if isinstance(value, str) and re.fullmatch(r"[a-z]{2,8}(-[a-z]{1,16}){1,3}-[0-9]{1,2}", value):
+        return value
+    problem = f"{value!r:.60} is not an AWS region" if value else "is missing"
+    raise ConfigurationError(f"{source} {problem}; set it to one such as eu-west-1")
 
-    def __init__(self, region: str, credentials: Credentials, *, renew_when_denied: bool = True) -> None:
-        self._region = region
-        self._credentials = credentials
-        self._renew_when_denied = renew_when_denied
-        self._session: sdk.Session | None = None
-        self._keys: Keys | None = None
-        self._clients: dict[tuple[str, bool], Any] = {}
+
+def load_settings(profile: str = "") -> Settings:
+    from mcm_aws.sdk import Settings
+
+    with translate_errors(f"loading the profile {profile}" if profile else "loading the AWS configuration"):
+        return Settings(profile)
+
+
+class Connection:
+    """Thread-safe. Use it in a `with` block: its sockets close whenever the last such block ends.
+
+    A `call` is a service and an action, as in `elbv2:DescribeTags`. Errors name it and its `subject`.
+    """
+
+    def __init__(
+        self,
+        region: str,
+        settings: Settings,
+        keys: Callable[[], Keys | None],
+        on_denied: Callable[[], None] = lambda: None,
+    ) -> None:
+        from mcm_aws.transport import Transport
+
+        self.region = region
+        self._settings, self._keys, self._on_denied = settings, keys, on_denied
+        self._transport = Transport(settings.ca_bundle)
         self._users = 0
         self._lock = threading.Lock()
 
@@ -41,97 +66,38 @@ class Connection:
     def __exit__(self, *exc_info: object) -> None:
         with self._lock:
             self._users -= 1
-            if self._session and not self._users:
-                self._session.close()
+            if not self._users:
+                self._transport.close()
+
+    def read(self, call: str, subject: str, read: Callable[[Any], T], **arguments: object) -> T:
+        """What `read` makes of the reply, as botocore parses it."""
+        from mcm_aws.sdk import parse
+
+        with self._sending(call, subject, arguments) as response:
+            service, action = call.split(":")
+            return read(parse(service, action, response, replace_forbidden_characters(response.content)))
+
+    def read_xml(self, call: str, subject: str, read: Callable[[bytes], T], **arguments: object) -> T:
+        with self._sending(call, subject, arguments) as response:
+            return read(response.content)
+
+    def change(self, call: str, subject: str, **arguments: object) -> None:
+        """Make a call once. botocore would take any XML for a success, a proxy's login page included."""
+        with self._sending(call, subject, arguments) as response:
+            require_success(response.content, call.partition(":")[2])
 
     @contextmanager
-    def translating(self, call: str) -> Iterator[None]:
-        """Raise any failure in the block as a DriverError that names `call`."""
+    def _sending(self, call: str, subject: str, arguments: dict[str, object]) -> Iterator[Any]:
+        from mcm_aws.sdk import raise_for_status
+
+        service, action = call.split(":")
+        permission = f"elasticloadbalancing:{action}" if service.startswith("elb") else call
         try:
-            with translate_errors(call):
-                yield
+            with translate_errors(f"{permission} on {subject}" if subject else permission):
+                request = self._settings.build_request(service, action, arguments, self.region, self._keys())
+                response = self._transport.send(request)
+                raise_for_status(service, action, response)
+                yield response
         except PermissionDeniedError:
-            if self._renew_when_denied:
-                self._credentials.forget()
+            self._on_denied()
             raise
-
-    @contextmanager
-    def calling(self, service: str, call: str, *, unparsed: bool = False) -> Iterator[Any]:
-        """`translating`, with a client. The replies of an `unparsed` one hold only "Body", the raw XML."""
-        with self.translating(call):
-            yield self._client(service, unparsed)
-
-    def list_ec2(
-        self,
-        action: str,
-        arguments: Mapping[str, Any],
-        parse: Callable[[bytes], tuple[list[T], str]],
-        *,
-        retry: bool = True,
-    ) -> Iterator[T]:
-        """Yield the items of all pages of an EC2 listing. `parse` gives a page's items and next token."""
-
-        def fetch(token: str) -> tuple[list[T], str]:
-            with self.calling("ec2", f"ec2:{action}", unparsed=True) as client:
-                page = {"NextToken": token} if token else {}
-                return parse(getattr(client, xform_name(action))(**arguments, **page).pop("Body", b""))
-
-        return _all_pages(fetch, retry)
-
-    def list_parsed(
-        self, service: str, action: str, list_name: str, *, retry: bool = True, **arguments: object
-    ) -> Iterator[Any]:
-        """Yield the items of all pages as botocore parses them, which suits short lists."""
-        sent, received = ("Marker", "NextMarker") if service.startswith("elb") else ("NextToken", "NextToken")
-
-        def fetch(token: str) -> tuple[list[Any], str]:
-            with self.calling(service, _permission(service, action)) as client:
-                reply = getattr(client, xform_name(action))(**arguments, **({sent: token} if token else {}))
-                if list_name not in reply:  # botocore makes an empty reply of what it does not know.
-                    raise UnreadableReplyError("it is not the list that was asked for")
-                return reply[list_name], reply.get(received, "")
-
-        return _all_pages(fetch, retry)
-
-    def change(self, action: str, subject: str, *, service: str = "ec2", **arguments: object) -> None:
-        """Make a call whose reply has no content, once.
-
-        botocore would take any XML from EC2 for a success, a proxy's login page included, so this checks it.
-        """
-        is_ec2 = service == "ec2"
-        with self.calling(service, f"{_permission(service, action)} on {subject}", unparsed=is_ec2) as client:
-            reply = getattr(client, xform_name(action))(**arguments)
-            if is_ec2:
-                require_success(reply.get("Body", b""), action)
-
-    def _client(self, service: str, unparsed: bool) -> Any:
-        with self._lock:
-            if (keys := self._credentials.keys()) != self._keys:
-                self._keys, self._clients = keys, {}
-            if (service, unparsed) not in self._clients:
-                self._session = self._session or sdk.Session(self._region, self._credentials.profile)
-                client = self._clients[service, unparsed] = self._session.client(service, keys)
-                client.meta.events.register("before-parse", _return_body if unparsed else _repair_body)
-            return self._clients[service, unparsed]
-
-
-def _all_pages(fetch: Callable[[str], tuple[Iterable[T], str]], retry: bool) -> Iterator[T]:
-    return paginate((lambda token: with_retries(lambda: fetch(token))) if retry else fetch)
-
-
-def _permission(service: str, action: str) -> str:
-    """The action as an IAM policy names it."""
-    return f"{'elasticloadbalancing' if service.startswith('elb') else service}:{action}"
-
-
-def _repair_body(response_dict: dict[str, Any], **_: object) -> None:
-    response_dict["body"] = replace_forbidden_characters(response_dict["body"])
-
-
-def _return_body(
-    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
-) -> None:
-    """Pass a successful reply's body on to the caller, and give botocore an empty one to parse."""
-    if response_dict["status_code"] == 200:
-        customized_response_dict["Body"] = response_dict["body"]
-        response_dict["body"] = b"<Response/>"

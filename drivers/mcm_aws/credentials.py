@@ -1,16 +1,15 @@
 """Turns an identity into keys to sign with."""
 
-from __future__ import annotations
-
 import os
 import re
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from mcm.driver import ConfigurationError
-from mcm_aws import sdk
-from mcm_aws.failures import translate_errors
+from mcm_aws.connection import Connection, load_settings
+from mcm_aws.errors import translate_errors
 from mcm_aws.identities import Ambient, Identity, Keys, Role, WebIdentity
 
 _SESSION_NAME = "mcm-safety"
@@ -28,10 +27,9 @@ class Credentials:
     def __init__(self, identity: Identity, region: str) -> None:
         self._identity = identity
         self._region = region
-        self.profile = identity.profile if isinstance(identity, Ambient) else ""
         self._source = Credentials(identity.source, region) if isinstance(identity, Role) else None
         self._lock = threading.Lock()
-        self._ambient: sdk.Session | None = None
+        self._ambient: tuple[Any, Any] | None = None
         self._issued: tuple[Keys, datetime] | None = None
 
     def keys(self) -> Keys:
@@ -40,7 +38,7 @@ class Credentials:
             return identity
         with self._lock:
             if isinstance(identity, Ambient):
-                return self._ambient_keys()
+                return self._ambient_keys(identity.profile)
             if self._issued is None or self._issued[1] - datetime.now(UTC) < _MARGIN:
                 self._issued = self._assume(identity)
             return self._issued[0]
@@ -52,34 +50,41 @@ class Credentials:
         if self._source:
             self._source.forget()
 
-    def _ambient_keys(self) -> Keys:
+    def _ambient_keys(self, profile: str) -> Keys:
+        from mcm_aws.sdk import find_default_credentials
+        from mcm_aws.transport import Transport
+
         with translate_errors("loading ambient credentials"):
-            with closing(self._ambient or sdk.Session(self._region, self.profile)) as session:
-                if (found := session.default_credentials()) is None:
+            if self._ambient is None:
+                transport = Transport(load_settings(profile).ca_bundle)
+                if (found := find_default_credentials(profile, self._region, transport)) is None:
                     raise ConfigurationError(
                         "no ambient AWS credentials were found; set AWS_PROFILE or AWS_ACCESS_KEY_ID, "
                         "or give the pod a role"
                     )
-                frozen = found.get_frozen_credentials()
-            self._ambient = session
+                self._ambient = found, transport
+            with closing(self._ambient[1]):
+                frozen = self._ambient[0].get_frozen_credentials()
         return Keys(frozen.access_key, frozen.secret_key, frozen.token or "")
 
     def _assume(self, identity: Role | WebIdentity) -> tuple[Keys, datetime]:
         arguments: dict[str, str | int] = {"RoleArn": identity.arn, "RoleSessionName": _SESSION_NAME}
         if isinstance(identity, Role):
-            action, method = "sts:AssumeRole", "assume_role"
+            call = "sts:AssumeRole"
             arguments.update(identity.options)
         else:
-            action, method = "sts:AssumeRoleWithWebIdentity", "assume_role_with_web_identity"
+            call = "sts:AssumeRoleWithWebIdentity"
             arguments["WebIdentityToken"] = _token(identity)
         source = self._source.keys() if self._source else None
-        with (
-            translate_errors(f"{action} on {identity.arn}"),
-            closing(sdk.Session(self._region)) as session,
-        ):
-            issued = getattr(session.client("sts", source), method)(**arguments)["Credentials"]
-            keys = Keys(issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"])
-            return keys, issued["Expiration"]
+        with Connection(self._region, load_settings(), lambda: source) as sts:
+            return sts.read(call, identity.arn, _read_session, **arguments)
+
+
+def _read_session(reply: Any) -> tuple[Keys, datetime]:
+    issued = reply["Credentials"]
+    return Keys(issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"]), issued[
+        "Expiration"
+    ]
 
 
 def _token(identity: WebIdentity) -> str:

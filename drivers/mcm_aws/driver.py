@@ -1,46 +1,32 @@
 """Lists, terminates, stops and locks the instances of one selector in one region."""
 
-from __future__ import annotations
-
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from mcm.driver import (
-    LOCK_MARK,
-    VM,
-    Location,
-    Lock,
-    RefusedError,
-    check_last_look,
-    confirm_deletion,
-)
-from mcm_aws import locks, power
+from mcm.driver import VM, Location, Lock, RefusedError, check_last_look
+from mcm_aws import deletion, locking, stopping
+from mcm_aws.connection import Connection, load_settings
+from mcm_aws.credentials import Credentials
 from mcm_aws.errors import NotFoundError
 from mcm_aws.identities import Identity, account_of
-from mcm_aws.instances import INSTANCE_ID, Instance
-from mcm_aws.inventory import AWSInventory
-from mcm_aws.selectors import Selector
-
-if TYPE_CHECKING:
-    from mcm_aws.credentials import Credentials
-    from mcm_aws.ec2 import EC2
+from mcm_aws.inventory.account import AWSInventory
+from mcm_aws.listing import Lister, read_instance
+from mcm_aws.parsing.instances import INSTANCE_ID, Instance
+from mcm_aws.selection import Selector
 
 # Before the ID comes a region, a zone or nothing. Kubernetes also accepts a bare instance ID.
 _PROVIDER_ID = re.compile(rf"(?:aws://(?:[a-z0-9-]*/){{0,3}})?({INSTANCE_ID.pattern})/?")
 
 
 class AWSDriver:
-    """A Driver that is also a LocatedDriver, a StoppingDriver and a LockingDriver."""
+    """A Driver that is also a LocatedDriver, an InventoryDriver, a StoppingDriver and a LockingDriver."""
 
     def __init__(self, region: str, selector: Selector, identity: Identity) -> None:
         self._region = region
         self._selector = selector
         self._identity = identity
-        self._credentials: Credentials | None = None
-        self._credentials_lock = threading.Lock()
+        self._credentials = Credentials(identity, region)
 
     @property
     def scope(self) -> str:
@@ -64,46 +50,47 @@ class AWSDriver:
         return AWSInventory(self._identity, self._region)
 
     def list_vms(self) -> Iterator[VM]:
-        with self._connect() as ec2:
-            for instance in ec2.list_instances(self._selector.filters):
+        with self._connect() as aws:
+            for instance in Lister(aws).list_instances(self._selector.filters):
                 # The selector checks the tags again. The filters only save work.
                 if vm := self._selector.select(instance, self._region):
                     yield vm
 
     def delete_vm(self, vm: VM) -> None:
-        with self._connect() as ec2:
-            if instance := self._take_last_look(ec2, vm):
-                locks.unlock_and_terminate(ec2, instance)
+        with self._connect() as aws:
+            if instance := self._take_last_look(aws, vm):
+                deletion.terminate(aws, instance, deletion.find_parts_to_spare(aws, instance))
 
     def stop_vm(self, vm: VM) -> None:
-        with self._connect() as ec2, suppress(NotFoundError):
-            if instance := self._take_last_look(ec2, vm):
-                power.stop(ec2, instance)
+        with self._connect() as aws:
+            if instance := self._take_last_look(aws, vm):
+                stopping.stop(aws, instance)
 
     def start_vm(self, vm: VM) -> None:
-        with self._connect() as ec2:
-            power.start(ec2, self._instance_id(vm))
+        with self._connect() as aws:
+            stopping.start(aws, self._instance_id(vm))
 
     def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:
-        return {vm.provider_id: locks.listed_lock(vm.tags, spot=vm.original is True) for vm in vms}
+        return {
+            vm.provider_id: Lock.UNSUPPORTED if vm.original else locking.listed_lock(vm.uid, vm.tags)
+            for vm in vms
+        }
 
     def lock_vm(self, vm: VM) -> Lock:
-        with self._connect() as ec2, suppress(NotFoundError):
-            instance = ec2.read_instance(self._instance_id(vm))
+        with self._connect() as aws, suppress(NotFoundError):
+            instance = read_instance(aws, self._instance_id(vm))
             if instance and self._selector.select(instance, self._region):
-                return locks.lock(ec2, instance)
+                return locking.lock(aws, instance)
         return Lock.NONE
 
     def unlock_vm(self, vm: VM) -> None:
-        with self._connect() as ec2, suppress(NotFoundError):
-            instance = ec2.read_instance(self._instance_id(vm))
-            if instance and LOCK_MARK in instance.tags:
-                confirm_deletion()
-                locks.unlock(ec2, instance)
+        with self._connect() as aws, suppress(NotFoundError):
+            if instance := read_instance(aws, self._instance_id(vm)):
+                locking.unlock(aws, instance)
 
-    def _take_last_look(self, ec2: EC2, vm: VM) -> Instance | None:
+    def _take_last_look(self, aws: Connection, vm: VM) -> Instance | None:
         """The instance as it is now, or None if it is gone. Raises RefusedError if it has changed."""
-        if instance := ec2.read_instance(self._instance_id(vm)):
+        if instance := read_instance(aws, self._instance_id(vm)):
             check_last_look(vm, self._selector.select(instance, self._region))
         return instance
 
@@ -113,11 +100,5 @@ class AWSDriver:
             raise RefusedError(f"{vm.provider_id!r} is not an instance that this driver listed; scan again")
         return instance_id
 
-    def _connect(self) -> EC2:
-        # These import botocore, which only a cluster on AWS should pay for.
-        from mcm_aws.credentials import Credentials
-        from mcm_aws.ec2 import EC2
-
-        with self._credentials_lock:
-            self._credentials = self._credentials or Credentials(self._identity, self._region)
-        return EC2(self._region, self._credentials)
+    def _connect(self) -> Connection:
+        return Connection(self._region, load_settings(), self._credentials.keys, self._credentials.forget)

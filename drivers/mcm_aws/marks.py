@@ -1,13 +1,29 @@
-"""Reads from a resource's tags which cluster it belongs to, and what it does there."""
-
-from __future__ import annotations
+"""What tags say of a resource: its cluster, its role there and its manager. Also writes mcm's own tags."""
 
 import sys
 from collections.abc import Mapping
 from typing import TypedDict
 
 from mcm.driver import KEEP_TAG, Protection, Role
-from mcm_aws.selectors import CLUSTER_API_CLUSTER_PREFIX, CLUSTER_API_ROLE, CLUSTER_PREFIX
+from mcm_aws.connection import Connection
+
+CLUSTER_PREFIX = "kubernetes.io/cluster/"
+ROLE_PREFIX = "kubernetes.io/role/"
+CLUSTER_API_PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
+CLUSTER_API_CLUSTER_PREFIX = f"{CLUSTER_API_PREFIX}cluster/"
+CLUSTER_API_ROLE = f"{CLUSTER_API_PREFIX}role"
+
+# Tags that a manager puts on its own instances. karpenter.sh/discovery is not one: users set it on anything.
+_MANAGER_TAGS = (
+    ("eks:nodegroup-name", "EKS node group {}"),
+    ("aws:autoscaling:groupName", "Auto Scaling group {}"),
+    ("karpenter.sh/nodepool", "Karpenter node pool {}"),
+    ("karpenter.sh/nodeclaim", "Karpenter"),
+    ("karpenter.sh/provisioner-name", "Karpenter"),
+    ("karpenter.sh/managed-by", "Karpenter"),
+    ("aws:ec2:fleet-id", "EC2 Fleet {}"),
+    ("aws:ec2spot:fleet-request-id", "Spot Fleet {}"),
+)
 
 # In these the key ends in the cluster's name, and the value may be `shared`.
 _NAME_PREFIXES = (CLUSTER_PREFIX, CLUSTER_API_CLUSTER_PREFIX)
@@ -28,7 +44,7 @@ _VOLUME_KEYS = (
     "kubernetes.io/created-for/pv/name",
     "kubernetes.io/created-for/pvc/name",
 )
-_ROLE_PREFIXES = ("kubernetes.io/role/", "k8s.io/role/")  # Gardener's and kOps's
+_ROLE_PREFIXES = (ROLE_PREFIX, "k8s.io/role/")  # Gardener's and kOps's
 
 
 class Marks(TypedDict):
@@ -46,7 +62,7 @@ class Marks(TypedDict):
 def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
     """`eks_cluster` is an EKS cluster that something other than a tag names."""
     clusters, roles = {eks_cluster}, set()
-    shared = kept = False
+    shared = False
     for key, value in tags.items():
         if key.startswith(_NAME_PREFIXES):
             clusters.add(key.partition("/cluster/")[2])
@@ -59,8 +75,6 @@ def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
             roles.add(value)
         elif key in _VOLUME_KEYS:
             roles.add("volume")
-        elif key.lower() == KEEP_TAG:
-            kept = True
     return {
         "name": tags.get("Name", ""),
         "tags": tags,
@@ -68,8 +82,26 @@ def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
         "shared": shared,
         "managed_by": "EKS" if eks_cluster or not _EKS_KEYS.isdisjoint(tags) else "",
         "role": _choose_role(roles),
-        "protection": Protection.KEEP_TAG if kept else None,
+        "protection": Protection.KEEP_TAG if has_keep_tag(tags) else None,
     }
+
+
+def has_keep_tag(tags: Mapping[str, str]) -> bool:
+    """Any letter case counts, since a person who mistyped the case still wants the resource kept."""
+    return KEEP_TAG in map(str.lower, tags)
+
+
+def manager_of(tags: Mapping[str, str]) -> str:
+    """The group that would replace an instance with these tags; empty if there is none."""
+    return next((name.format(tags[key]).strip() for key, name in _MANAGER_TAGS if key in tags), "")
+
+
+def set_tag(aws: Connection, resource_id: str, key: str, value: str) -> None:
+    """Set a tag on a resource of EC2's. An empty value removes it."""
+    call, tag = (
+        ("ec2:CreateTags", {"Key": key, "Value": value}) if value else ("ec2:DeleteTags", {"Key": key})
+    )
+    aws.change(call, resource_id, Resources=[resource_id], Tags=[tag])
 
 
 def _choose_role(names: set[str]) -> Role:

@@ -1,165 +1,146 @@
-"""Makes botocore clients that are cheap enough to build for each listing and each deletion.
+"""Builds, signs and parses requests with botocore's parts, and without its clients.
 
-A stock EC2 client takes 0.3 s and 30 MB, nearly all of it for operations that the driver never calls. An idle
-one also holds its sockets and its own copy of the CA bundle, which adds up over a fleet.
-
-tests/drivers/test_aws_botocore.py checks each thing that this package assumes of botocore.
+A stock EC2 client takes 0.3 s and 30 MB, and an audit would need one for each service, region and account.
+tests/drivers/test_aws_botocore.py holds these requests against a stock client's.
 """
 
-from __future__ import annotations
-
-import copy
 import gzip
 import os
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import botocore.session
 import msgspec
-from botocore import UNSIGNED
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import create_request_object, prepare_request_dict
 from botocore.config import Config
-from botocore.handlers import BUILTIN_HANDLERS, REGISTER_FIRST, REGISTER_LAST
-from botocore.hooks import EventAliaser, HierarchicalEmitter
+from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.credentials import Credentials
+from botocore.endpoint_provider import EndpointProvider
+from botocore.exceptions import ClientError
 from botocore.loaders import JSONFileLoader, Loader
+from botocore.model import ServiceModel
+from botocore.parsers import create_parser
+from botocore.serialize import create_serializer
+from botocore.utils import is_valid_endpoint_url, is_valid_ipv6_endpoint_url
 
+from mcm.driver import ConfigurationError
 from mcm_aws.identities import Keys
 from mcm_aws.transport import Transport
 
-EC2_OPERATIONS = (
-    "CreateTags",
-    "DeleteNetworkInterface",
-    "DeleteTags",
-    "DeleteVolume",
-    "DescribeAddresses",
-    "DescribeInstanceAttribute",
-    "DescribeInstanceTypes",
-    "DescribeInstances",
-    "DescribeNetworkInterfaces",
-    "DescribeRegions",
-    "DescribeVolumes",
-    "ModifyInstanceAttribute",
-    "ModifyNetworkInterfaceAttribute",
-    "ReleaseAddress",
-    "StartInstances",
-    "StopInstances",
-    "TerminateInstances",
-)
-# How the names begin of the services that the driver calls, and those that the default credential chain may.
-_SERVICES = ("*", "ec2", "elastic-load-balancing", "elb", "pricing", "signin", "sso", "sts")
+_USER_AGENT = f"mcm-safety Botocore/{botocore.__version__}"
 
 
-class _ServiceModel(msgspec.Struct):
+class _LazyDefinitions(dict[str, Any]):
+    """Decodes an operation or a shape only when it is looked up. The driver needs few of EC2's thousands."""
+
+    def __getitem__(self, name: str) -> Any:
+        return msgspec.json.decode(super().__getitem__(name))
+
+
+class _Model(msgspec.Struct):
     metadata: dict[str, Any]
     operations: dict[str, msgspec.Raw]
     shapes: dict[str, msgspec.Raw]
 
 
-def _trim_ec2_model(text: bytes) -> dict[str, Any]:
-    """Decode only the operations that the driver calls, and the shapes that they refer to."""
-    model = msgspec.json.decode(text, type=_ServiceModel)
-    operations = {name: msgspec.json.decode(model.operations[name]) for name in EC2_OPERATIONS}
-    shapes: dict[str, Any] = {}
-    pending: list[Any] = [operations]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict):
-            pending += node.values()
-            if isinstance(name := node.get("shape"), str) and name not in shapes:
-                shapes[name] = msgspec.json.decode(model.shapes[name])
-                pending.append(shapes[name])
-    return {"metadata": model.metadata, "operations": operations, "shapes": shapes}
-
-
 class _FileLoader(JSONFileLoader):  # type: ignore[misc]
-    """Decodes botocore's data files with msgspec, and trims EC2's model."""
-
     def load_file(self, file_path: str) -> Any:
         for extension, open_file in ((".json", open), (".json.gz", gzip.open)):
             if os.path.isfile(file_path + extension):
                 with open_file(file_path + extension, "rb") as file:
-                    text = file.read()
-                service, _, name = file_path.split(os.sep)[-3:]
-                is_ec2_model = (service, name) == ("ec2", "service-2")
-                return _trim_ec2_model(text) if is_ec2_model else msgspec.json.decode(text)
+                    if os.path.basename(file_path) != "service-2":
+                        return msgspec.json.decode(file.read())
+                    model = msgspec.json.decode(file.read(), type=_Model)
+                operations, shapes = _LazyDefinitions(model.operations), _LazyDefinitions(model.shapes)
+                return {"metadata": model.metadata, "operations": operations, "shapes": shapes}
         return None
 
 
-def _replace_proxy_error(response_dict: dict[str, Any], **_: object) -> None:
-    """Empty an error page that is not AWS's. botocore would fail on it and lose the HTTP status."""
-    if response_dict["status_code"] >= 300 and b"</Code>" not in response_dict["body"]:
-        response_dict["body"] = b"<Response/>"
-
-
-def _build_handlers() -> Any:
-    """botocore's event handlers, less those for docstrings and other services, so that a copy is cheap."""
-    handlers = HierarchicalEmitter()
-    by_alias = EventAliaser(handlers)
-    register = {REGISTER_FIRST: by_alias.register_first, REGISTER_LAST: by_alias.register_last}
-    for event, handler, *place in BUILTIN_HANDLERS:
-        kind, service = f"{event}.*".split(".")[:2]
-        if kind != "docs" and service.startswith(_SERVICES):
-            (register[place[0]] if place else by_alias.register)(event, handler)
-    for service in ("ec2", "sts", "elastic-load-balancing", "elastic-load-balancing-v2"):
-        handlers.register(f"before-parse.{service}", _replace_proxy_error)
-    return handlers
-
-
-# One loader for the process, since a copy for each driver would not fit in memory. It caches only the content
-# of botocore's files. The large ones are read at import, so that threads that start together read them once.
+# One loader for the process. It caches only the content of botocore's files.
 _LOADER = Loader(
     extra_search_paths=[Loader.BUILTIN_DATA_PATH],
     file_loader=_FileLoader(),
     include_default_search_paths=False,
     include_default_extras=False,
 )
-_LOADER.load_data_with_path("endpoints")
-_LOADER.load_service_model("ec2", "service-2", api_version=None)
-_LOADER.load_service_model("ec2", "endpoint-rule-set-1", api_version=None)
-
-_HANDLERS = _build_handlers()
-"""Only ever copied, once for each session, because registering handlers is most of a session's cost."""
 
 
-def configured_region(profile: str) -> str:
-    """The default region of the environment or the profile; empty if neither has one."""
-    session = botocore.session.Session(include_builtin_handlers=False, profile=profile or None)
-    return os.environ.get("AWS_REGION") or session.get_config_variable("region") or ""
+@cache
+def _load_service(name: str) -> tuple[Any, Any]:
+    """The service's model, and the rules that give its endpoints."""
+    rules = _LOADER.load_service_model(name, "endpoint-rule-set-1")
+    model = ServiceModel(_LOADER.load_service_model(name, "service-2"), name)
+    return model, EndpointProvider(rules, _LOADER.load_data("partitions"))
 
 
-class Session:
-    """A botocore session for one region. Its clients are thread-safe, but making them is not."""
+_load_service("ec2")  # at import, so that threads that start together read the largest model once
 
-    def __init__(self, region: str, profile: str = "") -> None:
-        session = self._session = botocore.session.Session(
-            event_hooks=copy.copy(_HANDLERS), include_builtin_handlers=False, profile=profile or None
+
+class Settings:
+    """What the environment and the AWS config file say for one profile. Thread-safe."""
+
+    def __init__(self, profile: str) -> None:
+        session = botocore.session.Session(include_builtin_handlers=False, profile=profile or None)
+        setting = session.get_config_variable
+        self.region: str = os.environ.get("AWS_REGION") or setting("region") or ""
+        self.ca_bundle: str | None = setting("ca_bundle")
+        self._configs = session.full_config, session.get_scoped_config()
+        self._ignores_endpoints = setting("ignore_configured_endpoint_urls")
+        self._variant = {
+            "UseFIPS": bool(setting("use_fips_endpoint")),
+            "UseDualStack": bool(setting("use_dualstack_endpoint")),
+        }
+
+    def build_request(
+        self, service: str, action: str, arguments: dict[str, Any], region: str, keys: Keys | None
+    ) -> Any:
+        """A request that is ready to send. Without keys it is not signed."""
+        model, endpoints = _load_service(service)
+        url = not self._ignores_endpoints and ConfiguredEndpointProvider(*self._configs, service).provide()
+        if not url:
+            endpoint = endpoints.resolve_endpoint(Region=region, **self._variant)
+            # A global service is signed for a region of its own.
+            [scheme, *_] = endpoint.properties.get("authSchemes", [{}])
+            url, region = endpoint.url, scheme.get("signingRegion", region)
+        elif not (is_valid_endpoint_url(url) or is_valid_ipv6_endpoint_url(url)):
+            raise ConfigurationError(
+                "the endpoint is no URL; check the AWS_* variables and the AWS config files"
+            )
+        fields = create_serializer(model.protocol).serialize_to_request(
+            arguments, model.operation_model(action)
         )
-        session.register_component("data_loader", _LOADER)
-        session.set_config_variable("region", region)
-        # The mode `auto` would ask the instance metadata service where we run.
-        session.set_config_variable("defaults_mode", "legacy")
-        # Listings retry by themselves, and deletions must not.
-        retries = {"mode": "standard", "total_max_attempts": 1}
-        # Transport finds the proxies. Without `proxies`, each client would search the environment again.
-        session.set_default_client_config(Config(retries=retries, proxies={}, user_agent_extra="mcm-safety"))
-        self._transport = Transport(session.get_config_variable("ca_bundle"))
-        session.register("before-send", self._transport.send)
+        prepare_request_dict(fields, url, user_agent=_USER_AGENT)
+        request = create_request_object(fields)
+        if keys:
+            signer = SigV4Auth(Credentials(keys.id, keys.secret, keys.token), model.signing_name, region)
+            signer.add_auth(request)
+        return request.prepare()
 
-    def client(self, service: str, keys: Keys | None) -> Any:
-        """A client that signs with these keys, or not at all. It never uses the default credential chain."""
-        if keys is None:
-            return self._session.create_client(service, config=Config(signature_version=UNSIGNED))
-        return self._session.create_client(
-            service,
-            aws_access_key_id=keys.id,
-            aws_secret_access_key=keys.secret,
-            aws_session_token=keys.token or None,
-        )
 
-    def default_credentials(self) -> Any:
-        """What the SDK's default chain finds, or None."""
-        return self._session.get_credentials()
+def raise_for_status(service: str, action: str, response: Any) -> None:
+    if response.status_code != 200:
+        reply = {}
+        with suppress(Exception):  # A proxy's error page has only its status to tell.
+            reply = parse(service, action, response, response.content)
+        metadata = {"HTTPStatusCode": response.status_code, "HTTPHeaders": response.headers}
+        raise ClientError({**reply, "ResponseMetadata": metadata}, action)
 
-    def close(self) -> None:
-        """Close the sockets. A later request opens new ones."""
-        self._transport.close()
+
+def parse(service: str, action: str, response: Any, body: bytes) -> Any:
+    model, _ = _load_service(service)
+    fields = {"body": body, "headers": response.headers, "status_code": response.status_code}
+    return create_parser(model.protocol).parse(fields, model.operation_model(action).output_shape)
+
+
+def find_default_credentials(profile: str, region: str, transport: Transport) -> Any:
+    """What the SDK's default chain finds, or None. Its calls to STS and SSO go through `transport`."""
+    session = botocore.session.Session(profile=profile or None)
+    session.register_component("data_loader", _LOADER)
+    session.set_config_variable("region", region)
+    # The mode `auto` would ask the instance metadata service where we run.
+    session.set_config_variable("defaults_mode", "legacy")
+    session.set_default_client_config(Config(retries={"mode": "standard", "total_max_attempts": 1}))
+    session.register("before-send", transport.send)
+    return session.get_credentials()

@@ -1,10 +1,7 @@
 """Sends botocore's requests, and reads each reply within mcm's deadline and size limit.
 
-botocore reads a reply to its end however long that takes. Its `before-send` event lets a handler send the
-request instead.
+botocore would read a reply to its end however long that takes.
 """
-
-from __future__ import annotations
 
 import io
 import os

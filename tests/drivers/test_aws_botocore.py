@@ -1,93 +1,79 @@
 """What the driver assumes of botocore beyond its documented interfaces. A failure names what to adapt."""
 
-import copy
-
 import botocore.session
 import pytest
 from botocore import xform_name
 from botocore.awsrequest import AWSRequest
-from botocore.handlers import BUILTIN_HANDLERS
-from botocore.hooks import HierarchicalEmitter
 from botocore.httpsession import URLLib3Session
 
-from mcm_aws import sdk
 from mcm_aws.identities import Keys
-from tests.support.clouds.ec2 import REGION
+from mcm_aws.sdk import Settings
 from tests.support.clouds.server import Reply
 
 
-@pytest.fixture
-def client(ec2):
-    session = sdk.Session(REGION)
-    yield session.client("ec2", Keys(ec2.key.id, ec2.key.secret))
-    session.close()
+class NotSent(Exception):
+    pass
 
 
-def describe(shape):
-    if shape is None:
-        return None
-    members = {name: describe(member) for name, member in getattr(shape, "members", {}).items()}
-    return shape.type_name, shape.serialization, members, describe(getattr(shape, "member", None))
+@pytest.fixture(scope="module")
+def loader():
+    return botocore.session.Session().get_component("data_loader")
 
 
-def test_the_trimmed_model_describes_our_operations_as_the_full_one_does(client):
-    trimmed, full = client.meta.service_model, botocore.session.Session().get_service_model("ec2")
-    assert set(trimmed.operation_names) == set(sdk.EC2_OPERATIONS), "botocore's files moved; see _FileLoader"
-    for name in sdk.EC2_OPERATIONS:
-        assert hasattr(client, xform_name(name)), "botocore names its methods differently; see connection.py"
-        for side in ("input_shape", "output_shape"):
-            ours, theirs = (describe(getattr(each.operation_model(name), side)) for each in (trimmed, full))
-            assert ours == theirs, f"the {side} of {name} differs; see _trim_ec2_model"
+def stock_request(loader, service, action, arguments, region):
+    """What a stock client would send. It is stopped before it opens a connection."""
+
+    def intercept(request, **_):
+        raise NotSent(request)
+
+    session = botocore.session.Session()
+    session.register_component("data_loader", loader)
+    session.register("before-send", intercept)
+    client = session.create_client(service, region, aws_access_key_id="id", aws_secret_access_key="secret")
+    with pytest.raises(NotSent) as raised:
+        getattr(client, xform_name(action))(**arguments)
+    return raised.value.args[0]
 
 
-def test_a_copy_of_the_event_handlers_is_complete_and_independent():
-    original, calls = HierarchicalEmitter(), []
-    original.register("event", lambda **_: calls.append("shared"))
-    copied = copy.copy(original)
-    copied.register("event", lambda **_: calls.append("own"))
-
-    copied.emit("event")
-    original.emit("event")
-
-    assert calls == ["shared", "own", "shared"], "sessions cannot share handlers any more; see sdk.py"
-
-
-def test_the_builtin_handlers_are_listed_by_event():
-    assert all(isinstance(event, str) and callable(handler) for event, handler, *_ in BUILTIN_HANDLERS), (
-        "BUILTIN_HANDLERS has changed; see _build_handlers"
-    )
+def describe(request):
+    signed_for = request.headers["Authorization"].split(b",")[0].split(b"/")[2:]
+    return request.method, request.url, request.body or "", request.headers.get("X-Amz-Target"), signed_for
 
 
 @pytest.mark.parametrize(
-    "service", ["ec2", "elastic-load-balancing-v2", "pricing", "signin", "sso", "sso-oidc", "sts"]
+    ("service", "action", "arguments"),
+    [
+        ("ec2", "DescribeInstances", {"Filters": [{"Name": "tag:a b", "Values": ["*"]}], "MaxResults": 5}),
+        ("elb", "DescribeTags", {"LoadBalancerNames": ["a"]}),
+        ("elbv2", "DescribeLoadBalancers", {"Marker": "a"}),
+        ("sts", "GetCallerIdentity", {}),
+        ("pricing", "GetProducts", {"ServiceCode": "AmazonEC2"}),
+        ("eks", "ListClusters", {"include": ["all"]}),
+        ("organizations", "ListAccounts", {}),
+    ],
 )
-def test_the_services_in_use_have_all_their_builtin_handlers(service):
-    stock = HierarchicalEmitter()
-    botocore.session.Session(event_hooks=stock)
-    parts = (
-        (*event.split("."), "*", "Any") for event, *_ in BUILTIN_HANDLERS if not event.startswith("docs.")
-    )
+@pytest.mark.parametrize(
+    ("region", "environment"),
+    [
+        ("eu-west-1", {}),
+        ("cn-north-1", {}),
+        ("us-gov-west-1", {"AWS_USE_FIPS_ENDPOINT": "true"}),
+        ("us-east-2", {"AWS_USE_DUALSTACK_ENDPOINT": "true"}),
+        ("us-east-1", {"AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2": "http://127.0.0.1:9/elb"}),
+    ],
+)
+def test_a_request_is_the_one_that_a_stock_client_makes(
+    loader, monkeypatch, service, action, arguments, region, environment
+):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
 
-    for event in {f"{kind}.{service}.{operation}" for kind, _, operation, *_ in parts}:
-        ours, theirs = (each._handlers.prefix_search(event) for each in (sdk._HANDLERS, stock))
-        # moto adds a handler to botocore's list when another test imports it.
-        ours, theirs = (
-            [each for each in handlers if not type(each).__module__.startswith("moto.")]
-            for handlers in (ours, theirs)
-        )
-        assert [each for each in ours if each is not sdk._replace_proxy_error] == theirs, event
+    ours = Settings("").build_request(service, action, arguments, region, Keys("id", "secret"))
 
-
-def test_a_before_parse_handler_can_replace_the_body_and_add_to_the_result(client):
-    def handler(response_dict, customized_response_dict, **_):
-        customized_response_dict["Body"] = response_dict["body"]
-        response_dict["body"] = b"<Response/>"
-
-    client.meta.events.register("before-parse", handler)
-    reply = client.describe_instances()
-
-    assert b"reservationSet" in reply.get("Body", b""), "before-parse has changed; see connection.py"
-    assert "Reservations" not in reply, "before-parse has changed; see connection.py"
+    theirs = stock_request(loader, service, action, arguments, region)
+    ours.headers = {name: value.encode() for name, value in ours.headers.items()}
+    assert describe(ours) == describe(theirs), "botocore builds requests differently; see sdk.py"
 
 
 def test_botocores_http_session_leaves_a_streamed_reply_unread(ec2):

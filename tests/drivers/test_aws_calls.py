@@ -372,7 +372,9 @@ def test_read_only_credentials_list_and_name_the_permission_that_deleting_lacks(
 
 
 def test_the_last_look_does_not_rest_on_the_lean_parser(ec2, driver, leaked, monkeypatch):
-    monkeypatch.setattr("mcm_aws.ec2.from_xml", lambda body: pytest.fail("the lean parser was used"))
+    monkeypatch.setattr(
+        "mcm_aws.listing.parse_page", lambda *_, **__: pytest.fail("the lean parser was used")
+    )
 
     driver.delete_vm(leaked)
 

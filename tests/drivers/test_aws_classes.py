@@ -22,7 +22,7 @@ ARN = f"arn:aws:iam::{ACCOUNT}:role/mcm"
 @pytest.fixture
 def ec2(monkeypatch):
     """Its ambient credentials are another account's, so a driver that falls back on them is found out."""
-    monkeypatch.setattr("mcm_aws.failures.sleep", lambda seconds: None)
+    monkeypatch.setattr("mcm_aws.errors.sleep", lambda seconds: None)
     with EC2() as ec2:
         ambient = ec2.add_key("999999999999")
         monkeypatch.setenv("AWS_ENDPOINT_URL", ec2.url)
@@ -122,22 +122,6 @@ def test_neither_class_nor_secret_chooses_the_endpoint(ec2):
 def test_takes_the_regions_of_every_partition(ec2, region):
     ec2.add_instance("far", TAGS, region=region)
     assert names(gardener_driver(ec2.secret, region=region)) == ["far"]
-
-
-@pytest.mark.parametrize(
-    ("region", "url"),
-    [
-        ("eu-west-1", "https://ec2.eu-west-1.amazonaws.com"),
-        ("cn-north-1", "https://ec2.cn-north-1.amazonaws.com.cn"),
-    ],
-)
-def test_the_trimmed_client_knows_the_real_endpoints(monkeypatch, region, url):
-    from mcm_aws import sdk
-    from mcm_aws.identities import Keys
-
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    # Built and never called.
-    assert sdk.Session(region).client("ec2", Keys("id", "secret")).meta.endpoint_url == url
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from mcm.driver import (
     Role,
     UnavailableError,
 )
-from mcm_aws.charges import of_volume
+from mcm_aws.inventory.prices import charge_volume
 from tests.support.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
 from tests.support.clouds.ec2_drivers import ambient_inventory, gardener_driver
 from tests.support.clouds.ec2_prices import json_error, product
@@ -180,9 +180,18 @@ def test_only_instances_that_exist_hold_a_load_balancer(ec2, inventory, find, ty
     assert ec2.get(balancer.id) is None
 
 
+def test_a_last_look_has_the_xml_parser_read_every_item(ec2, inventory, find, monkeypatch):
+    balancer = find(BALANCER, ec2.add_load_balancer("web", OWNED, targets={"i-0000dead": "unused"}).id)
+    disk = find(DISK, ec2.add_volume(OWNED).id)
+    monkeypatch.setattr("mcm_aws.parsing.replies.read_leading_items", None)
+    for each in (balancer, disk):
+        inventory.delete_resource(each)
+        assert ec2.get(each.id) is None
+
+
 def test_a_volume_of_unknown_size_has_an_unknown_cost():
-    assert of_volume("gp3", 0, 4000, 125) is None
-    assert [each.item for each in of_volume("gp3", 8, 4000, 125)] == ["gp3", "gp3/iops"]
+    assert charge_volume("gp3", 0, 4000, 125) is None
+    assert [each.item for each in charge_volume("gp3", 8, 4000, 125)] == ["gp3", "gp3/iops"]
 
 
 def test_an_ip_target_counts_unless_it_fails_and_no_interface_has_its_address(ec2, find):
@@ -208,16 +217,12 @@ def test_a_protected_or_re_created_load_balancer_survives(ec2, inventory, find):
     assert ec2.writes == ["DeleteLoadBalancer"]
 
 
-def test_a_target_group_goes_on_the_second_try_unless_it_is_not_the_clusters(ec2, inventory, find):
+def test_a_target_group_goes_unless_it_is_not_the_clusters(ec2, inventory, find):
     made = [ec2.add_load_balancer(name, OWNED) for name in ("ours", "kept", "unmarked")]
     _, kept, unmarked = ec2.all(TargetGroup)
     ec2.update(kept.id, tags=OWNED | {KEEP_TAG: ""})
     ec2.update(unmarked.id, tags={})
     balancers = [find(BALANCER, each.id) for each in made]
-    ec2.fail(sts_error(400, "ResourceInUse"), when=action("DeleteTargetGroup"))
-
-    with pytest.raises(InUseError):
-        inventory.delete_resource(balancers[0])
     for balancer in balancers:
         inventory.delete_resource(balancer)
 
@@ -233,7 +238,8 @@ def test_a_proxys_page_does_not_confirm_a_deletion(ec2, inventory, find, kind):
 
 
 def test_a_vm_goes_with_our_lock_and_without_a_nic_that_must_stay(ec2, inventory, find):
-    vm = ec2.add_instance("worker", OWNED | {LOCK_MARK: "locked"}, termination_protection=True)
+    vm = ec2.add_instance("worker", OWNED, termination_protection=True)
+    ec2.update(vm.id, tags=vm.tags | {LOCK_MARK: f"locked-{vm.id}"})
     inventory.delete_resource(find(VM, vm.id), [find(DISK, vm.root_volume_id)])
     assert (ec2.terminated, ec2.get(vm.root_volume_id), ec2.get(vm.nic_id).instance) == ([vm.id], None, "")
 

@@ -12,9 +12,9 @@ from botocore.parsers import create_parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcm_aws import repeats, replies
 from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.instances import from_botocore, from_xml
+from mcm_aws.parsing import replies, tree_reuse
+from mcm_aws.parsing.instances import from_botocore, from_reservation
 from tests.support.clouds.ec2 import Instance, gardener_tags
 from tests.support.clouds.ec2_xml import STATE_CODES, ec2_reply, reservation
 
@@ -40,6 +40,12 @@ INSTANCES = st.builds(
 def full_shape():
     return (
         botocore.session.Session().get_service_model("ec2").operation_model("DescribeInstances").output_shape
+    )
+
+
+def from_xml(body, reuse_trees=True):
+    return replies.parse_page(
+        body, "DescribeInstances", "reservationSet", from_reservation, reuse_trees=reuse_trees
     )
 
 
@@ -149,7 +155,7 @@ def outcome_without_the_shortcut(body):
 
 
 def test_items_with_the_same_markup_are_parsed_once():
-    with mock.patch.object(repeats, "fromstring", wraps=repeats.fromstring) as parse:
+    with mock.patch.object(tree_reuse, "fromstring", wraps=tree_reuse.fromstring) as parse:
         instances, _ = from_xml(fleet(25))
 
     assert parse.call_count == 1

@@ -1,5 +1,8 @@
 """What is particular to EC2 about stopping and locking. The contract covers the rest."""
 
+from contextlib import suppress
+from functools import partial
+
 import pytest
 
 from mcm.driver import (
@@ -11,8 +14,9 @@ from mcm.driver import (
     UnavailableError,
     UnstoppableError,
 )
-from tests.support.clouds.ec2 import action
+from tests.support.clouds.ec2 import REGION, action
 from tests.support.clouds.ec2_drivers import TAGS, gardener_driver
+from tests.support.clouds.ec2_xml import ec2_error
 from tests.support.clouds.gce_drivers import under_control
 from tests.support.clouds.server import Reply
 
@@ -39,7 +43,9 @@ def listed_locks(driver):
 
 def lock_state(ec2, vm):
     instance = ec2.instance(vm.uid)
-    return instance.tags.get(LOCK_MARK), instance.termination_protection
+    return instance.tags.get(LOCK_MARK, "").removesuffix(
+        f"-{vm.uid}"
+    ) or None, instance.termination_protection
 
 
 def test_an_instance_cannot_be_started_until_it_has_stopped(ec2, driver, launch):
@@ -54,6 +60,23 @@ def test_an_instance_cannot_be_started_until_it_has_stopped(ec2, driver, launch)
     ec2.update(vm.uid, state="stopped")
     driver.start_vm(vm)
     assert (ec2.instance(vm.uid).state, ec2.writes) == ("running", ["StopInstances", "StartInstances"])
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"), [("stopped", "stopped again"), ("pending", "still starting")]
+)
+def test_a_start_that_is_accepted_counts_only_once_the_instance_runs(
+    ec2, driver, launch, monkeypatch, outcome, message
+):
+    ec2.state_on_start = "pending"
+    vm = launch(state="stopped")
+    monkeypatch.setattr("mcm_aws.stopping.sleep", lambda seconds: ec2.update(vm.uid, state=outcome))
+    with pytest.raises(UnavailableError, match=message):
+        driver.start_vm(vm)
+
+    monkeypatch.setattr("mcm_aws.stopping.sleep", lambda seconds: ec2.update(vm.uid, state="running"))
+    driver.start_vm(vm)
+    assert ec2.instance(vm.uid).state == "running"
 
 
 @pytest.mark.parametrize(
@@ -152,13 +175,72 @@ def test_a_deletion_lifts_our_lock_and_not_a_persons(ec2, driver, launch):
     assert (ec2.terminated, lock_state(ec2, theirs)) == ([ours.uid], (None, True))
 
 
-def test_a_deletion_that_fails_after_the_unlock_shows_the_instance_as_unlocked(ec2, driver, launch):
+@pytest.mark.parametrize("call", ["ModifyInstanceAttribute", "TerminateInstances"])
+@pytest.mark.parametrize("by_sweep", [False, True])
+def test_a_deletion_that_fails_after_lifting_the_lock_sets_it_again(ec2, driver, launch, call, by_sweep):
+    vm, inventory = launch(), driver.inventory()
+    driver.lock_vm(vm)
+    listed = [each for kind in ("vm", "disk", "nic") for each in inventory.list_resources(kind, REGION)]
+    delete = (
+        partial(inventory.delete_resource, listed[0], listed[1:])
+        if by_sweep
+        else partial(driver.delete_vm, vm)
+    )
+    ec2.fail(ec2_error(500, "InternalError"), when=action(call), takes_effect=call != "TerminateInstances")
+    with pytest.raises(UnavailableError):
+        delete()
+    assert lock_state(ec2, vm) == ("locked", True)
+
+    delete()
+    assert ec2.terminated == [vm.uid]
+
+
+def test_a_lock_that_cannot_be_set_again_shows_as_incomplete(ec2, driver, launch):
     vm = launch()
     driver.lock_vm(vm)
-    ec2.denied.add("TerminateInstances")
-    with pytest.raises(PermissionDeniedError):
+    ec2.drop(when=action("TerminateInstances"))
+    ec2.drop(when=action("ModifyInstanceAttribute"), skip=1)
+    with pytest.raises(UnavailableError):
         driver.delete_vm(vm)
-    assert listed_locks(driver) == [Lock.NONE]
+    assert listed_locks(driver) == [Lock.INCOMPLETE]
+
+
+@pytest.mark.parametrize("mark", ["locked", "pending", "locked-i-0000000000000dead"])
+@pytest.mark.parametrize("parts_have", ["all its tags", "no tags", "their originals' tags"])
+def test_a_copy_that_inherited_the_mark_keeps_a_persons_protection(ec2, driver, launch, mark, parts_have):
+    tags = TAGS | {LOCK_MARK: mark}
+    if parts_have == "their originals' tags":
+        tags |= {"aws:backup:source-resource": "i-0000000000000dead"}
+    at_launch = {"all its tags": tags, "no tags": {}}.get(parts_have, TAGS)
+    ec2.update(ec2.add_instance(None, at_launch, termination_protection=True).id, tags=tags)
+    [copy] = driver.list_vms()
+
+    assert driver.lock_vm(copy) is Lock.FOREIGN
+    with suppress(RefusedError):
+        driver.unlock_vm(copy)
+    for change in (driver.stop_vm, driver.delete_vm):
+        with pytest.raises(RefusedError):
+            change(copy)
+    assert ec2.writes == []
+
+    ec2.update(copy.uid, termination_protection=False, tags=TAGS | {LOCK_MARK: mark})
+    driver.delete_vm(copy)
+    assert ec2.terminated == [copy.uid]
+
+
+@pytest.mark.parametrize(("mark", "listed"), [("locked", Lock.OURS), ("pending", Lock.INCOMPLETE)])
+def test_a_lock_of_the_last_release_is_still_ours(ec2, driver, launch, mark, listed):
+    relocked, unlocked, deleted = vms = [launch() for _ in range(3)]
+    for vm in vms:
+        ec2.update(vm.uid, tags=vm.tags | {LOCK_MARK: mark}, termination_protection=True)
+    assert listed_locks(driver) == [listed] * 3
+
+    assert driver.lock_vm(relocked) is Lock.OURS
+    driver.unlock_vm(unlocked)
+    driver.delete_vm(deleted)
+
+    assert ec2.instance(relocked.uid).tags[LOCK_MARK] == f"locked-{relocked.uid}"
+    assert (lock_state(ec2, unlocked), ec2.terminated) == ((None, False), [deleted.uid])
 
 
 def test_a_deletion_that_is_called_off_after_lifting_the_lock_sets_it_again(ec2, driver, launch):

@@ -91,6 +91,7 @@ class EC2(Server, Store):
     delete_delay     further seconds that each TerminateInstances takes
     state_on_delete  "shutting-down" leaves instances in that state until `update` moves them on
     state_on_stop    "stopping" does the same for a stop
+    state_on_start   "pending" does the same for a start
     ignore_filters   list everything, as a careless stand-in for EC2 would
     regions          what DescribeRegions answers
     denied           actions that no key may take, such as "ModifyInstanceAttribute"
@@ -107,6 +108,7 @@ class EC2(Server, Store):
         self.delete_delay = delete_delay
         self.state_on_delete = "terminated"
         self.state_on_stop = "stopped"
+        self.state_on_start = "running"
         self.ignore_filters = False
         self.regions = list(regions)
         self.denied = set()

@@ -142,7 +142,7 @@ class EC2Actions(Actions):
             raise ApiError("IncorrectInstanceState", "An instance is not in a state in which it can start.")
         for instance in instances:
             if instance.state == "stopped":
-                self.cloud.update(instance.id, state="running", started=datetime.now(UTC))
+                self.cloud.update(instance.id, state=self.cloud.state_on_start, started=datetime.now(UTC))
         return self._state_changes(instances, "pending", "running")
 
     def delete_volume(self):

@@ -4,8 +4,6 @@ Fields that the driver does not use are skipped. Anything else that is not as ex
 listing that is read wrongly could end early or lose a tag.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +13,7 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.repeats import read_leading_items
+from mcm_aws.parsing.tree_reuse import read_leading_items
 
 T = TypeVar("T")
 
@@ -31,7 +29,12 @@ _CHUNK_BYTES = 8192
 
 
 def parse_page(
-    body: bytes, action: str, list_name: str, read_item: Callable[[Element], Iterable[T]]
+    body: bytes,
+    action: str,
+    list_name: str,
+    read_item: Callable[[Element], Iterable[T]],
+    *,
+    reuse_trees: bool,
 ) -> tuple[list[T], str]:
     """The records that `read_item` makes of the items of the list `list_name`, and the next page's token."""
     start = _ROOT.match(body)
@@ -42,7 +45,10 @@ def parse_page(
         body, first = _NAMESPACE.sub(rb"\1", body[first:]), 0
 
     leading: list[T] = []
-    rest = read_leading_items(body, first, list_name, lambda item: leading.extend(read_item(item)))
+    if reuse_trees:
+        rest = read_leading_items(body, first, list_name, lambda item: leading.extend(read_item(item)))
+    else:
+        rest = body[first:]
     records, token = _parse_content(replace_forbidden_characters(rest), action, list_name, read_item)
     return leading + records, token
 
@@ -101,9 +107,9 @@ def _parse_content(
 
 
 def require_success(body: bytes, action: str) -> None:
-    """Check the reply to a call that returns nothing."""
+    """Check the reply to a change."""
     is_reply = re.match(rb"\s*(?:<\?xml[^>]*\?>\s*)?<%bResponse[\s/>]" % action.encode(), body)
-    if not is_reply or b">false</return>" in body:
+    if not is_reply or b">false</return>" in body or not re.search(rb"(Response|/)>\s*$", body):
         raise UnreadableReplyError("it does not confirm the change")
 
 
@@ -128,6 +134,13 @@ def required(parent: Element | None, name: str) -> str:
     if value := text(parent, name):
         return value
     raise UnreadableReplyError(f"<{name}> is missing")
+
+
+def number(parent: Element, name: str) -> int:
+    value = text(parent, name) or "0"
+    if not value.isdecimal():
+        raise UnreadableReplyError(f"<{name}> is not a number")
+    return int(value)
 
 
 def items_of(parent: Element | None) -> list[Element]:

@@ -1,41 +1,39 @@
 """Turns EC2's instances, volumes, network interfaces and addresses into the inventory's Resources."""
 
-from __future__ import annotations
-
 import re
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import cast
 from xml.etree.ElementTree import Element
 
 from mcm.driver import Charge, Resource, ResourceKind
-from mcm_aws import charges
-from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.instances import Instance, operator_of
-from mcm_aws.marks import read_marks
-from mcm_aws.replies import child, items_of, parse_page, parse_time, required, tags_of, text
-from mcm_aws.selectors import CLUSTER_API_ROLE, manager_of
-
-UNKNOWN_USER = ("unknown",)
+from mcm_aws.inventory import prices
+from mcm_aws.inventory.region import PAGE_SIZE, UNKNOWN_USER, Region
+from mcm_aws.listing import read_instance
+from mcm_aws.marks import CLUSTER_API_ROLE, manager_of, read_marks
+from mcm_aws.parsing.instances import Instance, operator_of
+from mcm_aws.parsing.replies import child, items_of, number, parse_time, required, tags_of, text
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    partition: str
-    account: str
-    region: str
-
-    def load_balancer_arn(self, path: str) -> str:
-        return f"arn:{self.partition}:elasticloadbalancing:{self.region}:{self.account}:loadbalancer/{path}"
+def find_vms(region: Region, only: Resource | None) -> Iterator[Resource]:
+    instances = (
+        [read_instance(region.aws, only.id)] if only else region.list_instances({}, MaxResults=PAGE_SIZE)
+    )
+    return (_read_vm(region, instance) for instance in instances if instance)
 
 
-def from_instance(instance: Instance, region: str) -> Resource:
+def instance_of(vm: Resource) -> Instance:
+    """The instance that a last look has read."""
+    return cast(Instance, vm.original)
+
+
+def _read_vm(region: Region, instance: Instance) -> Resource:
     # Cluster API writes the zone into a provider ID, and Gardener the region.
-    region_or_zone = instance.zone if CLUSTER_API_ROLE in instance.tags else region
+    region_or_zone = instance.zone if CLUSTER_API_ROLE in instance.tags else region.name
     return Resource(
         id=sys.intern(instance.id),
         kind=ResourceKind.VM,
-        region=region,
+        region=region.name,
         uid=sys.intern(instance.id),
         created=instance.created,
         size=sys.intern(instance.type),
@@ -44,14 +42,15 @@ def from_instance(instance: Instance, region: str) -> Resource:
         state=instance.power_state,
         started=instance.started,
         provider_id=f"aws:///{region_or_zone}/{instance.id}",
-        owner=manager_of(instance),
+        owner=manager_of(instance.tags) or instance.operator,
         deleting=instance.state == "shutting-down",
-        charges=charges.of_instance(instance) if _is_in_region(instance.zone, region) else None,
+        charges=prices.charge_instance(instance) if region.has_zone(instance.zone) else None,
+        original=instance if region.last_look else None,
         **read_marks(instance.tags),
     )
 
 
-def _from_volume(item: Element, place: Place) -> Iterator[Resource]:
+def read_volume(region: Region, item: Element) -> Iterator[Resource]:
     status = required(item, "status")
     if status == "deleted":
         return
@@ -59,23 +58,23 @@ def _from_volume(item: Element, place: Place) -> Iterator[Resource]:
         each for each in items_of(child(item, "attachmentSet")) if text(each, "status") != "detached"
     ]
     users = tuple(sys.intern(text(each, "instanceId") or "unknown") for each in attachments)
-    volume_type, gibibytes = text(item, "volumeType"), _number(item, "size")
-    bill = charges.of_volume(volume_type, gibibytes, _number(item, "iops"), _number(item, "throughput"))
+    volume_type, gibibytes = text(item, "volumeType"), number(item, "size")
+    bill = prices.charge_volume(volume_type, gibibytes, number(item, "iops"), number(item, "throughput"))
     yield Resource(
         id=sys.intern(required(item, "volumeId")),
         kind=ResourceKind.DISK,
-        region=place.region,
+        region=region.name,
         created=parse_time(required(item, "createTime")),
         size=sys.intern(f"{volume_type} {gibibytes} GiB"),
         attached_to=users or (UNKNOWN_USER if status == "in-use" else ()),
         owner=operator_of(item),
         deleting=status == "deleting",
-        charges=bill if _is_in_region(text(item, "availabilityZone"), place.region) else None,
+        charges=bill if region.has_zone(text(item, "availabilityZone")) else None,
         **read_marks(tags_of(item)),
     )
 
 
-def _from_interface(item: Element, place: Place) -> Iterator[Resource]:
+def read_nic(region: Region, item: Element) -> Iterator[Resource]:
     description = text(item, "description")
     by_service = text(item, "requesterManaged") == "true"
     users: tuple[str, ...] = ()
@@ -84,7 +83,9 @@ def _from_interface(item: Element, place: Place) -> Iterator[Resource]:
     elif required(item, "status") != "available":
         # Only its description ties an interface to its load balancer.
         is_balancers = by_service and description.startswith("ELB ")
-        users = (place.load_balancer_arn(description.removeprefix("ELB ")),) if is_balancers else UNKNOWN_USER
+        users = (
+            (region.load_balancer_arn(description.removeprefix("ELB ")),) if is_balancers else UNKNOWN_USER
+        )
     # EKS reaches into a cluster's VPC through interfaces that have no tags.
     eks = re.fullmatch(r"Amazon EKS ([\w-]+)", description)
     marks = read_marks(tags_of(item), eks_cluster=eks[1] if eks else "")
@@ -92,7 +93,7 @@ def _from_interface(item: Element, place: Place) -> Iterator[Resource]:
     yield Resource(
         id=sys.intern(required(item, "networkInterfaceId")),
         kind=ResourceKind.NIC,
-        region=place.region,
+        region=region.name,
         network=sys.intern(text(item, "vpcId")),
         attached_to=users,
         owner=operator_of(item) or ((text(item, "requesterId") or "an AWS service") if by_service else ""),
@@ -101,7 +102,7 @@ def _from_interface(item: Element, place: Place) -> Iterator[Resource]:
     )
 
 
-def _from_address(item: Element, place: Place) -> Iterator[Resource]:
+def read_address(region: Region, item: Element) -> Iterator[Resource]:
     address, user = required(item, "publicIp"), text(item, "networkInterfaceId") or text(item, "instanceId")
     marks = read_marks(tags_of(item))
     marks["name"] = marks["name"] or address
@@ -109,46 +110,10 @@ def _from_address(item: Element, place: Place) -> Iterator[Resource]:
     yield Resource(
         id=text(item, "allocationId") or address,
         kind=ResourceKind.IP,
-        region=place.region,
+        region=region.name,
         size=address,
         attached_to=(user,) if user else (UNKNOWN_USER if text(item, "associationId") else ()),
         owner=text(item, "serviceManaged"),
-        charges=() if is_own_range else (Charge(charges.PUBLIC_ADDRESS),),
+        charges=() if is_own_range else (Charge("public"),),
         **marks,
     )
-
-
-@dataclass(frozen=True, slots=True)
-class Calls:
-    """How EC2 lists and deletes one kind of resource."""
-
-    describe: str
-    list_name: str
-    delete: str
-    id_argument: str
-    read_item: Callable[[Element, Place], Iterator[Resource]]
-
-    def parse(self, body: bytes, place: Place) -> tuple[list[Resource], str]:
-        return parse_page(body, self.describe, self.list_name, lambda item: self.read_item(item, place))
-
-
-def calls_for(kind: str) -> Calls:
-    """For a disk, a NIC or an address."""
-    if kind == ResourceKind.DISK:
-        return Calls("DescribeVolumes", "volumeSet", "DeleteVolume", "VolumeId", _from_volume)
-    if kind == ResourceKind.NIC:
-        names = "DescribeNetworkInterfaces", "networkInterfaceSet", "DeleteNetworkInterface"
-        return Calls(*names, "NetworkInterfaceId", _from_interface)
-    return Calls("DescribeAddresses", "addressesSet", "ReleaseAddress", "AllocationId", _from_address)
-
-
-def _is_in_region(zone: str, region: str) -> bool:
-    """False for Local Zones and Wavelength Zones, which have prices of their own."""
-    return zone[:-1] == region
-
-
-def _number(item: Element, name: str) -> int:
-    value = text(item, name) or "0"
-    if not value.isdecimal():
-        raise UnreadableReplyError(f"<{name}> is not a number")
-    return int(value)

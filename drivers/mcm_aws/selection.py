@@ -1,7 +1,5 @@
 """What each machine API's tags mean: which instances are a cluster's, and which of those to leave alone."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,26 +7,17 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from urllib.parse import quote
 
-from mcm.driver import KEEP_TAG, VM, Protection
-from mcm_aws.instances import Instance
-
-CLUSTER_PREFIX = "kubernetes.io/cluster/"
-ROLE_PREFIX = "kubernetes.io/role/"
-CLUSTER_API_PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
-CLUSTER_API_CLUSTER_PREFIX = f"{CLUSTER_API_PREFIX}cluster/"
-CLUSTER_API_ROLE = f"{CLUSTER_API_PREFIX}role"
-
-# Tags that a manager puts on its own instances. karpenter.sh/discovery is not one: users set it on anything.
-_MANAGER_TAGS = (
-    ("eks:nodegroup-name", "EKS node group {}"),
-    ("aws:autoscaling:groupName", "Auto Scaling group {}"),
-    ("karpenter.sh/nodepool", "Karpenter node pool {}"),
-    ("karpenter.sh/nodeclaim", "Karpenter"),
-    ("karpenter.sh/provisioner-name", "Karpenter"),
-    ("karpenter.sh/managed-by", "Karpenter"),
-    ("aws:ec2:fleet-id", "EC2 Fleet {}"),
-    ("aws:ec2spot:fleet-request-id", "Spot Fleet {}"),
+from mcm.driver import VM, Protection
+from mcm_aws.marks import (
+    CLUSTER_API_CLUSTER_PREFIX,
+    CLUSTER_API_PREFIX,
+    CLUSTER_API_ROLE,
+    CLUSTER_PREFIX,
+    ROLE_PREFIX,
+    has_keep_tag,
+    manager_of,
 )
+from mcm_aws.parsing.instances import Instance
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +108,7 @@ def build_vm(instance: Instance, region_or_zone: str, *, machine_name: str, owne
         node_names=tuple(dict.fromkeys(filter(None, (dns_name, dns_name.partition(".")[0], instance.id)))),
         created=instance.created,
         size=sys.intern(instance.type),
-        owner=manager_of(instance) or owner,
+        owner=manager_of(instance.tags) or instance.operator or owner,
         protected=protection is not Protection.UNSPECIFIED,
         protection=protection,
         deleting=instance.state == "shutting-down",
@@ -129,19 +118,6 @@ def build_vm(instance: Instance, region_or_zone: str, *, machine_name: str, owne
         state=instance.power_state,
         original=instance.spot,  # all that list_locks needs beyond the tags
     )
-
-
-def has_keep_tag(tags: Mapping[str, str]) -> bool:
-    """Any letter case counts, since a person who mistyped the case still wants the resource kept."""
-    return KEEP_TAG in map(str.lower, tags)
-
-
-def manager_of(instance: Instance) -> str:
-    """The group or service that would replace this instance; empty if there is none."""
-    for key, description in _MANAGER_TAGS:
-        if key in instance.tags:
-            return description.format(instance.tags[key]).strip()
-    return instance.operator
 
 
 def _second_cluster(tags: Mapping[str, str], prefix: str, ours: str) -> str:

@@ -1,16 +1,15 @@
 """Finds what is still behind a load balancer. AWS leaves targets registered after they are gone."""
 
-from __future__ import annotations
-
 import ipaddress
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from mcm_aws.ec2 import EC2, PAGE_SIZE
 from mcm_aws.errors import NotFoundError
-from mcm_aws.replies import child, items_of, parse_page, required
+from mcm_aws.inventory.region import PAGE_SIZE, Region
+from mcm_aws.listing import as_filters
+from mcm_aws.parsing.replies import child, items_of, required
 
 _FILTER_VALUES = 200
 _PREFIX_LENGTH = 28
@@ -20,9 +19,8 @@ _PREFIX_LENGTH = 28
 class TargetFinder:
     """Thread-safe. It remembers the addresses of each VPC, so use one for each inventory call."""
 
-    def __init__(self, aws: EC2, *, retry: bool) -> None:
-        self._aws = aws
-        self._retry = retry
+    def __init__(self, region: Region) -> None:
+        self._region = region
         self._interfaces: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
 
@@ -32,20 +30,15 @@ class TargetFinder:
         for start in range(0, len(instance_ids), _FILTER_VALUES):
             # Unlike a list of IDs, a filter does not fail on an instance that EC2 has forgotten.
             filters = {"instance-id": instance_ids[start : start + _FILTER_VALUES]}
-            found.update(each.id for each in self._aws.list_instances(filters, retry=self._retry))
+            found.update(each.id for each in self._region.list_instances(filters))
         return [each for each in instance_ids if each in found]
 
     def of_group(self, group: Mapping[str, Any]) -> list[str]:
         """The IDs of the instances, interfaces and other targets that are behind a target group."""
+        call, arn = "elbv2:DescribeTargetHealth", group["TargetGroupArn"]
         try:
             targets = list(
-                self._aws.list_parsed(
-                    "elbv2",
-                    "DescribeTargetHealth",
-                    "TargetHealthDescriptions",
-                    retry=self._retry,
-                    TargetGroupArn=group["TargetGroupArn"],
-                )
+                self._region.list_parsed(call, "TargetHealthDescriptions", dict, TargetGroupArn=arn)
             )
         except NotFoundError:
             return []
@@ -67,9 +60,11 @@ class TargetFinder:
     def _find_interface(self, vpc: str, address: str) -> str | None:
         with self._lock:
             if vpc not in self._interfaces:
-                arguments = {"Filters": [{"Name": "vpc-id", "Values": [vpc]}], "MaxResults": PAGE_SIZE}
+                arguments = {"Filters": as_filters({"vpc-id": [vpc]}), "MaxResults": PAGE_SIZE}
                 self._interfaces[vpc] = dict(
-                    self._aws.list_ec2("DescribeNetworkInterfaces", arguments, _parse, retry=self._retry)
+                    self._region.list_ec2(
+                        "DescribeNetworkInterfaces", "networkInterfaceSet", _addresses, **arguments
+                    )
                 )
         prefix = str(ipaddress.ip_network(f"{address}/{_PREFIX_LENGTH}", strict=False))
         return self._interfaces[vpc].get(address) or self._interfaces[vpc].get(prefix)
@@ -77,10 +72,6 @@ class TargetFinder:
 
 def _is_failing(target: Mapping[str, Any]) -> bool:
     return target.get("TargetHealth", {}).get("State") in ("unhealthy", "unhealthy.draining", "unused")
-
-
-def _parse(body: bytes) -> tuple[list[tuple[str, str]], str]:
-    return parse_page(body, "DescribeNetworkInterfaces", "networkInterfaceSet", _addresses)
 
 
 def _addresses(item: Element) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,9 @@
-"""A shortcut through a long list, whose items mostly repeat the same markup.
+"""Reads a long list faster, by reusing one item's tree for the next. For listings, and never for a last look.
 
 Building each item's tree is most of the cost of a listing. If an item differs from one that the XML parser
 has accepted only in plain text between the same tags, then it is well-formed too and has the same tree. So
 that tree is used again, with the new texts. Anything else is left to the parser.
 """
-
-from __future__ import annotations
 
 import re
 from collections.abc import Callable

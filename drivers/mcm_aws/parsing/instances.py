@@ -1,9 +1,7 @@
 """The Instance record, read from a DescribeInstances reply as XML or as botocore has parsed it."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +11,7 @@ import msgspec
 
 from mcm.driver import PowerState
 from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.replies import child, items_of, parse_page, parse_time, required, tags_of, text
+from mcm_aws.parsing.replies import child, items_of, parse_time, required, tags_of, text
 
 INSTANCE_ID = re.compile(r"i-(?:[0-9a-f]{17}|[0-9a-f]{8})")
 _POWER_STATES = MappingProxyType(
@@ -42,6 +40,7 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tenancy: str
     usage_operation: str
     """The billing code of its operating system, such as RunInstances:0002 for Windows."""
+    root_device: str
     parts: tuple[tuple[str, str], ...]
     """The volumes and NICs that its termination would delete, each with its device name or attachment ID."""
     operator: str
@@ -63,10 +62,7 @@ def from_botocore(reply: Mapping[str, Any]) -> tuple[list[Instance], str]:
     # botocore makes an empty reply of any XML that it does not know, a proxy's HTML page included.
     if "Reservations" not in reply:
         raise UnreadableReplyError("it is not a list of instances")
-    try:
-        instances = [_from_dict(item) for each in reply["Reservations"] for item in each["Instances"]]
-    except (KeyError, TypeError):
-        raise UnreadableReplyError("an instance is incomplete") from None
+    instances = [_from_dict(item) for each in reply["Reservations"] for item in each["Instances"]]
     return instances, reply.get("NextToken", "")
 
 
@@ -85,7 +81,7 @@ def _from_dict(item: Mapping[str, Any]) -> Instance:
     return Instance(
         id=item["InstanceId"],
         state=item["State"]["Name"],
-        tags=MappingProxyType({tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())}),
+        tags=tags_from_botocore(item.get("Tags", ())),
         type=item.get("InstanceType", ""),
         zone=item.get("Placement", {}).get("AvailabilityZone", ""),
         vpc=item.get("VpcId", ""),
@@ -96,17 +92,18 @@ def _from_dict(item: Mapping[str, Any]) -> Instance:
         spot=item.get("InstanceLifecycle") == "spot",
         tenancy=item.get("Placement", {}).get("Tenancy", ""),
         usage_operation=item.get("UsageOperation", ""),
+        root_device=item.get("RootDeviceName", ""),
         parts=tuple(parts),
         operator=(operator.get("Principal") or "an AWS service") if operator.get("Managed") else "",
     )
 
 
-def from_xml(body: bytes) -> tuple[list[Instance], str]:
-    """Gives what `from_botocore` gives for the same reply."""
-    return parse_page(body, "DescribeInstances", "reservationSet", _from_reservation)
+def tags_from_botocore(tags: Iterable[Mapping[str, str]]) -> Mapping[str, str]:
+    return MappingProxyType({tag["Key"]: tag.get("Value", "") for tag in tags})
 
 
-def _from_reservation(reservation: Element) -> Iterator[Instance]:
+def from_reservation(reservation: Element) -> Iterator[Instance]:
+    """Gives what `from_botocore` gives for the same reservation."""
     members = child(reservation, "instancesSet")
     if members is None:
         raise UnreadableReplyError("a reservation has no instances")
@@ -137,6 +134,7 @@ def _from_element(item: Element) -> Instance:
         spot=text(item, "instanceLifecycle") == "spot",
         tenancy=text(placement, "tenancy"),
         usage_operation=text(item, "usageOperation"),
+        root_device=text(item, "rootDeviceName"),
         parts=tuple(parts),
         operator=operator_of(item),
     )

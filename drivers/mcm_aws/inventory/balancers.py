@@ -1,0 +1,118 @@
+"""Lists and deletes load balancers: classic ones, and the application, network and gateway ones of v2."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, cast
+
+from mcm.driver import Protection, Resource, ResourceKind, confirm_deletion
+from mcm_aws.errors import NotFoundError
+from mcm_aws.inventory.region import UNKNOWN_USER, Region
+from mcm_aws.inventory.targets import TargetFinder
+from mcm_aws.marks import read_marks
+from mcm_aws.parsing.instances import tags_from_botocore
+
+CLASSIC = "elb"
+V2 = "elbv2"
+_TAGS_PER_REQUEST = 20
+_THREADS = 4
+
+
+def find(region: Region, only: Resource | None) -> Iterator[Resource]:
+    if only is None or only.size == "classic":
+        names = {"LoadBalancerNames": [only.name]} if only else {}
+        yield from _describe(region, CLASSIC, "LoadBalancerDescriptions", "LoadBalancerName", names)
+    if only is None or only.size != "classic":
+        arns = {"LoadBalancerArns": [only.id]} if only else {}
+        yield from _describe(region, V2, "LoadBalancers", "LoadBalancerArn", arns)
+
+
+def delete(region: Region, balancer: Resource, along: Sequence[Resource]) -> None:
+    confirm_deletion()
+    if balancer.size == "classic":
+        region.aws.change("elb:DeleteLoadBalancer", balancer.name, LoadBalancerName=balancer.name)
+    else:
+        region.aws.change("elbv2:DeleteLoadBalancer", balancer.name, LoadBalancerArn=balancer.id)
+    # Target groups outlive their load balancer.
+    for arn, tags in _read_tags(region, V2, cast(Sequence[str], balancer.original)).items():
+        marks = read_marks(tags)
+        if marks["clusters"] == balancer.clusters and not (marks["shared"] or marks["protection"]):
+            region.aws.change("elbv2:DeleteTargetGroup", arn, TargetGroupArn=arn)
+
+
+def _describe(
+    region: Region, service: str, list_name: str, id_name: str, only: Mapping[str, object]
+) -> list[Resource]:
+    items = region.list_parsed(
+        f"{service}:DescribeLoadBalancers", list_name, lambda item: (item[id_name], item), **only
+    )
+    found, targets = dict(items), TargetFinder(region)
+    # Each marked one takes requests of its own.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        futures = [
+            pool.submit(copy_context().run, _read_balancer, region, targets, found[key], tags)
+            for key, tags in _read_tags(region, service, list(found)).items()
+        ]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _read_balancer(
+    region: Region, targets: TargetFinder, item: Mapping[str, Any], tags: Mapping[str, str]
+) -> Resource:
+    marks, arn = read_marks(tags), item.get("LoadBalancerArn")
+    marks["name"] = name = item["LoadBalancerName"]
+    users: Sequence[str] = UNKNOWN_USER
+    groups: list[Mapping[str, Any]] = []
+    if marks["clusters"] and not arn:
+        users = targets.existing([each["InstanceId"] for each in item.get("Instances", ())])
+    elif marks["clusters"]:
+        with suppress(NotFoundError):  # It was deleted just now, or has no target group.
+            attributes = region.list_parsed(
+                "elbv2:DescribeLoadBalancerAttributes", "Attributes", dict, LoadBalancerArn=arn
+            )
+            if {"Key": "deletion_protection.enabled", "Value": "true"} in attributes:
+                marks["protection"] = marks["protection"] or Protection.DELETION_PROTECTION
+            groups += region.list_parsed(
+                "elbv2:DescribeTargetGroups", "TargetGroups", dict, LoadBalancerArn=arn
+            )
+        users = [user for group in groups for user in targets.of_group(group)]
+    return Resource(
+        id=arn or region.load_balancer_arn(name),
+        kind=ResourceKind.LOAD_BALANCER,
+        region=region.name,
+        # A classic one's ARN holds only its name, which can be used again.
+        uid=f"{item.get('DNSName', '')} {item['CreatedTime'].isoformat()}",
+        created=item["CreatedTime"],
+        size=item.get("Type", "classic"),
+        network=item.get("VPCId") or item.get("VpcId", ""),
+        attached_to=tuple(dict.fromkeys(users)),
+        original=tuple(group["TargetGroupArn"] for group in groups),
+        **marks,
+    )
+
+
+def _read_tags(region: Region, service: str, ids: Sequence[str]) -> dict[str, Mapping[str, str]]:
+    """The tags of these load balancers or target groups, except those that are gone."""
+    id_name = "LoadBalancerName" if service == CLASSIC else "ResourceArn"
+
+    def read(item: Mapping[str, Any]) -> tuple[str, Mapping[str, str]]:
+        return item[id_name], tags_from_botocore(item.get("Tags", ()))
+
+    tags: dict[str, Mapping[str, str]] = {}
+    for start in range(0, len(ids), _TAGS_PER_REQUEST):
+        batch = list(ids[start : start + _TAGS_PER_REQUEST])
+        try:
+            found = dict(
+                region.list_parsed(
+                    f"{service}:DescribeTags", "TagDescriptions", read, **{f"{id_name}s": batch}
+                )
+            )
+            tags |= {each: found.get(each) or tags_from_botocore(()) for each in batch}
+        except NotFoundError:  # One that is gone fails its whole batch.
+            for each in batch if len(batch) > 1 else ():
+                tags |= _read_tags(region, service, [each])
+    return tags

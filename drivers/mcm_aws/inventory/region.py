@@ -1,0 +1,62 @@
+"""One region of an account, for the length of one inventory call, and the calls that make up a kind."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from xml.etree.ElementTree import Element
+
+from mcm.driver import Resource, confirm_deletion
+from mcm_aws.errors import NotFoundError
+from mcm_aws.listing import Lister
+
+UNKNOWN_USER = ("unknown",)
+PAGE_SIZE = 500
+"""Half of what EC2 allows, because dozens of pages are in memory at once."""
+
+
+@dataclass(kw_only=True)
+class Region(Lister):
+    identify: Callable[[], tuple[str, str]]
+    """Gives the partition, such as `aws`, and the account's number."""
+
+    @property
+    def name(self) -> str:
+        return self.aws.region
+
+    def has_zone(self, zone: str) -> bool:
+        """False for Local Zones and Wavelength Zones, which have prices of their own."""
+        return zone[:-1] == self.name
+
+    def load_balancer_arn(self, path: str) -> str:
+        partition, account = self.identify()
+        return f"arn:{partition}:elasticloadbalancing:{self.name}:{account}:loadbalancer/{path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Describe:
+    """Lists a kind of EC2's, or `only` one resource of it."""
+
+    action: str
+    list_name: str
+    ids_argument: str
+    read_item: Callable[[Region, Element], Iterable[Resource]]
+    arguments: Mapping[str, object] = field(default_factory=lambda: {"MaxResults": PAGE_SIZE})
+    """Those of a whole listing."""
+
+    def __call__(self, region: Region, only: Resource | None = None) -> Iterator[Resource]:
+        arguments = {self.ids_argument: [only.id]} if only else self.arguments
+        return region.list_ec2(self.action, self.list_name, partial(self.read_item, region), **arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    """Deletes a resource with one call."""
+
+    call: str
+    id_argument: str
+
+    def __call__(self, region: Region, resource: Resource, along: Sequence[Resource] = ()) -> None:
+        confirm_deletion()
+        with suppress(NotFoundError):
+            region.aws.change(self.call, resource.id, **{self.id_argument: resource.id})

@@ -1,0 +1,1 @@
+"""Reads AWS's replies into records."""
