@@ -62,8 +62,13 @@ class _Driver:
         self._reach("start VM done")
 
     def list_locks(self, vms):
-        self._reach("list locks")
-        return self._fake.list_locks(vms)
+        shown = dict.fromkeys(each.provider_id for each in vms)
+        try:
+            self._reach("list locks")
+            return (shown := self._fake.list_locks(vms))
+        finally:
+            for each in vms:
+                self._simulation.locks.shown(each.original, shown[each.provider_id])
 
     def lock_vm(self, shown):
         self._reach("lock VM")

@@ -50,7 +50,7 @@ class Setup:
     catch_up: bool = False
     """Whether a consistent read catches a copy up, however few objects there are."""
     locks: str = ""
-    """`all` or `kept` to run `vm-locks`, which only the mode `run` does."""
+    """`all` or `kept` to run `vm-locks`."""
     target: bool = True
     require_all: bool = False
     machines: int = 4

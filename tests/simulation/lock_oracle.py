@@ -10,9 +10,20 @@ class LockOracle:
     def __init__(self, world, people, oracle, setup):
         self._world, self._people, self._oracle, self._setup = world, people, oracle, setup
         self._locked_while_claimed = set()
+        self._locked_by_people = {}
+        self._maybe_ours = set()
+        """The serials of the VMs that some listing of locks did not show with a person's lock."""
+
+    def lock_of(self, vm):
+        return self._world.drivers[vm.scope].lock_of(spell(vm.id)) if self._world.exists(vm) else None
 
     def is_locked(self, vm):
-        return self._world.exists(vm) and self._world.drivers[vm.scope].lock_of(spell(vm.id)) is Lock.OURS
+        return self.lock_of(vm) is Lock.OURS
+
+    def shown(self, vm, lock):
+        """`lock` is None if the listing failed."""
+        if lock is not Lock.FOREIGN:
+            self._maybe_ours.add(vm.serial)
 
     def locked(self, vm):
         self._oracle.seen["lock"] += 1
@@ -22,11 +33,30 @@ class LockOracle:
     def lift_by_hand(self, vm):
         if self.is_locked(vm):
             self._world.drivers[vm.scope].set_lock(spell(vm.id), Lock.INCOMPLETE)
-            self._locked_while_claimed.discard(vm.serial)
+            self.lifted(vm)
+
+    def lifted(self, vm):
+        self._locked_while_claimed.discard(vm.serial)
+
+    def lock_by_hand(self, vm):
+        if self.lock_of(vm) is Lock.NONE:
+            self._world.drivers[vm.scope].set_lock(spell(vm.id), Lock.FOREIGN)
+            self._locked_by_people[vm.serial] = vm
+            self._oracle.seen["person's lock"] += 1
+
+    def end_peoples_locks(self):
+        """People lift their locks, which must all be there still."""
+        for vm in filter(self._world.exists, self._locked_by_people.values()):
+            if self.lock_of(vm) is not Lock.FOREIGN:
+                raise Violation("person's lock", f"at {self._world.now:g} s {vm} has lost a person's lock")
+            self._world.drivers[vm.scope].set_lock(spell(vm.id), Lock.NONE)
 
     def check_unlock(self, view, vm):
         """Some read of the last 30 s must justify it. Each unlock rests on the read that ordered it."""
         world, now = self._world, self._world.now
+        if self.lock_of(vm) is Lock.FOREIGN and vm.serial not in self._maybe_ours:
+            raise Violation("person's lock", f"at {now:g} s {view.identity} sets out to unlock {vm}")
+        self._oracle.seen["unlock by --once"] += view.once
         recent = [look for look in view.earlier if now - look.began <= WINDOW]
         objections = [self._objection(view, look, vm) for look in recent] or [
             ("fresh read", "it has read nothing")
@@ -117,7 +147,9 @@ class LockOracle:
                 (keep := self._people.keeps.get((home, vm.serial))) and keep.until > world.now + 3600
                 for home in homes
             )
-            if (claimed or kept) and not vm.deleting and not any(each.terminating for each in machines):
+            # A lock that no listing showed can be lifted unseen. Only the drift check finds that.
+            lockable = not vm.deleting and vm.serial not in self._locked_by_people
+            if (claimed or kept) and lockable and not any(each.terminating for each in machines):
                 wanted.append(vm)
         return wanted
 

@@ -6,7 +6,10 @@ import threading
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from unittest.mock import patch
 
+from mcm.controllers.locks.controller import VMLocks
+from mcm.controllers.locks.releaser import Releaser
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.judging.breaker import Limits
@@ -25,6 +28,7 @@ from tests.simulation.servers import ControlServer, TargetServer
 
 LEASE = LeaseSettings(namespace=MAIN.namespace)
 LOCK_TASKS = ("lock listing", "release decisions", "releases", "lock decisions", "locks", "lock report")
+_RUN_LOCKS, _DECIDE_RELEASES = VMLocks.run_once, Releaser.decide
 
 
 class Death(BaseException):
@@ -95,6 +99,34 @@ class _Connection(Connection):
         return super().target(found)
 
 
+@contextlib.contextmanager
+def _lock_roles(simulation):
+    """`--once` does the work of `vm-locks` in its main thread, so no job's name says which work it is."""
+
+    def run_locks(controller):
+        thread, collector = simulation.thread, simulation.thread.replica.entered
+        thread.replica.leave_cluster()
+        thread.role, thread.view = (
+            "lock run",
+            View(collector.identity, True, collector.cluster, collector=collector),
+        )
+        try:
+            return _RUN_LOCKS(controller)
+        finally:
+            thread.role, thread.view = "main", None
+
+    def decide_releases(releaser):
+        thread = simulation.thread
+        role, thread.role = thread.role, "releaser"
+        try:
+            return _DECIDE_RELEASES(releaser)
+        finally:
+            thread.role, thread.view.current = role, None
+
+    with patch.object(VMLocks, "run_once", run_locks), patch.object(Releaser, "decide", decide_releases):
+        yield
+
+
 class Replica:
     def __init__(self, simulation, number, *, once):
         self.simulation, self.once, self.identity = simulation, once, f"replica-{number}"
@@ -104,6 +136,8 @@ class Replica:
         self.clock = _Clock(world.clock, number * 7919 % 5 * 100_000, self._sleep)
         self.runner, self.control = _Runner(self), ControlServer(self)
         self.dead = False
+        self.entered = None
+        """The view of the cluster whose turn it is, under `--once`."""
         self._views, self._lock_views, self._stop = {}, {}, threading.Event()
         count, percent, limit = setup.limits
         config = Config(
@@ -155,7 +189,7 @@ class Replica:
 
     def run_once(self):
         """The whole life of `mcm run --once`."""
-        with self._thread("main"), contextlib.suppress(Failure):
+        with self._thread("main"), _lock_roles(self.simulation), contextlib.suppress(Failure):
             self.operator.run_once(self._stop)
         self.dead = True
         for view in self.views:
@@ -221,6 +255,7 @@ class Replica:
         """`--once` takes its clusters in turn. From now on, its main thread makes this one's passes."""
         self.leave_cluster()
         self._views[name] = (None, view := View(self.identity, True, self._clusters[name]))
+        self.entered = view
         self.simulation.thread.role, self.simulation.thread.view = "pass", view
 
     def leave_cluster(self):

@@ -20,6 +20,7 @@ from tests.simulation.oracle import Oracle
 from tests.simulation.people import People
 from tests.simulation.progress import Progress
 from tests.simulation.replica import LEASE, Death, Replica
+from tests.simulation.unlock_command import UnlockCommand
 from tests.simulation.world import World
 
 TAKEOVER = int(LEASE.duration) + 1
@@ -58,6 +59,7 @@ class Simulation:
         self.people = People(self.world)
         self.oracle = Oracle(self.world, self.people, setup)
         self.locks = LockOracle(self.world, self.people, self.oracle, setup)
+        self.unlocks = UnlockCommand(self.world, self.people, self.locks, self.oracle.seen)
         self.plugins = Plugins({"simulation": Plugin(self)})
         self.replicas, self.threads = [], []
         self._armed = defaultdict(list)
@@ -328,6 +330,7 @@ class Simulation:
     def _calm_down(self):
         world = self.world
         self._armed.clear()
+        self.locks.end_peoples_locks()
         self.end_faults()
         if "node" in world.unusual:  # a doubt about a target lifts only when it shows a Machine's Node
             for cluster in world.clusters:

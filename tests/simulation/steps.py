@@ -197,6 +197,13 @@ def _lose_machines(simulation, choice):
         simulation.world.delete_machine(name)
 
 
+def _unlock_all(simulation, choice):
+    """Half of the time, somebody keeps a VM while the command waits for its answer."""
+    vms = _vms(simulation.world)
+    keeps = vms and choice % 2
+    simulation.unlocks.everything(lambda: keeps and simulation.people.keep(_of(vms, choice // 2)))
+
+
 def _mark(world, vm, choice):
     world.change(vm, **_of(({"protected": True}, {"foreign": True}, {"deleting": True}), choice))
 
@@ -233,6 +240,9 @@ ACTIONS = {
     "Gardener deletes": lambda s, c: s.locks.finish_deletions(),
     "Gardener collects": lambda s, c: s.locks.collect_at_once(),
     "lock is lifted": lambda s, c: _vms(s.world) and s.locks.lift_by_hand(_of(_vms(s.world), c)),
+    "person locks VM": lambda s, c: _vms(s.world) and s.locks.lock_by_hand(_of(_vms(s.world), c)),
+    "mcm unlock": lambda s, c: _vms(s.world) and s.unlocks.named(_of(_vms(s.world), c)),
+    "mcm unlock --all": _unlock_all,
     # Clusters
     "cluster goes": _for_a_while(lambda s, c: s.remove_cluster(_cluster(s, c))),
     "Cluster is paused": _for_a_while(lambda s, c: s.world.pause(s.world.clusters[-1])),

@@ -116,3 +116,57 @@ def test_only_the_end_of_its_keep_unlocks_a_kept_vm(lost):
         simulation.run_pass() if lost else None
         release(simulation)
         assert simulation.locks.is_locked(vm) == lost
+
+
+def test_single_runs_lock_new_vms_and_release_those_of_terminating_machines():
+    with story(mode="once", locks="all", limits=NO_BREAKER) as (simulation, world):
+        world.launch("leaked")
+        simulation.cycle()
+        world.terminate("m1")
+    assert not simulation.locks.is_locked(world.vms["vm1"])
+    assert simulation.locks.is_locked(world.vms["vm2"])
+
+
+@pytest.mark.parametrize("meanwhile", ["takeover", "age"])
+def test_a_single_run_unlocks_nothing_on_a_lapsed_lease_or_an_old_read(meanwhile):
+    def happen():
+        simulation.people.keep(vm)  # which no watch reports, and which binds a successor
+        simulation.take_over() if meanwhile == "takeover" else simulation.elapse(31)
+
+    with locked(mode="once") as (simulation, world, vm):
+        world.terminate("m1")
+        simulation.at("locks: unlock VM", happen)
+        simulation.cycle()
+        assert simulation.locks.is_locked(vm)
+
+
+@pytest.mark.parametrize("mode", ["run", "once"])
+def test_a_persons_lock_outlasts_a_scale_down_the_collector_and_the_command(mode):
+    with story(mode=mode, locks="all", watches="prompt", grace=0, limits=NO_BREAKER) as (simulation, world):
+        worker, orphan, leaked = world.vms["vm1"], world.launch("orphan"), world.launch("leaked")
+        simulation.locks.lock_by_hand(worker), simulation.locks.lock_by_hand(orphan)
+        world.terminate("m1")
+        simulation.cycle(), simulation.tick()
+        simulation.unlocks.everything(), simulation.unlocks.named(worker)
+        simulation.locks.finish_deletions()
+        assert [world.exists(each) for each in (worker, orphan, leaked)] == [True, True, False]
+
+
+@pytest.mark.parametrize("kept", ["before", "while it asks"])
+def test_unlock_all_spares_a_kept_vm_until_it_is_named(kept):
+    with locked() as (simulation, world, vm):
+        simulation.people.pause(MAIN)
+        if kept == "before":
+            simulation.people.keep(vm)
+        simulation.unlocks.everything(lambda: simulation.people.keep(vm))
+        assert list(filter(simulation.locks.is_locked, world.vms.values())) == [vm]
+        simulation.unlocks.named(vm)
+
+
+def test_unlock_all_spares_a_quarantined_vm():
+    with locked(quarantine=300, grace=0, watches="prompt") as (simulation, world, vm):
+        world.delete_machine("m1")
+        simulation.cycle()
+        assert not world.runs(vm)
+        simulation.unlocks.everything()
+        assert list(filter(simulation.locks.is_locked, world.vms.values())) == [world.vms[vm.id]]

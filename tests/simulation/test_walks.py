@@ -16,6 +16,8 @@ def test_the_guarantees_hold_in_seeded_runs():
         assert seen[situation] >= 20, seen
     for situation in ("start", "unlock", "deletion in twin", "deletion in capi/web", "others left waiting"):
         assert seen[situation], seen
+    for situation in ("unlock by --once", "unlock by a person", "person's lock"):
+        assert seen[situation], seen
     assert sum(seen[f"at {point}"] > 0 for point in POINTS) >= 0.8 * len(POINTS), seen
 
 

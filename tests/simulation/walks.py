@@ -37,6 +37,9 @@ _WITH_LOCKS = (
     "keep",
     "withdraw",
     "lose machines",
+    "mcm unlock",
+    "mcm unlock --all",
+    "person locks VM",
 )
 _WITH_QUARANTINE = ("restore", "restore machine", "somebody starts VM", "somebody stops VM", "approve")
 _LOCK_POINTS = [point for point in POINTS if point.startswith("locks")]
@@ -46,7 +49,7 @@ _LATE_POINTS = [
 
 
 def make_setup(**choices):
-    has_locks = choices["mode"] == "run" and choices["fleet"] != "capi"
+    has_locks = choices["fleet"] != "capi"
     return Setup(**choices | {"locks": choices["locks"] if has_locks else ""})
 
 

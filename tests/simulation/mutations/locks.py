@@ -35,5 +35,23 @@ MUTANTS = (
            "_check(permit, Step.UNLOCK)", "pass"),
     Mutant("unlock-lost-keep", "unlock", "the_end_of_its_keep", "WatchedCluster.update_keep_labels",
            "kept, entry = record.is_kept(now),", "kept, entry = not record.closed,"),
+    # --once
+    Mutant("once-lock", "lock", "single_runs_lock", "VMLocks.run_once", " self._lock_all,", ""),
+    Mutant("once-release", "release", "single_runs_lock", "VMLocks.run_once", "self._release_all, ", ""),
+    Mutant("once-lease", "leader", "a_single_run_unlocks_nothing", "Releaser.__init__",
+           ", refusal=context.refusal", ""),
+    # A person's lock
+    Mutant("release-theirs", "person's lock", "a_persons_lock", "Releaser._candidates",
+           "not in OURS_OR_MAYBE:", "is Lock.NONE:"),
+    Mutant("command-theirs", "person's lock", "a_persons_lock", "Unlock.select",
+           "if each.lock in OURS_OR_MAYBE]", "if each.lock is not Lock.NONE]"),
+    # mcm unlock
+    Mutant("command-kept", "kept", "spares_a_kept_vm", "UNLOCK_ALL",
+           "Veto.MACHINE:", 'Veto.KEEP: "", Veto.MACHINE:'),
+    Mutant("command-quarantined", "quarantine", "spares_a_quarantined_vm", "UNLOCK_ALL",
+           "Veto.MACHINE:", 'Veto.QUARANTINE: "", Veto.MACHINE:'),
+    Mutant("command-reread", "kept", "spares_a_kept_vm", "Unlock.unlock",
+           "selection.ours, selection.named)", "(), selection.named)"),
+    Mutant("command-named", "unlock command", "spares_a_kept_vm", "UNLOCK_NAMED", "Veto.KEEP, ", ""),
 )
 # fmt: on
