@@ -73,13 +73,19 @@ class CloudAccount:
     """Methods may be called from several threads. A failed call raises CallFailed."""
 
     def __init__(
-        self, inventory: Inventory, provider: str, selector: str, clock: Clock, limits: AccountLimits
+        self,
+        inventory: Inventory,
+        provider: str,
+        selector: str,
+        clock: Clock,
+        limits: AccountLimits,
+        redactor: Redactor | None = None,
     ):
-        """Asks the driver which account this is."""
+        """Asks the driver which account this is. `redactor` knows the secrets of a class's credentials."""
         self.provider = provider
         self.selector = selector
         """The value of `--account` or its like that led here; empty for the default."""
-        self._inventory, self._clock = inventory, clock
+        self._inventory, self._clock, self._redactor = inventory, clock, redactor or Redactor()
         self.kinds: tuple[str, ...] = tuple(getattr(inventory, "kinds", BASIC_KINDS))
         self.is_read_only = not isinstance(inventory, SweepingInventory)
         timeouts = Timeouts(listing=limits.list_timeout, deletion=limits.change_timeout)
@@ -153,19 +159,6 @@ class CloudAccount:
         call = partial(self._inventory.list_prices, kind, region, items)
         return self._read(f"{self.provider} prices", region, lambda: dict(call()))
 
-    def delete(self, resource: Resource, along: Sequence[Resource] = (), refusal: Refusal = str) -> None:
-        """`refusal` answers the driver's `confirm_deletion`, here and below: empty means go ahead."""
-        self.change(resource, partial(self.sweeping.delete_resource, resource, along), refusal)
-
-    def stop(self, vm: Resource, refusal: Refusal = str) -> None:
-        self.change(vm, partial(self.sweeping.stop_resource, vm), refusal)
-
-    def start(self, vm: Resource, refusal: Refusal = str) -> None:
-        self.change(vm, partial(self.sweeping.start_resource, vm), refusal)
-
-    def set_sweep_tag(self, vm: Resource, value: str, refusal: Refusal = str) -> None:
-        self.change(vm, partial(self.sweeping.set_sweep_tag, vm, value), refusal)
-
     @property
     def sweeping(self) -> SweepingInventory:
         """For the executor, which alone calls its changing methods, through `change`."""
@@ -197,7 +190,7 @@ class CloudAccount:
             if isinstance(each, ManagedCluster):
                 names |= {name.lower(): each.region for name in (each.name, *each.other_names)}
             else:
-                failed[Redactor().describe(DriverError(each.cause))].append(each.region)
+                failed[self._redactor.describe(DriverError(each.cause))].append(each.region)
         problems = (
             Problem(_join((str(self), *where, service)), f"its clusters were not checked: {cause}")
             for cause, where in failed.items()
@@ -231,7 +224,7 @@ class CloudAccount:
     def _describe(self, failure: UnreachableRegion, missing: Set[str]) -> ListingProblem:
         kinds = tuple(kind for kind in self.kinds if kind in missing)
         subject = _join((str(self), failure.region, "" if len(kinds) == len(self.kinds) else _join(kinds)))
-        problem = Problem(subject, Redactor().describe(DriverError(failure.cause)))
+        problem = Problem(subject, self._redactor.describe(DriverError(failure.cause)))
         return ListingProblem(region=failure.region, kinds=kinds, problem=problem)
 
     def _read(self, subject: str, region: str, call: Callable[[], T]) -> T:
@@ -249,7 +242,11 @@ class CloudAccount:
     def _access(self, subject: str, region: str) -> CloudAccess:
         # The region stands in for the account, so that each region has a rate limit of its own.
         return CloudAccess(
-            object=subject, provider=self.provider, scope=region, location=Location(account=region)
+            object=subject,
+            provider=self.provider,
+            scope=region,
+            location=Location(account=region),
+            redactor=self._redactor,
         )
 
     def _retry(self, call: Callable[[], T]) -> T:

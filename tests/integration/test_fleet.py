@@ -343,7 +343,7 @@ def test_sweep_refuses_while_the_management_cluster_shows_the_cluster_or_a_claim
     cluster = world.cluster("prod")
     saved = tmp_path / "saved.json"
     saved.write_text(json.dumps([each for _, each in everything(world.client, (*KINDS, ("", "Secret")))]))
-    sweep = ("sweep", f"--from-file={saved}", "--confirm=prod")
+    sweep = ("sweep", f"--from-file={saved}", "--now", "--confirm=prod")
 
     assert "shows its Cluster" in world.mcm(*sweep, exits=1).stderr
     cluster.remove()

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from mcm.kube.resources import MACHINE_CLASSES
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
 from tests.integration.garden import SHOOTS, shoot_crd
 from tests.integration.process import COMMAND
 from tests.integration.relay import Relay
@@ -15,12 +15,16 @@ from tests.support.clouds.ec2 import action
 from tests.support.sweep_scene import add_keep
 
 
+def mode(arguments):
+    return () if {"--stop", "--undo"} & set(arguments) else ("--now",)
+
+
 @pytest.fixture
 def sweep(shoot, tmp_path, monkeypatch):
     monkeypatch.setenv("MCM_PROBE_TIMEOUT", "200ms")
     (tmp_path / "class.yaml").write_text(shoot.kubectl("get", "machineclasses,secrets", "-o=yaml").stdout)
     return lambda *arguments, **options: shoot.mcm(
-        "sweep", "--from-file", tmp_path / "class.yaml", *arguments, **options
+        "sweep", "--from-file", tmp_path / "class.yaml", *mode(arguments), *arguments, **options
     )
 
 
@@ -37,11 +41,11 @@ def test_sweep_clears_a_cluster_that_is_gone(shoot, sweep, tmp_path):
 
     wrong = sweep(input="yes\n", env=shoot.ec2.env)
     assert (wrong.returncode, shoot.deleted) == (1, [])
-    assert "3 VMs to delete, 4 to spare." in wrong.stdout
+    assert "3 VMs, 3 disks, 3 NICs to delete, 12 to spare." in wrong.stdout
 
     partly = sweep(input=f"{shoot.namespace}\n", env=shoot.ec2.env)
     assert (partly.returncode, shoot.deleted) == (1, ["crashing", "healthy"])
-    assert f"still has 1 VM ({locked.provider_id})" in partly.stderr
+    assert f"still has 1 VM, 1 disk, 1 NIC ({locked.id}" in partly.stderr
 
     shoot.ec2.update(locked.id, termination_protection=False)
     shoot.ec2.state_on_delete = "shutting-down"
@@ -113,7 +117,7 @@ def start_sweep(shoot, sweep, tmp_path):
     started = []
 
     def start(*arguments, until):
-        command = [*COMMAND, "sweep", f"--from-file={tmp_path / 'class.yaml'}", *arguments]
+        command = [*COMMAND, "sweep", f"--from-file={tmp_path / 'class.yaml'}", "--now", *arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         started.append(subprocess.Popen(command, env=os.environ | shoot.env, text=True, **pipes))
         shown = ""
@@ -194,7 +198,7 @@ def test_a_keep_that_is_made_while_the_question_waits_holds(shoot, gone, start_s
     report, _ = process.communicate(f"{shoot.namespace}\n")
 
     assert (process.returncode, shoot.deleted) == (0, ["crashing"])
-    assert f"Spared {shoot.healthy.provider_id} after all" in report
+    assert f"Spared {shoot.healthy.id} after all" in report
 
 
 def test_classes_with_two_cluster_tags_are_refused(shoot, sweep, tmp_path):
@@ -214,7 +218,7 @@ def test_vms_in_two_networks_are_refused_until_one_is_chosen(shoot, sweep):
 
     refused = sweep(confirm, env=shoot.ec2.env)
     assert (refused.returncode, shoot.deleted) == (1, [])
-    assert "several networks" in refused.stderr
+    assert "several places" in refused.stderr
 
     assert sweep(confirm, "--network=vpc-other", env=shoot.ec2.env).returncode == 0
     assert shoot.deleted == ["namesake"]
@@ -243,8 +247,7 @@ def test_an_input_that_matches_no_vm_says_where_it_searched(shoot, sweep):
 
     result = sweep(env=shoot.ec2.env)
 
-    tags = f"kubernetes.io/cluster/{shoot.namespace}, kubernetes.io/role/node"
-    assert re.search(rf"Searched: aws account \S+, region eu-west-1, for the tags {tags}\n", result.stdout)
+    assert f"regions eu-west-1, for the marks of cluster {shoot.namespace}" in result.stdout
     assert (result.returncode, "Nothing matches" in result.stdout) == (0, True)
 
 
@@ -255,13 +258,47 @@ def test_a_dry_run_changes_nothing_and_a_stop_can_be_undone(shoot, sweep):
     shoot.vm("tagged", tags={"mcm-safety-keep": ""})
     confirm, env = f"--confirm={shoot.namespace}", shoot.ec2.env
 
-    assert "2 VMs to delete" in sweep(confirm, env=env | {"MCM_DRY_RUN": "true"}).stdout
+    assert "2 VMs, 2 disks, 2 NICs to delete" in sweep(confirm, env=env | {"MCM_DRY_RUN": "true"}).stdout
     assert "2 VMs to stop" in sweep(confirm, "--stop", "--dry-run", env=env).stdout
     assert not shoot.ec2.writes
 
     report = json.loads(sweep(confirm, "--stop", "-o=json", env=env).stdout)
-    assert [each["result"] for each in report["resources"]] == ["done", "done", "untouched"]
+    assert [each["result"] for each in report["resources"]][:3] == ["done", "done", "untouched"]
     assert states() == {"crashing": "stopped", "healthy": "stopped", "tagged": "running"}
 
     assert sweep("--undo").returncode == 0  # with the kubeconfig that shows the cluster alive
     assert states() == dict.fromkeys(("crashing", "healthy", "tagged"), "running")
+
+
+def test_a_kept_disk_and_a_volume_outlive_the_vm_that_would_take_them_along(shoot, gone, sweep):
+    kept, volume = (
+        shoot.ec2.add_volume(tags, instance=shoot.healthy.id, device=device, delete_on_termination=True)
+        for device, tags in (("/dev/sdf", {"mcm-safety-keep": ""}), ("/dev/sdg", {"CSIVolumeName": "pv"}))
+    )
+
+    assert sweep(f"--confirm={shoot.namespace}").returncode == 0
+
+    assert shoot.deleted == ["crashing", "healthy"]
+    assert shoot.ec2.get(kept.id) and shoot.ec2.get(volume.id)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--deletion=approved"], "needs an approval"),
+        (["--deletion=auto", "--quarantine=1h"], "is in quarantine"),
+    ],
+)
+def test_a_vm_that_the_collector_holds_is_spared_and_so_is_a_paused_cluster(shoot, sweep, flags, cause):
+    held = shoot.vm("held")
+    assert shoot.mcm("run", "--once", "--orphan-grace-period=0s", *flags).returncode == 0
+    shoot.mcm("pause", "--reason=a restore")
+    shoot.scene.remove_machine("healthy"), shoot.scene.remove_machine("crashing")
+    shoot.plane.client.delete(MACHINE_CLASSES, "pool", shoot.namespace)
+
+    assert "paused" in sweep(f"--confirm={shoot.namespace}").stdout and shoot.deleted == []
+    shoot.plane.client.delete(GUARDED_CLUSTERS, shoot.namespace, shoot.namespace)
+    report = json.loads(sweep(f"--confirm={shoot.namespace}", "-o=json").stdout)
+
+    assert shoot.deleted == ["crashing", "healthy"]
+    assert cause in next(each["reason"] for each in report["resources"] if each["id"] == held.id)

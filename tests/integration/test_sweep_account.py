@@ -177,7 +177,7 @@ def test_every_named_kubeconfig_must_answer_and_a_keep_in_any_of_them_holds(ec2,
         (["--provider=aws", "--cluster=a", "--cluster=b"], "one cluster at a time"),
         (["--provider=aws", "--cluster=a", "--now", "--undo"], "not both"),
         (["--provider=aws", "--cluster=a", "--include=volume"], "'volume' is not one of"),
-        (["--from-file=class.yaml", "--region=eu-west-1"], "does not go with --from-file"),
+        (["--from-file=class.yaml", "--cluster=a"], "so name neither"),
     ],
 )
 def test_bad_flags_are_named(flags, message):

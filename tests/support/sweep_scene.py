@@ -1,9 +1,10 @@
 """Sweeps of a fake account, with a fake cluster as their witness."""
 
 from mcm.cloud.plugins import Plugins
-from mcm.commands.sweep.by_name import AccountSweep
 from mcm.commands.sweep.changes import Pace
 from mcm.commands.sweep.rules import SweepRequest
+from mcm.commands.sweep.search import Selector
+from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Witness, Witnesses
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.sources.connection import ConnectionOptions
@@ -28,10 +29,11 @@ class Account:
         self.clock, self.cloud = FakeClock(), FakeInventory(**options)
         self.seed = FakeCluster(self.clock)
 
-    def build(self, known=(), **request):
+    def build(self, regions=(), networks=(), **request):
         witnesses = Witnesses([witness_of(self.seed)], self.clock)
-        accounts, request = [open_account(self.cloud, self.clock)], SweepRequest(cluster="old", **request)
-        return AccountSweep(accounts, request, witnesses, self.clock, Pace(workers=1, timeout=60), known)
+        accounts = [open_account(self.cloud, self.clock)]
+        selector = Selector(accounts=accounts, cluster="old", regions=regions, networks=networks)
+        return Sweep(selector, SweepRequest(**request), witnesses, self.clock, Pace(workers=1, timeout=60))
 
     def sweep(self, **request):
         job = self.build(**request)

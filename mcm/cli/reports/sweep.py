@@ -7,19 +7,18 @@ from datetime import UTC, datetime
 from mcm.cli.output import say, table
 from mcm.commands.sweep.changes import count_items
 from mcm.commands.sweep.plan import Action, Item, SweepPlan, SweepResult
-from mcm.driver import ResourceKind
+from mcm.driver import Resource, ResourceKind
 from mcm.errors import Problem
 from mcm.text import format_duration, format_time
 
 
-def print_plan(plan: SweepPlan, now: datetime, *, only_vms: bool) -> None:
+def print_plan(plan: SweepPlan, now: datetime) -> None:
     rows = [
-        (each.kind, each.id, each.name, _age(each, now), each.size, _describe_action(each))
+        (r.kind, r.id, r.name, _age(r, now), r.size, _describe_action(each))
         for each in _in_order(plan)
+        for r in [each.resource]
     ]
-    if rows and only_vms:
-        table(("VM", "MACHINE", "AGE", "SIZE", "ACTION"), [row[1:] for row in rows])
-    elif rows:
+    if rows:
         table(("KIND", "ID", "NAME", "AGE", "SIZE", "ACTION"), rows)
     for label, lines in (
         ("Searched", plan.searched),
@@ -32,17 +31,17 @@ def print_plan(plan: SweepPlan, now: datetime, *, only_vms: bool) -> None:
     say(f"{count_items(plan.targets)} to {plan.step}, {spared} to spare.")
 
 
-def print_result(shown: SweepPlan, result: SweepResult, *, only_vms: bool) -> None:
+def print_result(shown: SweepPlan, result: SweepResult) -> None:
     confirmed = {each.id for each in shown.targets}
     for each in result.plan.items:
-        if each.id in confirmed and each.action is Action.SPARE:
-            say(f"Spared {each.id} after all: {each.reason}")
+        if each.resource.id in confirmed and each.action is Action.SPARE:
+            say(f"Spared {each.resource.id} after all: {each.reason}")
     if result.problems:
         return
     if not shown.items:
         say("Nothing matches. If you expected something, check the line `Searched` above.")
     elif shown.step is Action.DELETE:
-        say(f"A fresh listing shows that all but the spared {'VMs' if only_vms else 'resources'} are gone.")
+        say("A fresh listing shows that all but the spared resources are gone.")
     elif shown.step is Action.START:
         say("All but the spared VMs are as they were before they were stopped.")
     else:
@@ -67,15 +66,16 @@ def print_json(result: SweepResult | None, problems: Sequence[Problem], *, dry_r
     print(json.dumps(document, indent=2), flush=True)
 
 
-def _describe_item(item: Item, result: SweepResult) -> dict[str, str]:
+def _describe_item(planned: Item, result: SweepResult) -> dict[str, str]:
+    item = planned.resource
     outcome = "done" if item.id in result.done else "failed" if item.id in result.failed else "untouched"
     return {
         "id": item.id,
         "kind": item.kind,
         "name": item.name,
         "created": format_time(_aware(item.created)) if item.created else "",
-        "action": item.action,
-        "reason": item.reason,
+        "action": planned.action,
+        "reason": planned.reason,
         "result": outcome,
         "error": result.failed.get(item.id, ""),
     }
@@ -83,14 +83,16 @@ def _describe_item(item: Item, result: SweepResult) -> dict[str, str]:
 
 def _in_order(plan: SweepPlan) -> list[Item]:
     actions, kinds = list(Action), list[str](ResourceKind)
-    return sorted(plan.items, key=lambda i: (actions.index(i.action), kinds.index(i.kind), i.name, i.id))
+    return sorted(
+        plan.items, key=lambda i: (actions.index(i.action), kinds.index(i.resource.kind), i.resource.name)
+    )
 
 
 def _describe_action(item: Item) -> str:
     return f"{item.action}: {item.reason}" if item.reason else item.action
 
 
-def _age(item: Item, now: datetime) -> str:
+def _age(item: Resource, now: datetime) -> str:
     return format_duration((now - _aware(item.created)).total_seconds()) if item.created else ""
 
 

@@ -14,19 +14,17 @@ import typer
 from mcm.cli import audit_flags, flags
 from mcm.cli.output import ask, complain, progress
 from mcm.cli.reports.sweep import print_json, print_plan, print_result
-from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.plugins import Plugins
-from mcm.commands.sweep.by_name import AccountSweep
 from mcm.commands.sweep.changes import Pace, count_items
-from mcm.commands.sweep.from_files import FileSweep
-from mcm.commands.sweep.plan import Action, Sweep, SweepPlan, SweepResult
+from mcm.commands.sweep.from_files import SavedCluster
+from mcm.commands.sweep.plan import Action, SweepPlan, SweepResult
 from mcm.commands.sweep.rules import OPTIONAL_ROLES, Mode, SweepRequest
+from mcm.commands.sweep.search import Selector
+from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Witnesses, connect_target, connect_witnesses
 from mcm.errors import Failure
 from mcm.runtime.clock import SystemClock
-from mcm.runtime.metrics import MetricSet
-from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.connection import ConnectionOptions, FileConnection
 
 
@@ -84,9 +82,8 @@ def sweep(
 ) -> None:
     """Remove what a cluster that is gone has left in the cloud.
 
-    With --provider and --cluster, the first run stops the VMs, and a later run deletes those that are still
-    stopped. With --from-file, it deletes the VMs of the saved classes at once. Both refuse if a kubeconfig
-    shows the cluster alive, and spare what is kept, protected, shared or another owner's.
+    The first run stops the VMs, and a later run deletes those that are still stopped. It refuses if a
+    kubeconfig shows the cluster alive, and spares what is kept, protected, shared or another owner's.
 
     \b
     Examples:
@@ -111,51 +108,38 @@ def sweep(
         servers += connect_target(target, clock)
         return Witnesses(servers, clock, probe_timeout, partial(complain, "warning"))
 
-    if from_file:
-        account_only = {"--provider": provider, "--cluster": clusters, "--region": regions}
-        account_only |= {"--profile": profiles, "--project": projects, "--subscription": subscriptions}
-        account_only |= {"--account": account_names, "--role-name": role_name}
-        _refuse_with_files(
-            {**account_only, "--known": known_names, "--leftovers": leftovers, "--include": include}
+    roles = flags.parse_list("--include", include or (), list(OPTIONAL_ROLES))
+    request = SweepRequest(mode=mode, leftovers=leftovers, include={OPTIONAL_ROLES[name] for name in roles})
+    limits = AccountLimits(list_timeout=list_timeout, change_timeout=delete_timeout, qps=cloud_qps)
+    provider, places = provider.lower(), audit_flags.parse_networks(networks)
+    accounts = audit_flags.choose_accounts(provider, account_names, profiles, projects, subscriptions)
+    if from_file and (provider or clusters or role_name or any(accounts)):
+        raise typer.BadParameter(
+            "it gives the cluster and the account, so name neither", param_hint="--from-file"
         )
+    name = "" if from_file else _choose_cluster(provider, clusters or [])
 
-        def build() -> Sweep:
-            timeouts = Timeouts(listing=list_timeout, deletion=delete_timeout)
-            calls = CloudCalls(clock, RateLimits(clock, cloud_qps), MetricSet(), timeouts)
-            step = {Mode.STOP: Action.STOP, Mode.UNDO: Action.START}.get(mode, Action.DELETE)
-            files = FileConnection(options, from_file)
-            return FileSweep(files, connect(), calls, pace, step, audit_flags.parse_networks(networks))
-    else:
-        roles = flags.parse_list("--include", include or (), list(OPTIONAL_ROLES))
-        request = SweepRequest(
-            cluster=_choose_cluster(provider, clusters or []),
-            regions=tuple(regions or ()),
-            networks=audit_flags.parse_networks(networks),
-            mode=mode,
-            leftovers=leftovers,
-            include={OPTIONAL_ROLES[name] for name in roles},
-        )
-        selectors = audit_flags.choose_accounts(
-            provider.lower(), account_names, profiles, projects, subscriptions
-        )
-
-        def build() -> Sweep:
-            witnesses, plugins = connect(), Plugins.discover()
-            limits = AccountLimits(list_timeout=list_timeout, change_timeout=delete_timeout, qps=cloud_qps)
-            accounts = [
-                CloudAccount.open(plugins, provider.lower(), s, clock, limits, role_name) for s in selectors
+    def build() -> Sweep:
+        witnesses, plugins = connect(), Plugins.discover()
+        if from_file:
+            saved = SavedCluster(FileConnection(options, from_file), limits)
+            selector = saved.select(regions or (), places)
+            if mode is not Mode.UNDO:
+                saved.inform(witnesses)
+        else:
+            opened = [
+                CloudAccount.open(plugins, provider, each, clock, limits, role_name) for each in accounts
             ]
-            return AccountSweep(
-                accounts, request, witnesses, clock, pace, audit_flags.split_names(known_names)
-            )
+            selector = Selector(accounts=opened, cluster=name, regions=regions or (), networks=places)
+        known = map(str.lower, audit_flags.split_names(known_names))
+        if selector.cluster.lower() in known and mode is not Mode.UNDO:
+            raise Failure(f"cluster {selector.cluster}", "is alive: --known says so; use `mcm run` instead")
+        return Sweep(selector, request, witnesses, clock, pace)
 
-    can_ask = "-" not in (from_file or ())
-    _run(build, output, confirm, dry_run=dry_run, can_ask=can_ask, only_vms=bool(from_file))
+    _run(build, output, confirm, dry_run=dry_run, can_ask="-" not in (from_file or ()))
 
 
-def _run(
-    build: Callable[[], Sweep], output: Format, answer: str, *, dry_run: bool, can_ask: bool, only_vms: bool
-) -> None:
+def _run(build: Callable[[], Sweep], output: Format, answer: str, *, dry_run: bool, can_ask: bool) -> None:
     result = None
     try:
         # With JSON on standard output, a person must still see what the question is about.
@@ -166,12 +150,12 @@ def _run(
             result = SweepResult(plan=plan)
             for warning in plan.warnings:
                 complain("warning", warning)
-            print_plan(plan, SystemClock().now(), only_vms=only_vms)
+            print_plan(plan, SystemClock().now())
             if not dry_run:
                 _confirm(plan, answer, can_ask=can_ask)
                 with progress(("Sweeping", len(plan.targets))) as (changed,):
                     result = job.carry_out(changed)
-                print_result(plan, result, only_vms=only_vms)
+                print_result(plan, result)
         problems = result.problems
     except Failure as failure:
         problems = (failure.problem,)
@@ -203,13 +187,6 @@ def _choose_mode(switches: Mapping[Mode, bool]) -> Mode:
     if len(chosen) > 1:
         raise typer.BadParameter(f"pass --{chosen[0]} or --{chosen[1]}, not both")
     return chosen[0] if chosen else Mode.TWO_STEPS
-
-
-def _refuse_with_files(values: Mapping[str, object]) -> None:
-    """Refuse the flags of a sweep by name. Ignoring one could delete more than the person meant."""
-    for flag, value in values.items():
-        if value:
-            raise typer.BadParameter("it does not go with --from-file; leave one out", param_hint=flag)
 
 
 def _choose_cluster(provider: str, clusters: list[str]) -> str:

@@ -1,11 +1,10 @@
-"""What a sweep intends to do and what it did. A sweep from files and one of an account share these types."""
+"""What a sweep intends to do, and what it did."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from enum import StrEnum
-from typing import Protocol
 
+from mcm.driver import Resource
 from mcm.errors import Problem
 
 Progress = Callable[[int], object]
@@ -20,15 +19,11 @@ class Action(StrEnum):
     SPARE = "spare"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """One of the cluster's resources, and what the sweep will do with it."""
 
-    id: str
-    kind: str
-    name: str
-    created: datetime | None
-    size: str
+    resource: Resource
     action: Action
     reason: str = ""
 
@@ -50,8 +45,11 @@ class SweepPlan:
     warnings: tuple[str, ...] = ()
 
     @property
-    def targets(self) -> list[Item]:
-        return [each for each in self.items if each.action is self.step]
+    def targets(self) -> list[Resource]:
+        return self.with_action(self.step)
+
+    def with_action(self, *actions: Action) -> list[Resource]:
+        return [each.resource for each in self.items if each.action in actions]
 
     def is_confirmed_by(self, answer: str) -> bool:
         return answer in (self.cluster, *self.aliases)
@@ -67,11 +65,3 @@ class SweepResult:
     """Why a change failed, by ID. A target that is in neither was not attempted."""
     problems: tuple[Problem, ...] = ()
     """Empty only if a fresh listing shows that the plan is complete."""
-
-
-class Sweep(Protocol):
-    def plan(self, progress: Progress = ...) -> SweepPlan:
-        """List the cloud and ask the witnesses, changing nothing. Raises Failure to refuse the sweep."""
-
-    def carry_out(self, progress: Progress = ...) -> SweepResult:
-        """Check the last plan again and act on it. Raises Failure only before the first change."""

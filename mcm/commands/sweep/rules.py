@@ -1,17 +1,15 @@
 """Decides what a sweep does with each of one cluster's resources. Does no I/O."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from types import MappingProxyType
 
-from mcm.api.orphan_vm import OrphanVM
 from mcm.commands.sweep.marks import Mark, Phase
 from mcm.commands.sweep.plan import Action
-from mcm.driver import KEEP_TAG, SWEEP_TAG, PowerState, Protection, Resource, ResourceKind, Role
+from mcm.driver import SWEEP_TAG, PowerState, Resource, ResourceKind, Role
 from mcm.text import format_duration
 
 Choice = tuple[Action, str]
@@ -33,35 +31,9 @@ OPTIONAL_ROLES = MappingProxyType(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SweepRequest:
-    cluster: str
-    regions: tuple[str, ...] = ()
-    networks: tuple[str, ...] = ()
     mode: Mode = Mode.TWO_STEPS
     leftovers: bool = False
     include: Set[Role] = frozenset()
-
-
-def short_id(provider_id: str) -> str:
-    """The last part of a provider ID, which all its spellings share.
-
-    Without a class there is no driver to read the ID. Two VMs can share this part, so use it only
-    to spare a VM, and never to select one.
-    """
-    return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
-
-
-def find_keep(resource: Resource, keeps: Iterable[OrphanVM]) -> str:
-    """Name the keep that covers this VM, or the machine after which this loose part is named."""
-    for record in keeps:
-        name = short_id(record.spec.vm_id)
-        if resource.kind == ResourceKind.VM:
-            covered = name == short_id(resource.provider_id) or "" != resource.uid == record.spec.uid
-        else:
-            pattern = rf"(^|[-_]){re.escape(name)}($|[-_])"
-            covered = not resource.attached_to and bool(re.search(pattern, resource.name.lower()))
-        if covered:
-            return f"a person keeps it with OrphanVM {record.metadata.namespace}/{record.metadata.name}"
-    return ""
 
 
 def find_users(listed: Sequence[Resource]) -> dict[str, set[str]]:
@@ -87,7 +59,7 @@ def choose_actions(
     resources: Sequence[Resource],
     users: Mapping[str, Set[str]],
     request: SweepRequest,
-    keeps: Sequence[OrphanVM],
+    find_objection: Callable[[Resource], str],
     now: datetime,
 ) -> tuple[Action, dict[str, Choice]]:
     """Return the step that this run takes, and a choice for each of the cluster's resources by ID."""
@@ -96,7 +68,7 @@ def choose_actions(
         return Action.START, {vm.id: _choose_undo(vm) for vm in vms}
     choices: dict[str, Choice] = {}
     for each in resources:
-        if objection := _find_objection(each, request) or find_keep(each, keeps):
+        if objection := find_objection(each) or _find_missing_flag(each, request):
             choices[each.id] = Action.SPARE, objection
         elif each.deleting:
             choices[each.id] = Action.WAIT, "the cloud is deleting it"
@@ -118,17 +90,7 @@ def _spare_deletions(choices: Mapping[str, Choice], reason: str) -> dict[str, Ch
     return {id: (Action.SPARE, reason) if each[0] is Action.DELETE else each for id, each in choices.items()}
 
 
-def _find_objection(resource: Resource, request: SweepRequest) -> str:
-    if resource.protection is Protection.KEEP_TAG or KEEP_TAG in map(str.lower, resource.tags):
-        return f"it has the keep tag {KEEP_TAG}"
-    if resource.protection is not None:
-        return "it has the cloud's deletion protection"
-    if resource.shared:
-        return "it is marked as shared"
-    if others := [name for name in resource.clusters if name != request.cluster]:
-        return f"it also has the mark of cluster {others[0]}"
-    if resource.managed_by or resource.owner:
-        return f"it belongs to {resource.managed_by or resource.owner}"
+def _find_missing_flag(resource: Resource, request: SweepRequest) -> str:
     for name, role in OPTIONAL_ROLES.items():
         if resource.role is role and role not in request.include:
             return f"its role is {role}; --include={name} adds it"
@@ -144,6 +106,8 @@ def _needs_stop(vm: Resource) -> bool:
 
 def _choose_for_vm(vm: Resource, step: Action, mode: Mode, now: datetime) -> Choice:
     mark = Mark.read(vm)
+    if not vm.can_be_marked and mode is not Mode.NOW:
+        return Action.SPARE, "it cannot be marked; --now deletes it"
     if mark is None or mode is Mode.STOP or _needs_stop(vm):
         return step, ""
     if vm.state is PowerState.STOPPED:

@@ -8,23 +8,28 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
+from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import OrphanVM
 from mcm.driver import VM
 from mcm.errors import Failure
-from mcm.kube.api import Absent, Client, NotInstalled, Unreachable
+from mcm.kube.api import Absent, Client, NotInstalled, Resource, Unreachable
 from mcm.kube.kubeconfig import Kubeconfig, NoKubeconfig
-from mcm.kube.resources import ORPHAN_VMS
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.kube.server import ApiServer
 from mcm.model import Machine, Node, Snapshot
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
-from mcm.safety.claims import Claims
+from mcm.safety.claims import Claims, short_id
+from mcm.safety.vetoes import Evidence
 from mcm.sources.base import Source
 from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 from mcm.sources.known import KnownClusters, read_known_clusters
 from mcm.sources.nodes import read_nodes
 from mcm.text import count, format_duration
+
+T = TypeVar("T")
 
 _PROBE_INTERVAL = 1.0
 
@@ -48,6 +53,7 @@ class ClusterView:
     machines: tuple[Machine, ...] = ()
     known: KnownClusters = field(default_factory=KnownClusters)
     records: tuple[OrphanVM, ...] = ()
+    guarded: tuple[GuardedCluster, ...] = ()
     is_garden: bool = False
 
     def __str__(self) -> str:
@@ -121,18 +127,22 @@ class Witnesses:
         self._probe_timeout, self._notify = probe_timeout, notify
         self._answered: set[str] = set()
         self._absent: dict[str, Failure] = {}
-        self._statements: list[ClusterView] = []
-        self._keeps: dict[tuple[str, str, str], OrphanVM] = {}
+        self._views: list[ClusterView] = []
+        self._records: dict[tuple[str, str, str], OrphanVM] = {}
 
     def add(self, witness: Witness) -> None:
         self._witnesses.append(witness)
 
-    def require_gone(self, cluster: str, find_live_object: Callable[[ClusterView], str]) -> None:
-        """Read every witness afresh. Raises Failure if a read fails, or `find_life` names a sign."""
+    def remember(self, source: str, records: Iterable[OrphanVM]) -> None:
+        """A record that vanishes later, as when its namespace is deleted, still counts."""
+        self._records |= {(source, each.metadata.namespace, each.metadata.name): each for each in records}
+
+    def read(self, cluster: str, find_live_object: Callable[[ClusterView], str]) -> Evidence:
+        """Read every witness afresh. Raises Failure if a read fails, or `find_live_object` names one."""
         try:
             answers = in_parallel([partial(self._ask, each) for each in self._witnesses], 8)
-            self._statements = [each for each in answers if each]
-            signs = [(each.witness.name, find_live_object(each)) for each in self._statements]
+            self._views = [each for each in answers if each]
+            signs = [(each.witness.name, find_live_object(each)) for each in self._views]
         except Failure as failure:
             cause = f"{failure.problem.message}. Until then the sweep cannot see that the cluster is gone"
             raise Failure(failure.problem.object, cause) from None
@@ -141,29 +151,37 @@ class Witnesses:
                 raise Failure(
                     f"cluster {cluster}", f"is alive: {witness} shows {sign}; use `mcm run` instead"
                 )
-        for statement in self._statements:
-            for each in statement.records:
-                if each.is_kept(self._clock.now()):
-                    self._keeps[statement.witness.name, each.metadata.namespace, each.metadata.name] = each
-
-    @property
-    def keeps(self) -> list[OrphanVM]:
-        """Every keep that was seen. One that vanishes, as when its namespace is deleted, still counts."""
-        return list(self._keeps.values())
+        now = self._clock.now()
+        pauses: dict[str, str] = {}
+        for view in self._views:
+            self.remember(view.witness.name, view.records)
+            pauses |= {each.spec.cluster: str(p) for each in view.guarded if (p := each.pause_in_force(now))}
+        own = (f"in {name}, {pauses[name]}" for name in pauses if short_id(name) == cluster.lower())
+        return Evidence(
+            now=now,
+            cluster=cluster,
+            snapshot=Snapshot(
+                machines=tuple(each for view in self._views for each in view.machines),
+                nodes=tuple(each for view in self._views for each in view.nodes),
+            ),
+            records=tuple(self._records.values()),
+            paused=next(own, ""),
+            pauses=pauses,
+        )
 
     @property
     def checked(self) -> tuple[str, ...]:
-        return tuple(map(str, self._statements))
+        return tuple(map(str, self._views))
 
     @property
     def unchecked(self) -> tuple[str, ...]:
         """The witnesses that are absent, and the kinds of witness that were not given."""
         gaps = [f"{name}, which is absent ({failure})" for name, failure in self._absent.items()]
-        if not any(each.witness.sources for each in self._statements):
+        if not any(each.witness.sources for each in self._views):
             gaps.append("Machines, classes and keeps; pass a seed or management cluster with --kubeconfig")
         if all(each.sources for each in self._witnesses):
             gaps.append("the cluster's own API server; pass it with --target-kubeconfig")
-        if not any(each.is_garden for each in self._statements):
+        if not any(each.is_garden for each in self._views):
             gaps.append("Shoots, which show a shoot on any seed; pass the garden cluster with --kubeconfig")
         return tuple(gaps)
 
@@ -172,7 +190,7 @@ class Witnesses:
         warning = "nothing shows whether the cluster is gone"
         if not self._witnesses:
             return (f"{warning} (there is no kubeconfig)",)
-        if not self._statements:
+        if not self._views:
             return tuple(f"{warning} ({failure})" for failure in self._absent.values())
         return tuple(f"{name} shows nothing ({failure})" for name, failure in self._absent.items())
 
@@ -211,15 +229,19 @@ def _read(witness: Witness) -> ClusterView:
         return ClusterView(witness=witness, nodes=nodes or ())
     known = read_known_clusters({witness.name: witness.client})
     machines = tuple(each for source in witness.sources if source.installed() for each in source.machines())
-    try:
-        records = witness.client.list(ORPHAN_VMS, OrphanVM).items
-    except NotInstalled:
-        records = ()
     return ClusterView(
         witness=witness,
         nodes=nodes or (),
         machines=machines,
         known=known,
-        records=records,
+        records=_list_if_installed(witness.client, ORPHAN_VMS, OrphanVM),
+        guarded=_list_if_installed(witness.client, GUARDED_CLUSTERS, GuardedCluster),
         is_garden=witness.client.find("core.gardener.cloud", "Shoot") is not None,
     )
+
+
+def _list_if_installed(client: Client, resource: Resource, into: type[T]) -> tuple[T, ...]:
+    try:
+        return client.list(resource, into).items
+    except NotInstalled:
+        return ()

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mcm.commands.sweep.changes import EVIDENCE_LIFE
 from mcm.commands.sweep.plan import Action
 from mcm.commands.sweep.rules import Mode
 from mcm.driver import (
@@ -42,7 +41,7 @@ def test_the_second_run_deletes_only_the_vms_that_are_still_stopped(account):
     account.sweep(mode=Mode.NOW)
 
     assert (account.changed("delete"), second.problems) == (["b", "loose"], ())
-    assert "somebody has started it" in {each.id: each.reason for each in second.plan.items}["a"]
+    assert "somebody has started it" in {each.resource.id: each.reason for each in second.plan.items}["a"]
 
 
 def test_a_vm_that_somebody_else_stopped_waits_for_the_second_run_too(account):
@@ -95,7 +94,7 @@ def test_the_second_run_shows_how_long_ago_the_first_was(account):
     account.sweep()
     account.clock.advance(120)
 
-    assert {each.reason for each in account.build().plan().targets} == {"the first run was 2m ago"}
+    assert all("the first run was 2m" in each.reason for each in account.build().plan().items)
 
 
 def test_leftovers_beside_a_running_vm_are_not_deleted_by_a_first_run(account):
@@ -105,7 +104,9 @@ def test_leftovers_beside_a_running_vm_are_not_deleted_by_a_first_run(account):
 
     plan = account.sweep(leftovers=True).plan
     assert not account.cloud.changes
-    assert "a scaling group still runs a VM" in {each.id: each.reason for each in plan.items}["loose"]
+    assert (
+        "a scaling group still runs a VM" in {each.resource.id: each.reason for each in plan.items}["loose"]
+    )
 
     account.sweep(mode=Mode.NOW, leftovers=True)
     assert account.changed("delete") == ["loose"]
@@ -171,7 +172,7 @@ def test_undo_starts_only_what_the_sweep_stopped_even_if_the_cluster_is_alive(ac
     account.cloud.add("vm", "new", "old", state=PowerState.STOPPED)
     account.cloud.unreachable.add("south")
 
-    result = account.sweep(mode=Mode.UNDO, known=["old"])
+    result = account.sweep(mode=Mode.UNDO)
 
     assert account.changed("start") == ["a", "b"]
     assert not any(SWEEP_TAG in each.tags for each in account.cloud.resources.values())
@@ -261,7 +262,7 @@ def test_what_happens_during_a_long_sweep_still_counts(account, event, deleted):
     def during_the_last_look(member, about):
         if (member, about.get("id")) == ("delete_resource", "b"):
             event(account)
-            account.clock.advance(EVIDENCE_LIFE)
+            account.clock.advance(15)
 
     account.cloud.add("disk", "loose", "old")
     account.cloud.on_call(during_the_last_look)
@@ -275,5 +276,8 @@ def test_a_name_in_another_letter_case_is_pointed_out_and_left_alone(account):
 
     plan = account.sweep(mode=Mode.NOW).plan
 
-    assert [(each.id, each.action) for each in plan.items] == [("a", Action.DELETE), ("b", Action.DELETE)]
+    assert [(each.resource.id, each.action) for each in plan.items] == [
+        ("a", Action.DELETE),
+        ("b", Action.DELETE),
+    ]
     assert "leaves out cluster OLD" in plan.warnings[0]

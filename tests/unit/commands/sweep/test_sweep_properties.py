@@ -48,7 +48,7 @@ requests = st.fixed_dictionaries(
     }
 )
 modes = st.lists(st.sampled_from([Mode.NOW, Mode.TWO_STEPS, *Mode]), min_size=1, max_size=3)
-troubles = st.sampled_from(["", "", "", "", "", "known", "Machine", "managed", "unlisted"])
+troubles = st.sampled_from(["", "", "", "", "", "Machine", "managed", "unlisted"])
 
 # Random accounts are small, so one fixed account has every oddity: on a VM, on a VM's part, and on its own.
 EVERY_ODDITY = [{}, *ODDITIES, {"region": "south"}, {"network": "net-2"}]
@@ -131,7 +131,7 @@ def test_a_sweep_never_touches_a_resource_outside_the_named_cluster(
         before, result = cloud.resources, None
         cloud.calls.clear(), offered.clear()
         with suppress(Failure):
-            result = account.sweep(mode=mode, known=["Old"] if trouble == "known" else [], **request)
+            result = account.sweep(mode=mode, **request)
         after = cloud.resources
 
         touched = {about["id"] for _, about in cloud.calls if "id" in about} | {each.id for each in offered}

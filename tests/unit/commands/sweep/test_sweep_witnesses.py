@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcm.cloud.calls import CloudCalls, Timeouts
+from mcm.cloud.inventory import AccountLimits
 from mcm.cloud.plugins import Plugins
-from mcm.commands.sweep.changes import EVIDENCE_LIFE, Pace
-from mcm.commands.sweep.from_files import FileSweep
+from mcm.commands.sweep.changes import Pace
+from mcm.commands.sweep.from_files import SavedCluster
+from mcm.commands.sweep.rules import Mode, SweepRequest
+from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Witnesses
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Unreachable
 from mcm.kube.manifests import load_manifests
-from mcm.runtime.metrics import MetricSet
-from mcm.runtime.ratelimit import RateLimits
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
 from mcm.testing.loop import FixedDrivers
@@ -34,7 +34,7 @@ def seed(clock):
 
 
 def ask(witnesses):
-    witnesses.require_gone("old", lambda statement: "")
+    witnesses.read("old", lambda statement: "")
 
 
 def test_a_server_is_absent_only_after_thirty_seconds_and_is_tried_again_later(seed, clock):
@@ -71,12 +71,15 @@ def sweep(seed, clock, driver, tmp_path):
     control = load_manifests([str(tmp_path / "class.json")], "")
     finder = ConnectionOptions().finder(control, "", Plugins({"fake": FixedDrivers({"a": driver})}))
     files = SimpleNamespace(control=control, clock=clock, finder=finder)
-    calls = CloudCalls(clock, RateLimits(clock, 100), MetricSet(), Timeouts())
 
     def run(meanwhile=lambda: None):
-        job = FileSweep(files, Witnesses([witness_of(seed)], clock), calls, Pace(workers=1))
+        selector, witnesses = (
+            SavedCluster(files, AccountLimits()).select(),
+            Witnesses([witness_of(seed)], clock),
+        )
+        job = Sweep(selector, SweepRequest(mode=Mode.NOW), witnesses, clock, Pace(workers=1))
         job.plan()
-        return job.carry_out(lambda _: (meanwhile(), clock.advance(EVIDENCE_LIFE)))
+        return job.carry_out(lambda _: (meanwhile(), clock.advance(15)))
 
     return run
 
