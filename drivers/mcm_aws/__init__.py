@@ -22,6 +22,8 @@ from mcm_aws.selection import ClusterAPISelector, GardenerSelector
 
 __all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
+VARIABLES = ("MCM_AWS_IDENTITY_NAMESPACE",)
+
 
 @hookimpl
 def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes], ambient: bool) -> Driver | None:

@@ -9,6 +9,8 @@ from mcm_openstack.driver import OpenStackDriver
 from mcm_openstack.inventory.account import OpenStackInventory
 from mcm_openstack.inventory.accounts import list_clouds, open_cloud
 
+VARIABLES = ("MCM_OPENSTACK_AUTH_URLS",)
+
 
 @hookimpl
 def mcm_driver(machine_class: MachineClass, secret: Mapping[str, bytes]) -> Driver | None:

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -19,16 +20,15 @@ from typer.core import TyperCommand, TyperOption
 from typer.main import get_command
 
 from mcm.cli import exit_at_once
-from mcm.cli.commands import Entry
-from mcm.cli.output import complain, wide_tables
+from mcm.cli.commands import COMMANDS, Entry
+from mcm.cli.output import wide_tables
+from mcm.cli.variables import check_variables, variable_for
 
 _BOOLEANS = (("true", True), ("t", True), ("1", True), ("false", False), ("f", False), ("0", False))
 _LARGEST_NUMBER = 1_000_000_000
 _OUTPUT, _VERBOSITY = "--output", "--v"
 _WIDE = "wide"
 """The value of `--output` that every command with a table takes."""
-_DECISIVE = ("--undo", "--all", "--yes", "--for", "--now", "--include", "--leftovers")
-"""A forgotten variable for one of these turns a request into a riskier one."""
 _LEVEL_KEY, _WIDE_KEY = "mcm.verbosity", "mcm.wide"
 
 
@@ -68,13 +68,13 @@ def is_log_level(word: str) -> bool:
 
 
 class KubeStyleCommand(TyperCommand):
-    """A command that takes `--switch=false`, `-n=value`, and MCM_<FLAG> for every flag."""
+    """A command that takes `--switch=false`, `-n=value`, and MCM_<FLAG> variables."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         for param in self.params:
             if long := next((name for name in param.opts if name.startswith("--")), None):
-                param.envvar = "MCM_" + long[2:].upper().replace("-", "_")
+                param.envvar = variable_for(long)
                 param.show_envvar = False  # type: ignore[attr-defined]
 
     @property
@@ -143,6 +143,8 @@ class KubeStyleCommand(TyperCommand):
         from mcm.cli.verbosity import log_requests, log_settings
         from mcm.runtime.logs import configure_logs
 
+        commands = chain([self], map(load_command, COMMANDS))
+        check_variables({str(each.envvar) for each in command.params if each.envvar} for command in commands)
         level = ctx.meta.get(_LEVEL_KEY, 0)
         configure_logs(logging.DEBUG if level else logging.ERROR)
         log_settings(ctx)
@@ -151,9 +153,6 @@ class KubeStyleCommand(TyperCommand):
         gc.freeze()
         gc.enable()
         variables = self._variables_in_use(ctx)
-        if "--dry-run" in self.options:  # only the commands that change something have it
-            for flag in filter(variables.__contains__, _DECISIVE):
-                complain("warning", f"{flag} applies, because the variable {variables[flag]} is set")
         try:
             with _raising_on_ctrl_c(), wide_tables(ctx.meta.get(_WIDE_KEY, False)):
                 return super().invoke(ctx)

@@ -11,7 +11,7 @@ def log_settings(ctx: typer.Context) -> None:
     """Log each flag that was given, so that a forgotten MCM_<FLAG> variable shows."""
     for param in ctx.command.params:
         source = ctx.get_parameter_source(param.name)
-        if param.envvar and param.name in ctx.params and source and source.name != "DEFAULT":
+        if param.opts[0].startswith("-") and param.name in ctx.params and source and source.name != "DEFAULT":
             origin = param.envvar if source.name == "ENVIRONMENT" else "the command line"
             structlog.get_logger().debug(
                 "setting", flag=param.opts[0], value=ctx.params[param.name], source=origin
