@@ -61,8 +61,15 @@ def connect(
     return LiveConnection(flags.check_connection(options))
 
 
+def name_place(connection: Connection) -> None:
+    """Say where a change goes, since the current context may not be the one that a person has in mind."""
+    if connection.place:
+        say(f"Using {connection.place}.")
+
+
 def identify(connection: Connection, reason: str, dry_run: bool) -> Requester:
     """A server that does not name its caller must not prevent a keep or a pause."""
+    name_place(connection)
     try:
         user = read_user(connection.control)
     except (Unauthorized, Unreachable) as failure:

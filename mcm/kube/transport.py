@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import urllib3
 
 from mcm.errors import OUT_OF_FILES
 from mcm.immutable import to_json
 from mcm.kube import api
-from mcm.kube.calls import Call, read_status
+from mcm.kube.calls import Call, Status, read_status
 from mcm.runtime.clock import Clock
 from mcm.runtime.descriptors import is_out_of_files
 from mcm.runtime.ratelimit import RateLimit
@@ -49,6 +49,7 @@ class Reply(NamedTuple):
 class Transport:
     def __init__(self, connector: Connector, clock: Clock, limit: RateLimit | None, timeout: float) -> None:
         self._connector, self._clock, self._limit, self._timeout = connector, clock, limit, timeout
+        self._proven_host = ""
 
     def send(
         self,
@@ -90,7 +91,23 @@ class Transport:
                     raise api.Throttled(call.object, wait)
                 self._clock.sleep(wait)
             else:
-                raise call.refused(read_status(code, reply.body))
+                status = read_status(code, reply.body)
+                if _finds_no_path(status):
+                    self._check_address(connection, timeout)
+                raise call.refused(status)
+
+    def _check_address(self, connection: Connection, timeout: float) -> None:
+        """Raise if the URL is not an API server's. Otherwise every kind would seem not to be installed."""
+        if connection.host == self._proven_host:
+            return
+        reply = self._exchange(connection, "GET", "/version", None, timeout, False, "application/json")
+        status = read_status(reply.response.status, reply.body)
+        # Anybody may read /version by default. A server that hides it is still right if its URL has no path.
+        if _finds_no_path(status) and (status.code == 404 or urlsplit(connection.host).path):
+            cause = "no Kubernetes API is served at this URL; correct the kubeconfig's server and its path"
+            raise api.Unreachable(f"API server {connection.host}", cause)
+        if status.code == 200:
+            self._proven_host = connection.host
 
     def _exchange(
         self,
@@ -149,6 +166,13 @@ def describe_cause(error: BaseException) -> str:
     if isinstance(cause, BaseException):
         cause = cause.__cause__ or cause
     return str(getattr(cause, "strerror", None) or cause)[:200] or type(cause).__name__
+
+
+def _finds_no_path(status: Status) -> bool:
+    """Whether the server did not know the path. RBAC refuses an unknown path before anything looks for it."""
+    if status.code == 403:
+        return ' path "' in status.message
+    return status.code == 404 and not status.details.get("name")
 
 
 def _no_answer(connection: Connection, error: Exception) -> api.Unreachable:

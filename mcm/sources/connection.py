@@ -73,6 +73,9 @@ class ConnectionOptions:
 class Connection:
     """A control cluster, the targets of its clusters, and the drivers. It calls no server by itself."""
 
+    place = ""
+    """The control cluster's context and server, if it comes from a kubeconfig."""
+
     def __init__(
         self,
         options: ConnectionOptions,
@@ -132,7 +135,7 @@ class LiveConnection(Connection):
             self._kubeconfig = Kubeconfig(options.control, "" if plain_is_target else options.context)
         else:
             self._kubeconfig = Kubeconfig(options.kubeconfig or target_path, options.context)
-        control = connect(self._kubeconfig)
+        control, self.place = connect(self._kubeconfig), self._kubeconfig.place
         shared_target: Client | None = None
         if not options.control and (plain_is_target or (target_path and not options.kubeconfig)):
             shared_target = control

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from mcm import __version__
 from tests.integration.process import COMMAND, run_mcm
@@ -50,6 +51,37 @@ def test_only_the_command_that_is_used_is_imported():
     assert imports_of("run", "--help") & commands == {"mcm.cli.subcommands.run"}
     assert not imports_of("--help") & {*commands, "mcm.kube", "structlog"}
     assert "kubernetes" not in imports_of("run", "--help")
+
+
+def test_a_misspelt_variable_ends_a_run_before_it_begins():
+    result = run_mcm("run", "--once", env={"MCM_DRYRUN": "true"})
+
+    assert (result.returncode, "the nearest is MCM_DRY_RUN" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("words", ["pause --reason=why", "resume", "keep vm", "approve vm", "unlock vm"])
+def test_a_command_that_changes_something_names_its_context_and_server(plane, words):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+
+    result = run_mcm(*words.split(), "--dry-run", f"--kubeconfig={plane.kubeconfig}")
+
+    server = config["clusters"][0]["cluster"]["server"]
+    assert result.stdout.startswith(f"Using context {config['current-context']}, server {server}.\n")
+
+
+@pytest.mark.parametrize("admin", [True, False])
+@pytest.mark.parametrize("words", ["pause --reason=why", "scan"])
+def test_a_wrong_path_in_the_servers_url_is_not_taken_for_a_missing_crd(plane, tmp_path, words, admin):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    config["clusters"][0]["cluster"]["server"] += "/wrong"
+    config["users"][0]["user"] |= {} if admin else {"as": "viewer"}
+    (tmp_path / "config").write_text(json.dumps(config))
+
+    result = run_mcm(*words.split(), f"--kubeconfig={tmp_path / 'config'}")
+
+    assert result.returncode == 1
+    assert "no Kubernetes API is served at this URL" in result.stderr
+    assert "CRD" not in result.stderr
 
 
 def test_version_is_a_command_too():

@@ -15,6 +15,7 @@ VARYING = {
     r"i-[0-9a-f]{17}": "ID",
     r"\d{4}-\d\d-\d\dT[\d:]+Z": "TIME",
     r"(?<=  )(\d+[hms])+(?=  )": "AGE",
+    r"127\.0\.0\.1:\d+": "ADDRESS",
     r"\S+/kubeconfig": "KUBECONFIG",
     r"\d+ regions": "REGIONS",
     r" +": " ",

@@ -254,6 +254,7 @@ def run(
     stop = _stop_on_signals()
     try:
         connection = LiveConnection(options)
+        structlog.get_logger().info("connecting", to=connection.place)
         lease = LeaseSettings(
             name=lease_name or flags.default_lease_name(cluster_selector),
             namespace=lease_namespace or connection.namespace or connection.default_namespace,

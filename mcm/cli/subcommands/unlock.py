@@ -6,6 +6,7 @@ import typer
 
 from mcm.cli import flags
 from mcm.cli.output import ask, complain, progress, say, table
+from mcm.cli.requests import name_place
 from mcm.cloud.calls import Timeouts
 from mcm.commands.unlock import Selection, Unlock
 from mcm.driver import Lock
@@ -110,6 +111,7 @@ def unlock(
         )
     else:
         live = LiveConnection(options)
+        name_place(live)
         lease = LeaseSettings(
             name=lease_name or flags.default_lease_name(cluster_selector),
             namespace=lease_namespace or live.namespace or live.default_namespace,

@@ -42,6 +42,11 @@ class Kubeconfig:
             if not first.plugin:
                 self._open(first)
 
+    @property
+    def place(self) -> str:
+        """The context and the server, for a person to check."""
+        return f"context {self._context or IN_CLUSTER}, server {self._host}"
+
     def connect(self, *, renew: bool) -> Connection:
         """Return the connection. A credential plugin runs at the first call, and again if it failed."""
         earlier_failure = self._last_failure
