@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from mcm.driver import (
     ConfigurationError,
@@ -24,10 +24,11 @@ from mcm_gcp.credentials import Identity, default_project, read_identity
 from mcm_gcp.driver import GCPDriver
 from mcm_gcp.health_checks.driver import GCPHealthChecks
 from mcm_gcp.inventory.account import GCPInventory
+from mcm_gcp.inventory.accounts import list_projects
 from mcm_gcp.marks import CLUSTER_TAG, ROLE_TAG
 from mcm_gcp.selection import ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver", "mcm_inventory"]
+__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver", "mcm_inventory"]
 
 _CREDENTIAL_KEYS = ("serviceAccountJSON", "serviceaccount.json", "credentialsConfig")
 
@@ -75,6 +76,14 @@ def mcm_inventory(provider: str, account: str) -> Inventory | None:
     _require_sdk()
     project = account and names.PROJECT.check(account, "--project")
     return GCPInventory(lambda: Connection(project or default_project(), Identity()))
+
+
+@hookimpl
+def mcm_accounts(provider: str) -> Sequence[str] | None:
+    if provider != "gcp":
+        return None
+    _require_sdk()
+    return list_projects()
 
 
 def _require_sdk() -> None:

@@ -24,7 +24,7 @@ class Connection:
         self._credentials: Credentials | None = None
 
     def url(self, path: str) -> str:
-        return f"{self.endpoint}/compute/v1/projects/{self.project}/{path}"
+        return f"{self.endpoint}/compute/v1/projects/{self.project}/{path}".removesuffix("/")
 
     def credentials(self) -> Credentials:
         """Load the credentials on first use. This imports google-auth."""

@@ -15,11 +15,15 @@ def compute() -> str:
 
 
 def billing() -> str:
-    # Whoever redirects Compute Engine, say to an emulator, does not expect any call to reach Google.
-    redirected = os.environ.get("MCM_GCP_ENDPOINT", "").strip()
-    return _endpoint(
-        "MCM_GCP_BILLING_ENDPOINT", compute() if redirected else "https://cloudbilling.googleapis.com"
-    )
+    return _beside_compute("MCM_GCP_BILLING_ENDPOINT", "https://cloudbilling.googleapis.com")
+
+
+def container() -> str:
+    return _beside_compute("MCM_GCP_CONTAINER_ENDPOINT", "https://container.googleapis.com")
+
+
+def resource_manager() -> str:
+    return _beside_compute("MCM_GCP_PROJECTS_ENDPOINT", "https://cloudresourcemanager.googleapis.com")
 
 
 def sts() -> str:
@@ -31,6 +35,12 @@ def iam() -> str:
     if not value.startswith("https://"):
         raise ConfigurationError("MCM_GCP_IAM_ENDPOINT is not https; the SDK impersonates only over https")
     return value
+
+
+def _beside_compute(variable: str, default: str) -> str:
+    # Whoever redirects Compute Engine, say to an emulator, does not expect any call to reach Google.
+    redirected = os.environ.get("MCM_GCP_ENDPOINT", "").strip()
+    return _endpoint(variable, compute() if redirected else default)
 
 
 def _endpoint(variable: str, default: str) -> str:

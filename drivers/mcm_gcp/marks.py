@@ -42,6 +42,8 @@ class Marks:
     gke: bool = False
     role: Role = Role.UNSPECIFIED
     network: str = ""
+    evidence: frozenset[str] = frozenset()
+    """The IDs of the other resources that these marks were read from."""
 
     def __or__(self, other: Marks) -> Marks:
         return Marks(
@@ -50,6 +52,7 @@ class Marks:
             gke=self.gke or other.gke,
             role=self.role or other.role,
             network=self.network or other.network,
+            evidence=self.evidence | other.evidence,
         )
 
 

@@ -124,11 +124,11 @@ def describe(instance: Instance, selector: Selector, project: str, zone: str) ->
     )
 
 
-def other_manager(instance: Instance) -> str:
+def other_manager(instance: Instance, *, karpenter: bool = True) -> str:
     """The managed instance group or Karpenter node pool that an instance belongs to, if any."""
     if group := instance.managed_group:
         return f"managed instance group {group}"
-    if pool := instance.labels.get(_KARPENTER_LABEL):
+    if karpenter and (pool := instance.labels.get(_KARPENTER_LABEL)):
         return f"Karpenter node pool {pool}"
     return ""
 

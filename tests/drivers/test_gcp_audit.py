@@ -26,6 +26,7 @@ def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_regio
     cloud.resources.add_api_server_load_balancer("capi")
     cloud.add_instance("gke", tags=(), labels={"goog-k8s-cluster-name": "prod"}, status="TERMINATED")
     cloud.add_instance("unmarked", tags=())
+    cloud.services.add_cluster("prod")
     cloud.resources.unreachable.add("us-central1")
     cloud.fail(wire.throttled(403, 0), times=2)
     clock = SystemClock()
@@ -40,8 +41,18 @@ def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_regio
     assert [
         (each.name, each.status, each.summary.kinds, each.summary.monthly_cost) for each in report.clusters
     ] == [
-        (SHOOT, "unknown", {"vm": 4, "disk": 5, "load-balancer": 1}, pytest.approx(4 * worker_cost + 10)),
-        ("capi", "unknown", {"vm": 1, "disk": 1, "ip": 1, "load-balancer": 1}, 5),
+        (
+            SHOOT,
+            "unknown",
+            {"vm": 4, "disk": 5, "load-balancer": 1, "security-group": 1},
+            pytest.approx(4 * worker_cost + 10 + 18.25),
+        ),
+        (
+            "capi",
+            "unknown",
+            {"vm": 1, "disk": 1, "ip": 1, "load-balancer": 1, "security-group": 1, "target-group": 1},
+            5 + 18.25,
+        ),
         ("prod", "managed", {"vm": 1, "disk": 1}, 5),
     ]
     assert report.accounts[0].unmarked == {"vm": 1, "disk": 1}

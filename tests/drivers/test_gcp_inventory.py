@@ -33,13 +33,14 @@ from tests.support.clouds.gce_drivers import (  # noqa: F401
 )
 
 VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
+SNAPSHOT, NAT, ROUTER, SUBNET = "snapshot", "nat-gateway", "router", "subnet"
 SHOOT = "shoot--dev--a"
 NETWORK = "projects/my-project/global/networks/cluster"
 
 
 class TestContract(InventoryContract):
     page_size = 3
-    kinds = (VM, DISK, IP, BALANCER)
+    kinds = (VM, DISK, IP, BALANCER, SNAPSHOT, NAT, ROUTER, SUBNET)
 
     @pytest.fixture(autouse=True)
     def name_the_secrets(self, cloud):
@@ -57,6 +58,12 @@ class TestContract(InventoryContract):
                 return cloud.add_instance(name, tags=gardener_tags(cluster) if cluster else ()).resource_id
             if kind is BALANCER:
                 return cloud.resources.add_service_load_balancer(name, f"kubernetes-io-cluster-{cluster}")
+            if kind == SNAPSHOT:
+                return cloud.resources.add_snapshot(name, labels=labels)
+            if kind in (NAT, ROUTER, SUBNET):
+                path = f"regions/{REGION}/{'subnetworks' if kind == SUBNET else 'routers'}/{kind}-{name}"
+                part = cloud.networks.add_part(path, "net", description=cluster and f"capg-cluster-{cluster}")
+                return cloud.networks.add_nat(part, "net-nat") if kind == NAT else part
             if kind is IP:
                 return cloud.resources.add_address(name, labels=labels)
             for instance in cloud.instances():
@@ -110,6 +117,8 @@ def test_the_project_comes_from_the_flag_the_environment_or_the_credentials(inve
         ({"tags": (*gardener_tags(), KEEP_TAG)}, {"protection": Protection.KEEP_TAG}),
         ({"deletion_protection": True}, {"protection": Protection.DELETION_PROTECTION}),
         ({"metadata": {"created-by": "a/instanceGroupManagers/g"}}, {"owner": "managed instance group g"}),
+        ({"labels": {"karpenter-sh-nodepool": "p"}}, {"owner": "Karpenter node pool p"}),
+        ({"labels": {"karpenter-sh-nodepool": "p", "goog-gke-node": ""}}, {"owner": "", "managed_by": "GKE"}),
         ({"zone": "us-central1-a"}, {"region": "us-central1", "network": NETWORK, "size": "n2-standard-4"}),
     ],
 )
@@ -282,7 +291,7 @@ def test_the_requests_do_not_grow_with_the_load_balancers(cloud, inventory):
     for number in range(20):
         cloud.resources.add_service_load_balancer(f"service-{number}", SHOOT, [worker])
 
-    assert (len(by_name(inventory, BALANCER)), len(cloud.requests)) == (20, 4)
+    assert (len(by_name(inventory, BALANCER)), len(cloud.requests)) == (20, 5)
 
 
 def test_an_unreachable_region_is_reported_once_and_the_rest_is_listed(cloud, inventory):
@@ -356,7 +365,7 @@ def test_the_documented_read_only_role_suffices_and_a_missing_permission_is_name
     assert [type(each) for each in listed] == [Resource] * 6
     assert REGION in inventory.list_regions()
     assert inventory.list_prices(VM, REGION, {"n2-standard-4"})
-    assert all(re.fullmatch(r"compute\.\w+\.list", each) for each in cloud.permissions)
+    assert all(re.fullmatch(r"\w+\.(\w+\.list|projects\.get)", each) for each in cloud.permissions)
     cloud.denied.add("compute.disks.list")
     with pytest.raises(PermissionDeniedError, match=r"grant the credentials compute.disks.list$"):
         by_name(inventory, DISK)

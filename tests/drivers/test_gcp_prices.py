@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcm.driver import BASIC_KINDS, ConfigurationError, ThrottledError, UnavailableError
+from mcm.driver import BASIC_KINDS, ConfigurationError, ResourceKind, ThrottledError, UnavailableError
 from mcm_gcp import endpoints
 from tests.support.clouds import gce_wire as wire
 from tests.support.clouds.gce import REGION
@@ -67,8 +67,52 @@ def test_prices_addresses_by_their_use(cloud, inventory):
     add("on-rule", users=[link(f"regions/{REGION}/forwardingRules/web")])
     add("on-nat", users=[link(f"regions/{REGION}/routers/nat")])
 
-    expected = {"unused": 7.3, "internal": 0, "on-vm": 3.65, "on-rule": 0, "on-nat": None}
+    expected = {"unused": 7.3, "internal": 0, "on-vm": 3.65, "on-rule": 0, "on-nat": 3.65}
     assert costs(inventory, IP) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("rules", "hourly"), [(1, 0.025), (5, 0.025), (8, 0.025 + 3 * 0.01)])
+def test_a_regions_load_balancers_share_its_minimum_charge(cloud, inventory, rules, hourly):
+    for number in range(rules):
+        cloud.resources.add_service_load_balancer(f"web-{number}", "shoot--dev--a")
+    cloud.resources.add_api_server_load_balancer("capi")
+
+    found = costs(inventory, BALANCER)
+
+    assert found.pop("capi-apiserver") == pytest.approx(0.025 * 730)
+    assert list(found.values()) == pytest.approx([hourly * 730 / rules] * rules)
+
+
+def test_prices_snapshots_by_their_stored_size_tier_and_location(cloud, inventory):
+    add = cloud.resources.add_snapshot
+    add("regional", size=2048, location="us-central1")
+    add("multi-regional", size=100, location="us")
+    add("archive", size=100, snapshotType="ARCHIVE")
+    add("no-sku", location="asia")
+
+    expected = {"regional": 102.4, "multi-regional": 6.5, "archive": 1.9, "no-sku": None}
+    assert costs(inventory, ResourceKind.SNAPSHOT) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("running", "billed"), [(0, 0), (3, 3), (40, 32)])
+def test_prices_a_nat_gateway_by_its_running_vms_and_its_own_addresses(cloud, inventory, running, billed):
+    cloud.page_size = 500
+    stopped = cloud.update_instance(cloud.networks.add_shoot("shoot--dev--a"), status="TERMINATED")
+    for number in range(running):
+        cloud.add_instance(f"worker-{number}", network=stopped.network, subnetwork=stopped.subnetwork)
+
+    [cost] = costs(inventory, ResourceKind.NAT_GATEWAY).values()
+
+    assert cost == pytest.approx((billed * 0.0014 + 0.005) * 730)
+    assert costs(inventory, IP) == {}
+
+
+def test_prices_a_volume_that_names_no_cluster(cloud, inventory):
+    cloud.resources.add_disk("loose", size=2000, description='{"storage.gke.io/created-by":"pd.csi"}')
+
+    disk = by_name(inventory, DISK)["loose"]
+
+    assert (disk.clusters, disk.role, costs(inventory, DISK)) == ((), "volume", {"loose": 200})
 
 
 def test_leaves_out_what_it_would_have_to_guess(cloud, inventory):

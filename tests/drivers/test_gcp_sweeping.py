@@ -199,7 +199,6 @@ def test_a_services_load_balancer_goes_with_its_own_pieces_once_its_vms_are_gone
     assert set(before) - set(remaining(cloud)) == {
         f"regions/{REGION}/forwardingRules/web",
         f"regions/{REGION}/{'backendServices' if internal else 'targetPools'}/web",
-        "global/firewalls/k8s-fw-web",
     }
 
 
@@ -215,7 +214,7 @@ def test_an_api_servers_load_balancer_frees_its_address_but_does_not_delete_it(c
 
     assert remaining(cloud) == [
         "global/firewalls/allow-capi-cluster",
-        f"zones/{ZONE}/instanceGroups/capi-apiserver",
+        f"zones/{ZONE}/instanceGroups/capi-apiserver-{ZONE}",
     ]
 
 
@@ -241,7 +240,7 @@ def test_a_repeated_call_deletes_the_pieces_that_a_throttled_one_left(cloud, inv
         inventory.delete_resource(balancer)
     inventory.delete_resource(balancer)
 
-    assert remaining(cloud) == [f"global/httpHealthChecks/k8s-{SHOOT}-node"]
+    assert remaining(cloud) == ["global/firewalls/k8s-fw-web", f"global/httpHealthChecks/k8s-{SHOOT}-node"]
 
 
 @pytest.mark.parametrize("change", ["firewall", "keep", "re-created"])

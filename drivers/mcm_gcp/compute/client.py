@@ -17,7 +17,7 @@ D = TypeVar("D", bound=Document)
 L = TypeVar("L", bound=Labelled)
 
 _LABEL_ATTEMPTS = 3
-_HTTP_METHODS = (("create", "POST"), ("update", "PUT"), ("delete", "DELETE"))
+_HTTP_METHODS = (("create", "POST"), ("update", "PUT"), ("patch", "PATCH"), ("delete", "DELETE"))
 
 
 class GoneError(RefusedError):

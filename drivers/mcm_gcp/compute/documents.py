@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
@@ -38,6 +39,11 @@ class Document(msgspec.Struct, frozen=True, gc=False, rename="camel", kw_only=Tr
         return names.parse_link(self.self_link)
 
     @property
+    def path(self) -> str:
+        """Its ID in an inventory."""
+        return names.path_of(self.self_link)
+
+    @property
     def created(self) -> datetime | None:
         return parse_time(self.creation_timestamp)
 
@@ -67,11 +73,20 @@ class Disk(Labelled, frozen=True, gc=False):
     users: tuple[str, ...] = ()
 
 
+class Snapshot(Labelled, frozen=True, gc=False):
+    status: str = ""
+    snapshot_type: str = "STANDARD"
+    storage_bytes: str = "0"
+    storage_locations: tuple[str, ...] = ()
+    source_snapshot_schedule_policy: str = ""
+
+
 class Address(Labelled, frozen=True, gc=False):
     status: str = ""
     address_type: str = "EXTERNAL"
     address: str = ""
     purpose: str = ""
+    subnetwork: str = ""
     network: str = ""
     users: tuple[str, ...] = ()
 
@@ -80,6 +95,7 @@ class ForwardingRule(Labelled, frozen=True, gc=False):
     address: str = msgspec.field(default="", name="IPAddress")
     load_balancing_scheme: str = ""
     network: str = ""
+    subnetwork: str = ""
     target: str = ""
     backend_service: str = ""
 
@@ -90,4 +106,31 @@ class Firewall(Document, frozen=True, gc=False):
 
 
 class Subnetwork(Document, frozen=True, gc=False):
+    network: str = ""
+
+
+class Peering(msgspec.Struct, frozen=True, gc=False):
+    network: str = ""
+
+
+class Network(Document, frozen=True, gc=False):
+    auto_create_subnetworks: bool = False
+    peerings: tuple[Peering, ...] = ()
+
+
+class Router(Document, frozen=True):
+    network: str = ""
+    nats: tuple[dict[str, Any], ...] = ()
+    """With all their fields, because deleting one sends the others back."""
+    interfaces: tuple[dict[str, Any], ...] = ()
+
+
+class Route(Document, frozen=True, gc=False):
+    network: str = ""
+    next_hop_instance: str = ""
+    next_hop_network: str = ""
+    next_hop_peering: str = ""
+
+
+class InstanceGroup(Document, frozen=True, gc=False):
     network: str = ""

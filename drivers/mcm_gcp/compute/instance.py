@@ -17,7 +17,7 @@ LISTED_FIELDS = (
 """The field mask of a driver's listing. It leaves the other fields of `Instance` at their defaults."""
 INVENTORY_FIELDS = (
     f"{LISTED_FIELDS},selfLink,lastStartTimestamp,disks(source,type,autoDelete,diskSizeGb),guestAccelerators,"
-    "scheduling(preemptible,provisioningModel)"
+    "networkInterfaces/subnetwork,scheduling(preemptible,provisioningModel)"
 )
 
 _POWER_STATES = MappingProxyType(
@@ -42,6 +42,7 @@ class Metadata(msgspec.Struct, frozen=True, gc=False):
 
 class NetworkInterface(msgspec.Struct, frozen=True, gc=False):
     network: str = ""
+    subnetwork: str = ""
 
 
 class AttachedDisk(msgspec.Struct, frozen=True, gc=False, rename="camel"):

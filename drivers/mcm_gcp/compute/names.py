@@ -100,9 +100,9 @@ def permission(path: str, verb: str) -> str:
         collection = f"global{capitalised}"
     elif place != GLOBAL and collection in ("backendServices", "healthChecks", "targetTcpProxies"):
         collection = f"region{capitalised}"
-    changes_network = collection == "firewalls" and verb not in ("get", "list")
+    changes_network = collection in ("firewalls", "routes") and verb not in ("get", "list")
     also = " and compute.networks.updatePolicy" if changes_network else ""
-    return f"compute.{collection}.{verb}{also}"
+    return f"compute.{collection}.{'update' if verb == 'patch' else verb}{also}"
 
 
 def last_part(link: str) -> str:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from mcm.driver import Resource, UnreachableRegion
+from mcm.driver import ManagedCluster, Resource, ResourceKind, UnreachableRegion
 from mcm_gcp import endpoints
 from mcm_gcp.compute import names
 from mcm_gcp.compute.pages import list_collection
 from mcm_gcp.connection import Connection
 from mcm_gcp.errors import Call
 from mcm_gcp.inventory.kinds import KINDS
+from mcm_gcp.inventory.managed import list_clusters
 from mcm_gcp.inventory.prices import PriceList
 from mcm_gcp.inventory.project import Project
 from mcm_gcp.inventory.sweeping import Target, delete_pieces
@@ -27,11 +28,14 @@ class _Region(msgspec.Struct):
 
 class GCPInventory:
     lists_by_region = False
+    kinds = tuple(KINDS)
+    managed_service = "GKE"
 
     def __init__(self, connect: Callable[[], Connection]) -> None:
         """`connect` is called on first use, because finding the default project takes I/O."""
         self._make_connection = connect
         self._lock = threading.Lock()
+        self._router_lock = threading.Lock()
         self._connection: Connection | None = None
         self._prices = PriceList(endpoints.billing())
         self._pieces_left: dict[str, tuple[names.Link, ...]] = {}
@@ -51,6 +55,10 @@ class GCPInventory:
             with self._open() as api:
                 yield from KINDS[kind].list_resources(Project(api))
 
+    def list_managed_clusters(self, region: str) -> Iterator[ManagedCluster | UnreachableRegion]:
+        with self._open() as api:
+            yield from list_clusters(api)
+
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         with self._open() as api:
             found = {item: self._prices.monthly_price(api, kind, region, item) for item in items}
@@ -59,7 +67,9 @@ class GCPInventory:
     def delete_resource(self, resource: Resource, along: Sequence[Resource] = ()) -> None:
         # Once a rule is gone, no read leads to its pieces, so a repeated call needs them from here.
         key = f"{resource.id} {resource.uid}"
-        with self._open() as api:
+        # Two gateways that left one router at once would each put the other back.
+        turn = self._router_lock if resource.kind == ResourceKind.NAT_GATEWAY else nullcontext()
+        with turn, self._open() as api:
             if key not in self._pieces_left:
                 self._pieces_left[key] = Target(api, resource).delete(along)
             delete_pieces(api, self._pieces_left.get(key, ()))

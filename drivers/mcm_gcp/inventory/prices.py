@@ -1,7 +1,7 @@
 """Monthly list prices from the Cloud Billing Catalog.
 
-The catalog cannot be filtered, and its SKUs say what they are for only in their descriptions. So it is
-downloaded once, and a description is matched whole, without its place and its filler words.
+The catalog cannot be filtered, and its SKUs say what they are for only in their descriptions. So each
+service's are downloaded once, and a description is matched whole, without its place and its filler words.
 """
 
 from __future__ import annotations
@@ -21,12 +21,16 @@ from mcm_gcp.errors import Call
 from mcm_gcp.transport import API
 
 _COMPUTE_ENGINE = "services/6F81-5844-456A"
+_NETWORKING = "services/E505-1604-58F8"
 _FIELDS = (
     "nextPageToken,skus(description,category/usageType,serviceRegions,"
     "pricingInfo/pricingExpression(usageUnit,tieredRates))"
 )
-_PLACE = re.compile(r" (?:running )?in .*")
-_FILLERS = frozenset({"spot", "preemptible", "attached", "to", "vms", "instance", "predefined", "amd", "arm"})
+_PLACE = re.compile(r" (?:running )?in .*|(?<=rule minimum) .*|(?<=rule additional) .*")
+_MULTI_REGION = re.compile(r".*snapshot.* in (us|eu|asia)(?:rope)?")
+_FILLERS = frozenset(
+    {"spot", "preemptible", "attached", "to", "vms", "instance", "predefined", "amd", "arm", "networking"}
+)
 _CUSTOM_TYPE = re.compile(r"(?:([a-z0-9]+)-)?custom-([0-9]+)-([0-9]+)")
 
 # An item's SKU, where it does not follow from the item's name.
@@ -37,6 +41,15 @@ _SKUS = MappingProxyType(
         "local-ssd": "ssd backed local storage",
         "unused": "static ip charge",
         "on-vm": "external ip charge on a standard vm",
+    }
+)
+_NETWORKING_SKUS = MappingProxyType(
+    {
+        "minimum": "cloud load balancer forwarding rule minimum",
+        "additional": "cloud load balancer forwarding rule additional",
+        "uptime": "cloud nat gateway uptime",
+        "address": "cloud nat ip usage",
+        "on-nat": "cloud nat ip usage",
     }
 )
 _DISK_TYPES = MappingProxyType(
@@ -101,17 +114,17 @@ class _MachineType(msgspec.Struct, rename="camel"):
 
 
 class PriceList:
-    """Holds the catalog, or the failure to download it, and the sizes of machine types. Thread-safe."""
+    """Holds each service's SKUs, or the failure to download them, and machine types. Thread-safe."""
 
     def __init__(self, endpoint: str) -> None:
         self._endpoint = endpoint
         self._lock = threading.Lock()
-        self._catalog: dict[_Key, set[float]] | DriverError | None = None
+        self._catalogs: dict[str, dict[_Key, set[float]] | DriverError] = {}
         self._machine_types: dict[str, _MachineType | None] = {}
 
     def monthly_price(self, api: API, kind: str, region: str, item: str) -> float | None:
         """None unless each of the item's SKUs has exactly one price in the region."""
-        catalog = self._load_catalog(api)
+        catalog = self._load_catalog(api, _NETWORKING if item in _NETWORKING_SKUS else _COMPUTE_ENGINE)
         name, spot = item.removesuffix("/spot"), item.endswith("/spot")
         total = 0.0
         for sku, amount in self._skus_of(api, kind, name).items():
@@ -123,8 +136,12 @@ class PriceList:
 
     def _skus_of(self, api: API, kind: str, item: str) -> dict[str, float]:
         """How much of which SKUs one unit of an item uses."""
-        if item in _SKUS:
-            return {_SKUS[item]: 1}
+        if sku := _SKUS.get(item) or _NETWORKING_SKUS.get(item):
+            return {sku: 1}
+        if kind == ResourceKind.SNAPSHOT:
+            tier, _, multi_region = item.partition("/")
+            archive = f"{'multi-regional' if multi_region else 'regional'} {tier} snapshot data storage"
+            return {f"{'storage pd snapshot' if tier == 'standard' else archive} {multi_region}".strip(): 1}
         if kind == ResourceKind.DISK:
             disk_type, _, measure = item.partition("/")
             zonal = disk_type.removeprefix("regional-")
@@ -157,22 +174,22 @@ class PriceList:
             self._machine_types[name] = next(found, None)
         return self._machine_types[name]
 
-    def _load_catalog(self, api: API) -> dict[_Key, set[float]]:
+    def _load_catalog(self, api: API, service: str) -> dict[_Key, set[float]]:
         with self._lock:
-            if self._catalog is None:
+            if service not in self._catalogs:
                 try:
-                    self._catalog = _index(self._download(api))
+                    self._catalogs[service] = _index(self._download(api, service))
                 except ThrottledError:
                     raise  # mcm waits and asks again.
                 except DriverError as error:
-                    self._catalog = error
-            if isinstance(self._catalog, DriverError):
-                raise self._catalog
-            return self._catalog
+                    self._catalogs[service] = error
+            if isinstance(catalog := self._catalogs[service], DriverError):
+                raise catalog
+            return catalog
 
-    def _download(self, api: API) -> Iterator[_Sku]:
+    def _download(self, api: API, service: str) -> Iterator[_Sku]:
         call = Call("read the Cloud Billing Catalog", "serviceusage.services.use", service="Cloud Billing")
-        url = f"{self._endpoint}/v1/{_COMPUTE_ENGINE}/skus"
+        url = f"{self._endpoint}/v1/{service}/skus"
         query = {"currencyCode": "USD", "pageSize": "5000", "fields": _FIELDS}
         return api.read_pages(call, url, _Page, query, lambda page: (page.skus, page.next_page_token))
 
@@ -181,10 +198,13 @@ def _index(skus: Iterator[_Sku]) -> dict[_Key, set[float]]:
     catalog: dict[_Key, set[float]] = defaultdict(set)
     for sku in skus:
         if sku.category.usage_type in ("OnDemand", "Preemptible") and (price := _monthly_price(sku)):
-            words = _PLACE.sub("", sku.description).lower().split()
+            words = _PLACE.sub("", sku.description.lower()).split()
             name = " ".join(word for word in words if word not in _FILLERS)
             spot = sku.category.usage_type == "Preemptible" or "preemptible" in words
-            for region in sku.service_regions:
+            regions = sku.service_regions
+            if multi_region := _MULTI_REGION.fullmatch(sku.description.lower()):
+                name, regions = f"{name} {multi_region[1]}", (GLOBAL,)
+            for region in regions:
                 catalog[name, spot, region].add(price)
     return dict(catalog)
 

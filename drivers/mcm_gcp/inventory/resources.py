@@ -1,32 +1,32 @@
-"""Describes instances and disks, and what all kinds of resource have in common."""
+"""Describes instances, disks and snapshots, and what all kinds of resource have in common."""
 
 from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from types import MappingProxyType
 from typing import Any
 
-from mcm.driver import SWEEP_TAG, Charge, Lock, Protection, Resource, ResourceKind, Role
+from mcm.driver import GLOBAL, SWEEP_TAG, Charge, Lock, Protection, Resource, ResourceKind, Role
 from mcm_gcp.compute import names
-from mcm_gcp.compute.documents import Disk, Document, Labelled, parse_time
+from mcm_gcp.compute.documents import Disk, Document, Labelled, Snapshot, parse_time
 from mcm_gcp.compute.instance import Instance
 from mcm_gcp.inventory.project import Project
 from mcm_gcp.marks import CLUSTER_LABEL, Marks, find_backup_tool, holds_volume, read_marks
 from mcm_gcp.selection import other_manager
 
-UNKNOWN_USER = ("unknown",)
 # Hyperdisk Balanced includes this much performance in its capacity price.
 _FREE_IOPS, _FREE_THROUGHPUT = 3000, 140
 # Compute Engine names a boot disk after its instance, and the further disks INSTANCE-1 and so on.
 _FURTHER_DISK = re.compile(r".*-[0-9]{1,2}")
 
 
-def describe_instance(instance: Instance, project: Project) -> Resource:
+def describe_instance(instance: Instance, project: Project) -> Iterator[Resource]:
     link = instance.link
     marks = read_marks(instance.labels, instance.tags.items) | Marks(network=instance.network)
     scheme = "gce://" if any(key.startswith(CLUSTER_LABEL) for key in instance.labels) else "gce:///"
-    return describe(
+    yield describe(
         instance,
         ResourceKind.VM,
         marks,
@@ -36,17 +36,19 @@ def describe_instance(instance: Instance, project: Project) -> Resource:
         started=parse_time(instance.last_start_timestamp),
         provider_id=f"{scheme}{link.project}/{link.location}/{instance.name}",
         protection=Protection.DELETION_PROTECTION if instance.lock is Lock.FOREIGN else None,
-        owner=other_manager(instance),
+        uses=[each.subnetwork for each in instance.network_interfaces],
+        # In a GKE cluster, Karpenter ends with the cluster, and GKE says whether that still exists.
+        owner=other_manager(instance, karpenter=not marks.gke),
         deleting=instance.is_being_deleted,
         charges=_instance_charges(instance),
     )
 
 
-def describe_disk(disk: Disk, project: Project) -> Resource:
+def describe_disk(disk: Disk, project: Project) -> Iterator[Resource]:
     marks = read_marks(disk.labels)
     if holds_volume(disk):
         marks = Marks(role=Role.VOLUME) | marks
-    return describe(
+    yield describe(
         disk,
         ResourceKind.DISK,
         marks,
@@ -60,20 +62,38 @@ def describe_disk(disk: Disk, project: Project) -> Resource:
     )
 
 
-def describe(document: Document, kind: str, marks: Marks, **fields: Any) -> Resource:
+def describe_snapshot(snapshot: Snapshot, project: Project) -> Iterator[Resource]:
+    # A snapshot is global, but it is stored and priced in a region or a multi-region, such as `eu`.
+    location, item = "".join(snapshot.storage_locations[:1]), snapshot.snapshot_type.lower()
+    regional, gib = names.REGION.fits(location), int(snapshot.storage_bytes) / 2**30
+    schedule = names.last_part(snapshot.source_snapshot_schedule_policy)
+    yield describe(
+        snapshot,
+        ResourceKind.SNAPSHOT,
+        read_marks(snapshot.labels),
+        region=sys.intern(location) if regional else GLOBAL,
+        size=f"{item} {gib:.0f} GiB",
+        owner=f"the snapshot schedule {schedule}" if schedule else find_backup_tool(snapshot),
+        deleting=snapshot.status == "DELETING",
+        charges=(Charge(sys.intern(item if regional else f"{item}/{location}"), gib),),
+    )
+
+
+def describe(
+    document: Document, kind: str, marks: Marks, uses: Iterable[str] = (), **fields: Any
+) -> Resource:
     """Raises ValueError if the document is malformed."""
     if not names.NUMBER.fits(document.id):
         raise ValueError("a resource has no valid ID")
-    link = document.link
+    fields.setdefault("region", sys.intern(document.link.region))
     if isinstance(document, Labelled) and document.labels:
         labels = {sys.intern(key): sys.intern(value) for key, value in document.labels.items()}
         fields["tags"] = MappingProxyType(labels)
     if isinstance(document, Labelled) and document.has_keep_tag:
         fields["protection"] = Protection.KEEP_TAG
     return Resource(
-        id=names.path_of(document.self_link),
+        id=document.path,
         kind=kind,
-        region=sys.intern(link.region),
         name=document.name,
         uid=document.id,
         created=document.created,
@@ -82,6 +102,7 @@ def describe(document: Document, kind: str, marks: Marks, **fields: Any) -> Reso
         managed_by="GKE" if marks.gke else "",
         role=marks.role,
         network=sys.intern(marks.network),
+        uses=tuple(sorted({sys.intern(names.path_of(each)) for each in uses if each} | marks.evidence)),
         taggable=isinstance(document, Labelled) and document.has_room_for(SWEEP_TAG),
         **fields,
     )

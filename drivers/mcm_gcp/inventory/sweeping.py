@@ -20,7 +20,7 @@ from mcm.driver import (
 from mcm_gcp import deletion, stopping
 from mcm_gcp.compute import names
 from mcm_gcp.compute.client import Client, GoneError
-from mcm_gcp.compute.documents import Document
+from mcm_gcp.compute.documents import Document, ForwardingRule, Labelled
 from mcm_gcp.compute.instance import Instance
 from mcm_gcp.inventory.kinds import KINDS
 from mcm_gcp.inventory.load_balancers import read_topology
@@ -31,12 +31,13 @@ from mcm_gcp.transport import API
 class Target:
     def __init__(self, api: API, listed: Resource) -> None:
         """Refuses a resource that this project's inventory cannot have listed, before it reaches a URL."""
-        link, kind = names.match_link(listed.id), KINDS.get(listed.kind)
+        kind = KINDS.get(listed.kind)
+        link = names.match_link(listed.id.rsplit("/", 2)[0] if kind and kind.delete_entry else listed.id)
         known = link and kind and link.collection == kind.collection and api.serves(link.project)
         if not (link and kind and known and names.NUMBER.fits(listed.uid)):
             raise RefusedError(f"{listed.id!r} is not a {listed.kind} of {api.project}; list it again")
         self._listed, self._kind, self._project = listed, kind, Project(api)
-        noun = "VM" if listed.kind == ResourceKind.VM else listed.kind
+        noun = f"{listed.kind} {listed.name} of" if kind.delete_entry else listed.kind.replace("vm", "VM")
         self._client: Client[Any] = Client(api, link, kind.shape, noun, listed.uid)
 
     def delete(self, along: Sequence[Resource]) -> tuple[names.Link, ...]:
@@ -45,11 +46,14 @@ class Target:
             self._delete_vm(along)
             return ()
         document = self._client.find()
-        if document is None or (current := self._describe(document)).deleting:
+        if (current := self._find_in(document)) is None or current.deleting:
             return ()
         check_deletion(self._listed, current)
-        is_rule = self._listed.kind == ResourceKind.LOAD_BALANCER
-        pieces = read_topology(document, self._project).pieces if is_rule else ()
+        if self._kind.delete_entry:
+            with suppress(GoneError):
+                self._kind.delete_entry(self._client, current)
+            return ()
+        pieces = read_topology(document, self._project).pieces if isinstance(document, ForwardingRule) else ()
         confirm_deletion()
         self._client.delete()
         return pieces
@@ -63,6 +67,8 @@ class Target:
         stopping.start_instance(self._client, confirm_deletion)
 
     def set_sweep_tag(self, value: str) -> None:
+        if not issubclass(self._kind.shape, Labelled):
+            raise RefusedError(f"{self._client.subject} cannot carry a label")
         with suppress(GoneError):
             document = self._client.read()
             if value:
@@ -74,8 +80,7 @@ class Target:
     def _delete_vm(self, along: Sequence[Resource]) -> None:
         def read_part(part: Resource) -> Resource | None:
             target = Target(self._client.api, part)
-            document = target._client.find()
-            return document and target._describe(document)
+            return target._find_in(target._client.find())
 
         def last_look(instance: Instance) -> None:
             check_deletion(self._listed, self._describe(instance))
@@ -86,9 +91,17 @@ class Target:
         deletion.delete_instance(self._client, last_look, disks_to_spare)
 
     def _describe(self, document: Document) -> Resource:
+        if current := self._find_in(document):
+            return current
+        raise GoneError(f"{self._client.subject} no longer exists")
+
+    def _find_in(self, document: Document | None) -> Resource | None:
+        if document is None:
+            return None
         if document.name != self._client.link.name:
             raise RefusedError(f"{self._client.subject} was renamed to {document.name}, so it is left alone")
-        return self._kind.describe(document, self._project)
+        described = self._kind.describe(document, self._project)
+        return next((each for each in described if each.id == self._listed.id), None)
 
 
 def delete_pieces(api: API, pieces: Sequence[names.Link]) -> None:

@@ -9,7 +9,9 @@
 Faults come from `Server` (`fail`, `drop`, `hang`), with the replies in `gce_wire`, and from
 `cloud.operations`. `cloud.denied` takes single permissions away, and `cloud.calls` counts requests by
 permission. Health checks and firewall rules are in `cloud.balancing`; disks, addresses and load balancers in
-`cloud.resources`; prices in `cloud.catalog`. An audit needs `cloud.login(folder)` in its environment.
+`cloud.resources`; networks and their parts in `cloud.networks`; GKE and the list of projects in
+`cloud.services`; prices in `cloud.catalog`.
+An audit needs `cloud.login(folder)` in its environment.
 """
 
 import itertools
@@ -27,8 +29,10 @@ from tests.support.clouds.gce_auth import Accounts
 from tests.support.clouds.gce_balancing import Balancing
 from tests.support.clouds.gce_catalog import Catalog
 from tests.support.clouds.gce_changes import InstanceChanges
+from tests.support.clouds.gce_networks import Networks
 from tests.support.clouds.gce_operations import Operations
 from tests.support.clouds.gce_resources import Resources
+from tests.support.clouds.gce_services import Services
 from tests.support.clouds.server import Server
 
 PROJECT = "my-project"
@@ -84,6 +88,7 @@ class Instance:
     gpus: dict[str, int] = field(default_factory=dict)
     local_ssds: int = 0
     network: str = "cluster"
+    subnetwork: str = "cluster-nodes"
     deletion_protection: bool = False
     graceful_shutdown: bool = False
     shutdown_target: str = ""
@@ -152,6 +157,8 @@ class GCE(Server):
         InstanceChanges(self)
         self.balancing = Balancing(self, self._lock)
         self.resources = Resources(self, self._lock)
+        self.networks = Networks(self)
+        self.services = Services(self)
         self.catalog = Catalog(self)
 
     # What a client needs
@@ -254,9 +261,13 @@ class GCE(Server):
         return permission not in self.denied and (self.permissions is None or permission in self.permissions)
 
     def handle(self, request):
-        if answer := self.accounts.handle(request) or self.catalog.handle(request):
+        if (
+            answer := self.accounts.handle(request)
+            or self.catalog.handle(request)
+            or self.services.handle(request)
+        ):
             return answer
-        found = re.fullmatch(r"/compute/v1/projects/([^/]+)/(.+)", unquote(request.path))
+        found = re.fullmatch(r"/compute/v1/projects/([^/]+)/?(.*)", unquote(request.path))
         for method, path, permission, handler in self._routes:
             if found and method == request.method and (match := path.fullmatch(found[2])):
                 with self._lock:

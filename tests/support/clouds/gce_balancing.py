@@ -35,7 +35,10 @@ class Balancing:
         self._documents = {}
         self._busy = set()
         self._ids = itertools.count(2**63 + 1)
-        cloud.route("GET", r"(regions/[^/]+/subnetworks/[^/]+)", "compute.subnetworks.get", self._subnetwork)
+        # A subnetwork of `cloud.networks` is read by its numeric ID.
+        cloud.route(
+            "GET", r"(regions/[^/]+/subnetworks/[a-z][^/]*)", "compute.subnetworks.get", self._subnetwork
+        )
         for path, kind in _COLLECTIONS.items():
             cloud.route("POST", f"({path})", f"compute.{kind}.create", partial(self._change, "insert"))
             one = f"({path}/[^/]+)"
@@ -82,7 +85,13 @@ class Balancing:
         }
         return wire.reply({"kind": "compute#subnetwork", "network": network, **identity})
 
+    def _by_name(self, path):
+        collection, _, name_or_id = path.rpartition("/")
+        found = (key for key, each in self._documents.items() if each["id"] == name_or_id)
+        return next((key for key in found if key.startswith(collection)), path)
+
     def _get(self, request, path):
+        path = self._by_name(path)
         if path not in self._documents:
             return wire.not_found(f"{self._project}/{path}")
         return wire.reply(self._documents[path])
@@ -91,6 +100,7 @@ class Balancing:
         operations = self._cloud.operations
         if operation := operations.repeated(request):
             return wire.reply(operation.document())
+        path = self._by_name(path)
         body = json.loads(request.body) if type != "delete" else None
         if type == "insert":
             path = f"{path}/{body.get('name', '')}"
@@ -152,7 +162,12 @@ class Balancing:
         return document | {details: {"port": 80, "proxyHeader": "NONE", **document[details]}}
 
     def _firewall(self, body):
-        defaults = {"priority": 1000, "direction": "INGRESS", "disabled": False}
+        defaults = {
+            "creationTimestamp": "2025-03-01T05:00:00.000-07:00",
+            "priority": 1000,
+            "direction": "INGRESS",
+            "disabled": False,
+        }
         document = {"kind": "compute#firewall", "logConfig": {"enable": False}, **defaults, **body}
         if bool(document.get("allowed")) == bool(document.get("denied")):
             raise _Invalid("allowed")

@@ -8,6 +8,7 @@ import re
 from tests.support.clouds import gce_wire as wire
 
 PATH = "/v1/services/6F81-5844-456A/skus"
+NETWORKING_PATH = "/v1/services/E505-1604-58F8/skus"
 _REGIONS = ("europe-west1", "us-central1")
 _MACHINE_TYPES = {
     "n1-standard-2": {"guestCpus": 2, "memoryMb": 7680},
@@ -21,7 +22,7 @@ _MACHINE_TYPES = {
 
 
 def is_catalog_read(request):
-    return request.path == PATH
+    return request.path in (PATH, NETWORKING_PATH)
 
 
 class Catalog:
@@ -61,8 +62,32 @@ class Catalog:
         self.add("Hyperdisk Balanced Throughput in Belgium", "mo", 0.04, regions=_REGIONS[:1])
         self.add("Static Ip Charge", "h", 0.01, free=1)
         self.add("External IP Charge on a Standard VM", "h", 0.005, regions=["global"], free=744)
+        self.add("Storage PD Snapshot", "GiBy.mo", 0.05)
+        self.add("Storage PD Snapshot in US", "GiBy.mo", 0.065, regions=["us", "us-central1"])
+        self.add("Regional Archive Snapshot Data Storage in Belgium", "GiBy.mo", 0.019, regions=_REGIONS[:1])
+        for place, region in (("Global", "global"), ("for Belgium (europe-west1)", "europe-west1")):
+            for tier, price in (("Minimum", 0.025), ("Additional", 0.01)):
+                rule = f"Cloud Load Balancer Forwarding Rule {tier} {place}"
+                self.add(rule, "h", price, regions=[region], service="Networking")
+        for item, price in (
+            ("Cloud Nat Gateway Uptime", 0.0014),
+            ("Cloud NAT IP Usage", 0.005),
+            ("Private Nat Gateway Uptime", 0.045),
+        ):
+            self.add(f"Networking {item}", "h", price, regions=["global"], service="Networking")
 
-    def add(self, description, unit, price, *, regions=_REGIONS, usage="OnDemand", free=0, currency="USD"):
+    def add(
+        self,
+        description,
+        unit,
+        price,
+        *,
+        regions=_REGIONS,
+        usage="OnDemand",
+        free=0,
+        currency="USD",
+        service="Compute Engine",
+    ):
         """Add a SKU. The first `free` units cost nothing."""
         tiers = [
             {
@@ -82,7 +107,7 @@ class Catalog:
                 "name": f"services/6F81-5844-456A/skus/{sku_id}",
                 "skuId": sku_id,
                 "description": description,
-                "category": {"serviceDisplayName": "Compute Engine", "usageType": usage},
+                "category": {"serviceDisplayName": service, "usageType": usage},
                 "serviceRegions": list(regions),
                 "pricingInfo": [{"pricingExpression": expression, "currencyConversionRate": 1}],
                 "serviceProviderName": "Google",
@@ -101,7 +126,8 @@ class Catalog:
             details = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "SERVICE_DISABLED"}]
             error = {"code": 403, "message": message, "status": "PERMISSION_DENIED", "details": details}
             return wire.reply({"error": error}, 403)
-        by_id = {sku["skuId"]: sku for sku in self.skus}
+        service = "Compute Engine" if request.path == PATH else "Networking"
+        by_id = {sku["skuId"]: sku for sku in self.skus if sku["category"]["serviceDisplayName"] == service}
         ids, more = wire.page_of(request, by_id, self.page_size)
         document = {"skus": [by_id[each] for each in ids], "nextPageToken": "", **more}
         return wire.reply(wire.masked(document, self._cloud.mask(request)))

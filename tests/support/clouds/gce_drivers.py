@@ -80,7 +80,7 @@ def documented_role(variable):
     """The permissions that the manual's shell commands put into this variable."""
     manual = Path(__file__).parents[3].joinpath("docs/gcp.md").read_text()
     lines = re.findall(rf"^{variable}=.*", manual, re.MULTILINE)
-    return set(re.findall(r"compute\.\w+\.\w+", " ".join(lines)))
+    return set(re.findall(r"\w+\.\w+\.\w+", " ".join(lines)))
 
 
 def by_name(inventory, kind):

@@ -27,6 +27,12 @@ _COLLECTIONS = {
     "regions/[^/]+/backendServices": "regionBackendServices",
     "global/backendServices": "backendServices",
     "global/httpHealthChecks": "httpHealthChecks",
+    "global/snapshots": "snapshots",
+    "global/networks": "networks",
+    "global/routes": "routes",
+    "regions/[^/]+/subnetworks": "subnetworks",
+    "regions/[^/]+/routers": "routers",
+    "zones/[^/]+/instanceGroups": "instanceGroups",
 }
 _LABELLED = re.compile("/(disks|addresses|forwardingRules|snapshots)(/|$)")
 _AGGREGATED = {
@@ -34,6 +40,9 @@ _AGGREGATED = {
     "disks": "disk",
     "addresses": "address",
     "forwardingRules": "forwardingRule",
+    "routers": "router",
+    "subnetworks": "subnetwork",
+    "instanceGroups": "instanceGroup",
 }
 
 
@@ -56,6 +65,7 @@ class Resources:
         for name in _AGGREGATED:
             cloud.route("GET", f"aggregated/{name}", f"compute.{name}.list", partial(self._aggregate, name))
         cloud.route("GET", "(global/firewalls)", "compute.firewalls.list", self._list)
+        cloud.route("PATCH", "(regions/[^/]+/routers)/([^/]+)", "compute.routers.update", self._patch)
         cloud.route("GET", "regions", "compute.regions.list", self._regions)
         members = "(zones/[^/]+/instanceGroups/[^/]+)/listInstances"
         cloud.route("POST", members, "compute.instanceGroups.list", self._members)
@@ -104,6 +114,10 @@ class Resources:
             name, labels={"k8s-cluster-name": cluster}, description=json.dumps(keys), **fields
         )
 
+    def add_snapshot(self, name, *, size=50, location=_REGION, **fields):
+        fields = {"status": "READY", "storageBytes": str(size << 30), "storageLocations": [location]} | fields
+        return self.put(f"global/snapshots/{name}", **fields)
+
     def add_address(self, name, *, region=_REGION, **fields):
         """It is in use while a forwarding rule has its IP address, or if `users` is given."""
         address = f"198.51.100.{len(self.names('addresses')) + 1}"
@@ -111,15 +125,18 @@ class Resources:
         return self.put(f"{f'regions/{region}' if region else 'global'}/addresses/{name}", **fields)
 
     def add_service_load_balancer(
-        self, name, node_tag, instances=(), *, internal=False, region=_REGION, **fields
+        self, name, node_tag, instances=(), *, internal=False, region=_REGION, network="cluster", **fields
     ):
         """What Kubernetes' cloud controller makes for a Service. Only its firewall rule names the cluster."""
         place, description = f"regions/{region}", '{"kubernetes.io/service-name":"default/web"}'
-        self._add_firewall(f"k8s-fw-{name}", [node_tag], description=description)
+        self.add_firewall(f"k8s-fw-{name}", [node_tag], network, description=description)
         if internal:
-            backends = self._add_groups(f"k8s-ig--{node_tag}", instances)
+            backends = self._add_groups(f"k8s-ig--{node_tag}", instances, network)
             service = self.put(f"{place}/backendServices/{name}", backends=backends)
-            fields |= {"backendService": self.link(service), "network": self.link("global/networks/cluster")}
+            fields |= {
+                "backendService": self.link(service),
+                "network": self.link(f"global/networks/{network}"),
+            }
         else:
             check = self.link(self.put(f"global/httpHealthChecks/k8s-{node_tag}-node"))
             links = [self.link(each.resource_id) for each in instances]
@@ -128,12 +145,17 @@ class Resources:
         fields["loadBalancingScheme"] = "INTERNAL" if internal else "EXTERNAL"
         return self.put(f"{place}/forwardingRules/{name}", description=description, **fields)
 
-    def add_api_server_load_balancer(self, cluster, instances=()):
+    def add_api_server_load_balancer(self, cluster, instances=(), network="cluster"):
         """What Cluster API makes for a control plane, with its address and the cluster's firewall rule."""
         name = f"{cluster}-apiserver"
-        self._add_firewall(f"allow-{cluster}-cluster", [f"{cluster}-control-plane", f"{cluster}-node"])
+        self.add_firewall(
+            f"allow-{cluster}-cluster", [f"{cluster}-control-plane", f"{cluster}-node"], network
+        )
         self._cloud.balancing.put(f"global/healthChecks/{name}", type="HTTPS", httpsHealthCheck={})
-        checks, backends = [self.link(f"global/healthChecks/{name}")], self._add_groups(name, instances)
+        checks, backends = (
+            [self.link(f"global/healthChecks/{name}")],
+            self._add_groups(f"{name}-{{zone}}", instances, network),
+        )
         service = self.put(f"global/backendServices/{name}", backends=backends, healthChecks=checks)
         proxy = self.put(f"global/targetTcpProxies/{name}", service=self.link(service))
         self.add_address(name, region=None)
@@ -141,17 +163,17 @@ class Resources:
         fields = {"target": self.link(proxy), "IPAddress": address, "loadBalancingScheme": "EXTERNAL"}
         return self.put(f"global/forwardingRules/{name}", **fields)
 
-    def _add_firewall(self, name, target_tags, **fields):
-        fields |= {"network": "cluster", "targetTags": target_tags, "allowed": [{"IPProtocol": "tcp"}]}
+    def add_firewall(self, name, target_tags, network, **fields):
+        fields |= {"network": network, "targetTags": target_tags, "allowed": [{"IPProtocol": "tcp"}]}
         self._cloud.balancing.put(f"global/firewalls/{name}", **fields)
 
-    def _add_groups(self, name, instances):
+    def _add_groups(self, name, instances, network):
         backends = []
         for zone in sorted({each.zone for each in instances} or {_ZONE}):
             members = [each.id for each in instances if each.zone == zone]
-            backends.append(
-                {"group": self.link(self.put(f"zones/{zone}/instanceGroups/{name}", members=members))}
-            )
+            path = f"zones/{zone}/instanceGroups/{name.format(zone=zone)}"
+            group = self.put(path, members=members, network=self.link(f"global/networks/{network}"))
+            backends.append({"group": self.link(group)})
         return backends
 
     # The API
@@ -168,9 +190,26 @@ class Resources:
                 users[self.link(f"zones/{instance.zone}/disks/{disk}")].append(
                     self.link(instance.resource_id)
                 )
-        for each in self.documents.values():
-            single = filter(None, map(each.get, ("target", "backendService", "service", "IPAddress")))
-            for used in (*single, *each.get("healthChecks", ())):
+            region = instance.zone.rpartition("-")[0]
+            for used in (
+                f"global/networks/{instance.network}",
+                f"regions/{region}/subnetworks/{instance.subnetwork}",
+            ):
+                users[self.link(used)].append(self.link(instance.resource_id))
+        for each in (*self.documents.values(), *self._cloud.balancing.resources().values()):
+            if self._cloud.networks.goes_with_its_network(each):
+                continue
+            keys = ("target", "backendService", "service", "IPAddress", "network", "subnetwork")
+            groups = [backend["group"] for backend in each.get("backends", ())]
+            sources = [
+                source["name"] for nat in each.get("nats", ()) for source in nat.get("subnetworks", ())
+            ]
+            for used in (
+                *filter(None, map(each.get, keys)),
+                *each.get("healthChecks", ()),
+                *groups,
+                *sources,
+            ):
                 users[used].append(each["selfLink"])
         return users
 
@@ -203,7 +242,22 @@ class Resources:
         if used_by := self._shown(path, users).get("users") or users[self.link(path)]:
             message = f"The resource '{target}' is already being used by '{used_by[0]}'"
             return wire.error(400, "resourceInUseByAnotherResource", message)
-        return self._start(request, "delete", path, lambda: self.documents.pop(path, None))
+        return self._start(request, "delete", path, lambda: self._remove(path))
+
+    def _remove(self, path):
+        self.documents.pop(path, None)
+        self._cloud.networks.remove_dependents(self.link(path))
+
+    def _patch(self, request, collection, name_or_id):
+        path = self._find(collection, name_or_id)
+        if path is None:
+            return wire.not_found(f"{self._project}/{collection}/{name_or_id}")
+
+        def patch():
+            if not self.documents[self.put(path, **json.loads(request.body)).split("/", 2)[2]]["nats"]:
+                self._cloud.networks.remove_dependents(self.link(path))
+
+        return self._start(request, "patch", path, patch)
 
     def _set_labels(self, request, collection, name_or_id):
         path = self._find(collection, name_or_id)
@@ -229,7 +283,7 @@ class Resources:
     def _list(self, request, collection):
         source = self._cloud.balancing.resources() if collection == "global/firewalls" else self.documents
         documents = {path: each for path, each in source.items() if path.startswith(f"{collection}/")}
-        kind = collection.rpartition("/")[2].removesuffix("s").replace("Proxie", "Proxy")
+        kind = collection.rpartition("/")[2].removesuffix("s").replace("Proxie", "Proxy").replace("sse", "ss")
         return self._page(request, f"{kind}List", documents)
 
     def _regions(self, request):

@@ -135,7 +135,7 @@ def instance_document(instance):
             {
                 "kind": "compute#networkInterface",
                 "network": f"{project}/global/networks/{instance.network}",
-                "subnetwork": f"{region}/subnetworks/cluster-nodes",
+                "subnetwork": f"{region}/subnetworks/{instance.subnetwork}",
                 "networkIP": f"10.250.{address}",
                 "name": "nic0",
                 "accessConfigs": [
