@@ -28,8 +28,24 @@ from mcm_gcp.inventory.accounts import list_projects
 from mcm_gcp.marks import CLUSTER_TAG, ROLE_TAG
 from mcm_gcp.selection import ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_health_check_driver", "mcm_inventory"]
+__all__ = [
+    "VARIABLES",
+    "mcm_accounts",
+    "mcm_cluster_api_driver",
+    "mcm_driver",
+    "mcm_health_check_driver",
+    "mcm_inventory",
+]
 
+VARIABLES = (
+    "MCM_GCP_BILLING_ENDPOINT",
+    "MCM_GCP_CONTAINER_ENDPOINT",
+    "MCM_GCP_ENDPOINT",
+    "MCM_GCP_IAM_ENDPOINT",
+    "MCM_GCP_PROJECTS_ENDPOINT",
+    "MCM_GCP_STS_ENDPOINT",
+    "MCM_GCP_TOKEN_DIRECTORY",
+)
 _CREDENTIAL_KEYS = ("serviceAccountJSON", "serviceaccount.json", "credentialsConfig")
 
 
