@@ -1,13 +1,18 @@
 """The Azure driver. Only the hooks are public."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 
 from mcm.driver import Driver, InfraCluster, Inventory, MachineClass, References, hookimpl, require_extra
+from mcm_azure.connection import Connection
 from mcm_azure.conventions import cluster_api, gardener
+from mcm_azure.credentials import Login, Method
 from mcm_azure.driver import AzureDriver
 from mcm_azure.inventory.account import AzureInventory
+from mcm_azure.inventory.accounts import list_subscriptions
+from mcm_azure.model.place import PUBLIC
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
+__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
 
 @hookimpl
@@ -30,8 +35,17 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
 def mcm_inventory(provider: str, account: str) -> Inventory | None:
     if provider != "azure":
         return None
+    return AzureInventory(_connect_as_user(), account or os.environ.get("AZURE_SUBSCRIPTION_ID", ""))
+
+
+@hookimpl
+def mcm_accounts(provider: str) -> Sequence[str] | None:
+    return list_subscriptions(_connect_as_user()) if provider == "azure" else None
+
+
+def _connect_as_user() -> Connection:
     _require_sdk()
-    return AzureInventory.from_environment(account)
+    return Connection(PUBLIC.with_overrides(), Login(Method.AMBIENT))
 
 
 def _require_sdk() -> None:

@@ -20,6 +20,7 @@ _SERVICE_CLUSTER = ("k8s-azure-cluster-name", "kubernetes-cluster-name")
 _SERVICE = ("k8s-azure-service", "service")
 # The cloud controller's default name. Every AKS cluster uses it, so it identifies no cluster.
 _DEFAULT_NAME = "kubernetes"
+_AKS = "/microsoft.containerservice/managedclusters/"
 _SERVICE_FRONTEND = re.compile(r"a[0-9a-f]{31}(-.*)?")
 _SHOOT_GROUP = re.compile(r"shoot--[a-z0-9-]+--[a-z0-9-]+")
 # Velero (once Ark), Kasten, Veeam, Azure Backup and Site Recovery tag the disks and snapshots that they make.
@@ -38,6 +39,7 @@ _CAPZ_ADDRESSES = {
     "pip-{}-controlplane-outbound": Role.CONTROL_PLANE,
     "{}-azure-bastion-pip": Role.BASTION,
 }
+_STORAGE = (ResourceKind.DISK, ResourceKind.SNAPSHOT)
 _CAPZ_ROLES = {
     "node": Role.WORKER,
     "control-plane": Role.CONTROL_PLANE,
@@ -59,9 +61,18 @@ class Group:
         return cls(item.name.lower(), item.tags, (item.managed_by or "").lower())
 
     @property
+    def is_shoots(self) -> bool:
+        """Whether Gardener made it for a shoot, whose name it then has."""
+        return bool(_SHOOT_GROUP.fullmatch(self.name))
+
+    @property
+    def aks_cluster_id(self) -> str:
+        return self.managed_by if _AKS in self.managed_by else ""
+
+    @property
     def aks_cluster(self) -> str:
         """The name of the AKS cluster whose node resource group this is; empty for any other group."""
-        _, is_aks, name = self.managed_by.partition("/microsoft.containerservice/managedclusters/")
+        _, is_aks, name = self.managed_by.partition(_AKS)
         return name if is_aks else self.tags.get("aks-managed-cluster-name", "").lower()
 
 
@@ -74,14 +85,17 @@ class Marks:
     owner: str
 
 
-def read_marks(kind: str, item: Item, tags: Tags, group: Group) -> Marks:
+def read_marks(kind: str, item: Item, tags: Tags, group: Group, gardener_name: str) -> Marks:
+    """`gardener_name` is the pattern of the names that Gardener gives this kind, with {} for the shoot."""
     name, frontends = item.name.lower(), [each.name.lower() for each in item.properties.frontends]
     clusters, shared = _read_tags(tags)
     role = _role(kind, tags)
     if kind == ResourceKind.IP:
         roles = {form.format(each): role for form, role in _CAPZ_ADDRESSES.items() for each in clusters}
         role = roles.get(name, role)
-    made_for_cluster = role is Role.VOLUME or _is_gardener_bastion(tags)
+    made_for_cluster = (kind in _STORAGE and has_volume_tags(tags)) or _is_gardener_bastion(tags)
+    if gardener_name and group.is_shoots and re.fullmatch(gardener_name.format(group.name), name):
+        clusters.add(group.name)
 
     if kind == ResourceKind.IP and (
         named := {tags[key].lower() for key in _SERVICE_CLUSTER if tags.get(key)}
@@ -100,7 +114,7 @@ def read_marks(kind: str, item: Item, tags: Tags, group: Group) -> Marks:
     elif made_for_cluster and not clusters:
         # Volumes and bastions name no cluster. Gardener and Cluster API give each cluster a group of its own.
         clusters, group_is_shared = _read_tags(group.tags)
-        clusters |= {group.name} if _SHOOT_GROUP.fullmatch(group.name) else set()
+        clusters |= {group.name} if group.is_shoots else set()
         shared = shared or group_is_shared
     is_aks = bool(group.aks_cluster) or any(key.startswith("aks-managed-") for key in tags)
     owner = _backup_tool(kind, tags) or ("" if is_aks else group.managed_by or other_controller(tags))
@@ -118,7 +132,7 @@ def _read_tags(tags: Tags) -> tuple[set[str], bool]:
 
 
 def _backup_tool(kind: str, tags: Tags) -> str:
-    if kind not in (ResourceKind.DISK, ResourceKind.SNAPSHOT):
+    if kind not in _STORAGE:
         return ""
     if tags.get("createdby", "").lower() == "azurebackup":
         return "Azure Backup"

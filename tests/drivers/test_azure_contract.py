@@ -5,6 +5,7 @@ import pytest
 from mcm.driver import KEEP_TAG, ResourceKind
 from mcm.testing.contract.driver import DriverContract
 from mcm.testing.contract.inventory import InventoryContract
+from mcm_azure.inventory.account import AzureInventory
 from tests.support.clouds.arm import CLUSTER, gardener_tags, node_provider_id, resource_id
 from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture  # noqa: F401
 from tests.support.clouds.arm_entra import CLIENT_SECRET
@@ -95,6 +96,7 @@ class TestClusterAPI(AzureContract):
 
 
 class TestInventory(InventoryContract):
+    kinds = AzureInventory.kinds
     page_size = 3
     secrets = (CLIENT_SECRET,)
 
@@ -110,6 +112,11 @@ class TestInventory(InventoryContract):
             ResourceKind.NIC: arm.add_nic,
             ResourceKind.IP: arm.add_public_ip,
             ResourceKind.LOAD_BALANCER: lambda name, tags: arm.add_load_balancer(name, tags, service=False),
+            ResourceKind.SNAPSHOT: arm.add_snapshot,
+            ResourceKind.NETWORK: arm.add_network,
+            ResourceKind.NAT_GATEWAY: arm.add_nat_gateway,
+            ResourceKind.SECURITY_GROUP: arm.add_security_group,
+            ResourceKind.ROUTE_TABLE: arm.add_route_table,
         }
 
         def add(kind, name, *, cluster="", part_of=""):

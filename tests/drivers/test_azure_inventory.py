@@ -4,7 +4,6 @@ import pytest
 
 import mcm_azure
 from mcm.driver import (
-    BASIC_KINDS,
     KEEP_TAG,
     LOCK_MARK,
     ConfigurationError,
@@ -22,24 +21,26 @@ from mcm.driver import (
 )
 from tests.support.clouds.arm import CAPZ_CLUSTER, CAPZ_ROLE, gardener_tags, scale_set_id
 from tests.support.clouds.arm_api import GROUPS, SUBSCRIPTION, TAGS, call, throttled
-from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture, listed  # noqa: F401
+from tests.support.clouds.arm_drivers import (  # noqa: F401
+    arm_fixture,
+    cluster_api,
+    everything,
+    gardener,
+    inventory_fixture,
+    listed,
+)
 from tests.support.clouds.arm_entra import json_reply
 from tests.support.clouds.arm_locks import LOCKS
-from tests.support.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
+from tests.support.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, TYPES, VMS
 from tests.support.clouds.server import Reply
 
 SHOOT = "shoot--team--dead"
 VOLUME = {"k8s-azure-created-by": "kubernetes-azure-dd", "kubernetes.io-created-for-pv-name": "pvc"}
-TYPES = (VMS, DISKS, NICS, IPS, BALANCERS)
 AUDIT_ROLE = {
     f"{each}/read" for each in (*TYPES, GROUPS, LOCKS, "Microsoft.Resources/subscriptions/locations")
 }
 SWEEP_ROLE = AUDIT_ROLE | {f"{each}/delete" for each in (*TYPES, LOCKS)}
 SWEEP_ROLE |= {f"{VMS}/deallocate/action", f"{VMS}/start/action", f"{LOCKS}/read", f"{TAGS}/write"}
-
-
-def everything(inventory):
-    return {each.name: each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")}
 
 
 def service_tags(cluster):

@@ -7,9 +7,10 @@ from tests.support.clouds.arm_api import throttled
 from tests.support.clouds.arm_drivers import arm_fixture, inventory_fixture  # noqa: F401
 from tests.support.clouds.arm_entra import json_reply
 from tests.support.clouds.arm_prices import meter
-from tests.support.clouds.arm_resources import DISKS, VMS
+from tests.support.clouds.arm_resources import BALANCERS, DISKS, VMS
 
 VM, DISK, IP = ResourceKind.VM, ResourceKind.DISK, ResourceKind.IP
+BALANCER, GATEWAY, SNAPSHOT = ResourceKind.LOAD_BALANCER, ResourceKind.NAT_GATEWAY, ResourceKind.SNAPSHOT
 SIZE = "Standard_D4s_v5"
 
 
@@ -25,6 +26,9 @@ def test_names_the_charges_of_each_kind(arm, inventory):
         vm["properties"]["storageProfile"]["osDisk"]["osType"] = "Windows"
     arm.add_public_ip("address", {})
     arm.add_load_balancer("balancer")
+    arm.add_nat_gateway("gateway")
+    arm.add_snapshot("snapshot", gib=2000)
+    arm.add_network("network")
 
     assert charges(inventory, VM) == {
         "linux": (Charge(SIZE),),
@@ -32,7 +36,31 @@ def test_names_the_charges_of_each_kind(arm, inventory):
     }
     assert charges(inventory, IP) == {"address": (Charge("Standard/static"),)}
     assert set(charges(inventory, ResourceKind.NIC).values()) == {()}
-    assert charges(inventory, ResourceKind.LOAD_BALANCER) == {"balancer": None}
+    assert charges(inventory, ResourceKind.LOAD_BALANCER) == {"balancer": (Charge("Standard"),)}
+    assert charges(inventory, GATEWAY) == {"gateway": (Charge("Standard"),)}
+    assert charges(inventory, SNAPSHOT) == {"snapshot": (Charge("Standard_LRS", 2000),)}
+    assert charges(inventory, ResourceKind.NETWORK) == {"network": ()}
+
+
+def test_a_load_balancer_is_charged_for_its_rules(arm, inventory):
+    balancers = {
+        "idle": ("Standard", 0),
+        "busy": ("Standard", 4),
+        "basic": ("Basic", 4),
+        "other": ("Gateway", 1),
+    }
+    for name, (sku, rules) in balancers.items():
+        arm.add_load_balancer(name)
+        with arm.edit(BALANCERS, name) as balancer:
+            balancer["sku"]["name"] = sku
+            balancer["properties"] |= dict.fromkeys(("loadBalancingRules", "outboundRules"), [{}] * rules)
+
+    assert charges(inventory, BALANCER) == {
+        "idle": (),
+        "busy": (Charge("Standard"), Charge("Standard/rule", 3)),
+        "basic": (),
+        "other": None,
+    }
 
 
 def test_a_disk_is_charged_for_its_tier(arm, inventory):
@@ -63,6 +91,11 @@ def test_a_disk_is_charged_for_its_tier(arm, inventory):
     [
         (VM, {SIZE: 167.9, f"{SIZE}/spot": 29.2, f"{SIZE}/windows": 302.22, f"{SIZE}/windows/spot": 58.4}),
         (DISK, {"StandardSSD_LRS/E6": 4.8, "Premium_LRS/P10": 21.68}),
+        (DISK, {"PremiumV2_LRS": 0.073, "PremiumV2_LRS/iops": 0.0073}),
+        (DISK, {"UltraSSD_LRS": 0.146, "UltraSSD_LRS/mbps": 0.365}),
+        (SNAPSHOT, {"Standard_LRS": 0.05, "Premium_LRS": 0.15}),
+        (BALANCER, {"Standard": 18.25, "Standard/rule": 7.3}),
+        (GATEWAY, {"Standard": 32.85}),
         (IP, {"Standard/static": 3.65}),
     ],
 )

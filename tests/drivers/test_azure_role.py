@@ -4,11 +4,14 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
-from mcm.driver import BASIC_KINDS, KEEP_TAG, LOCK_MARK
+import pytest
+
+from mcm.driver import KEEP_TAG, LOCK_MARK, UnavailableError
 from tests.support.clouds.arm_drivers import (  # noqa: F401
     arm_fixture,
     cluster_api,
     collect,
+    everything,
     gardener,
     inventory_fixture,
     listed,
@@ -17,11 +20,10 @@ from tests.support.clouds.arm_resources import IPS, NICS, VMS
 
 PAGE = Path(__file__).parents[2] / "docs/azure.md"
 
-SCAN, DELETING, CLUSTER_API = "`scan`, and all of the below", "deleting", "Cluster API"
-OPERATIONS, DETACHING = "following an operation (optional)", "setting a disk to `Detach` (optional)"
+SCAN, DELETING, CLUSTER_API = "`scan`, and all below", "deleting", "Cluster API"
+OPERATIONS, DETACHING = "following operations (optional)", "setting `Detach` (optional)"
 QUARANTINE, LOCKING = "quarantine", "locks"
-AUDIT, SWEEP_STOPPING, SWEEP_DELETING = "`audit`", "`sweep`: stopping and `--undo`", "`sweep`: deleting"
-LEFTOVERS, SPARING = "`sweep --leftovers`", "`sweep`: sparing a VM's disk or NIC"
+AUDIT, SWEEP_STOPPING, SWEEP_DELETING = "`audit`", "`sweep`", "`sweep --delete`"
 SWEEP = (AUDIT, QUARANTINE, SWEEP_STOPPING, SWEEP_DELETING)
 
 
@@ -49,14 +51,10 @@ def role(arm, *features, besides=(), optional=()):
     assert actions_of(*features) - set(arm.calls) == set(), "documented, but not asked for"
 
 
-def everything(inventory):
-    return {each.name: each for kind in BASIC_KINDS for each in inventory.list_resources(kind, "")}
-
-
 def test_every_documented_row_has_a_test():
     controller = {SCAN, DELETING, CLUSTER_API, OPERATIONS, DETACHING, QUARANTINE, LOCKING}
 
-    assert documented_rows().keys() == controller | {*SWEEP, LEFTOVERS, SPARING}
+    assert documented_rows().keys() == controller | {*SWEEP}
 
 
 def test_scanning(arm):
@@ -96,14 +94,20 @@ def test_cluster_api(arm):
     assert arm.names() == []
 
 
-def test_setting_a_disk_to_detach(arm):
-    arm.add_machine("m")
-    arm.attach_volume("m", "pvc-1", delete_option="Delete")
+def test_setting_a_disk_and_a_nic_to_detach(arm, inventory):
+    for name in ("collected", "swept"):
+        arm.add_machine(name)
+    arm.attach_volume("collected", "pvc-1", delete_option="Delete")
+    with arm.edit(NICS, "swept-nic") as nic:
+        nic["tags"][KEEP_TAG] = ""
+    driver, found = gardener(arm), everything(inventory)
 
-    with role(arm, DETACHING, besides=[SCAN, DELETING], optional=[OPERATIONS]):
-        collect(gardener(arm))
+    with role(arm, DETACHING, besides=SWEEP, optional=[OPERATIONS]):
+        inventory.delete_resource(found["swept"], [found["swept-os-disk"]])
+    with role(arm, besides=[SCAN, DELETING, DETACHING], optional=[OPERATIONS]):
+        driver.delete_vm(listed(driver)["collected"])
 
-    assert arm.names() == ["pvc-1"]
+    assert arm.names() == ["pvc-1", "swept-nic"]
 
 
 def test_quarantine(arm):
@@ -134,10 +138,12 @@ def test_locking_and_deleting_a_locked_vm(arm):
 
 def test_audit(arm, inventory):
     arm.add_machine("m")
+    arm.add_scale_set("pool", instances=1, group=arm.add_aks_cluster("prod"))
 
     with role(arm, AUDIT):
         assert inventory.list_regions()
-        assert everything(inventory).keys() == {"m", "m-nic", "m-os-disk"}
+        assert [cluster.name for cluster in inventory.list_managed_clusters("")] == ["prod"]
+        assert everything(inventory).keys() == {"m", "m-nic", "m-os-disk", "pool_0", "pool_0_osdisk_1"}
 
 
 def test_a_sweep_stops_and_undoes(arm, inventory):
@@ -152,30 +158,21 @@ def test_a_sweep_stops_and_undoes(arm, inventory):
     assert arm.power("m") == "running"
 
 
-def test_a_sweep_deletes_a_locked_vm_its_parts_and_the_leftovers(arm, inventory):
+def test_a_sweep_deletes_every_kind_and_a_locked_vm(arm, inventory):
     arm.add_machine("m", delete_option="Detach")
     arm.lock(VMS, "m", called=LOCK_MARK)
-    address = arm.add_public_ip("web", {"k8s-azure-cluster-name": "shoot", "k8s-azure-service": "a/web"})
-    arm.add_load_balancer("shoot", public_ip=address)
+    arm.add_load_balancer("balancer", public_ip=arm.add_public_ip("address", {}))
+    arm.add_snapshot("snapshot")
+    serving = [arm.add_nat_gateway("gateway"), arm.add_security_group("rules"), arm.add_route_table("routes")]
+    arm.add_network("cluster", served_by=serving)
     found = everything(inventory)
+    assert {each.kind for each in found.values()} == set(inventory.kinds)
 
-    with role(arm, SWEEP_DELETING, besides=SWEEP, optional=[OPERATIONS]):
-        for name in ("m", "m-nic", "m-os-disk"):
-            inventory.delete_resource(found[name])
-    with role(arm, LEFTOVERS, besides=SWEEP):
-        for name in ("shoot", "web"):
-            inventory.delete_resource(found[name])
+    with role(arm, SWEEP_DELETING, LOCKING, besides=SWEEP, optional=[OPERATIONS]):
+        arm.failing_operations["m"] = "InternalExecutionError"
+        with pytest.raises(UnavailableError):
+            inventory.delete_resource(found["m"])
+        for each in sorted(found.values(), key=lambda each: each.kind == "ip"):
+            inventory.delete_resource(each)
 
     assert arm.names() == []
-
-
-def test_a_sweep_spares_a_nic(arm, inventory):
-    arm.add_machine("m")
-    with arm.edit(NICS, "m-nic") as nic:
-        nic["tags"][KEEP_TAG] = ""
-    found = everything(inventory)
-
-    with role(arm, SPARING, besides=SWEEP, optional=[OPERATIONS]):
-        inventory.delete_resource(found["m"], [found["m-os-disk"]])
-
-    assert arm.names() == ["m-nic"]

@@ -1,33 +1,27 @@
 """The Inventory of one subscription."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Self
 
-from mcm.driver import ConfigurationError, Resource, UnreachableRegion
+from mcm.driver import ConfigurationError, ManagedCluster, Resource, UnreachableRegion
 from mcm_azure.connection import CHANGE_SECONDS, Connection
 from mcm_azure.conventions.fields import checked
-from mcm_azure.credentials import Login, Method
 from mcm_azure.inventory.changes import SweepChange
 from mcm_azure.inventory.kinds import KINDS
+from mcm_azure.inventory.managed import list_aks_clusters
 from mcm_azure.inventory.prices import list_prices
 from mcm_azure.inventory.reader import SubscriptionReader
-from mcm_azure.model.place import ID, PUBLIC, price_list
+from mcm_azure.model.place import ID, price_list
 
 
 class AzureInventory:
     lists_by_region = False
     kinds = tuple(KINDS)
+    managed_service = "AKS"
 
     def __init__(self, connection: Connection, subscription: str) -> None:
         self._connection = connection
         self._subscription = subscription.strip().lower()
         self._price_list = Connection(price_list(), login=None)
-
-    @classmethod
-    def from_environment(cls, subscription: str) -> Self:
-        connection = Connection(PUBLIC.with_overrides(), Login(Method.AMBIENT))
-        return cls(connection, subscription or os.environ.get("AZURE_SUBSCRIPTION_ID", ""))
 
     def account_id(self) -> str:
         if not self._subscription:
@@ -41,6 +35,9 @@ class AzureInventory:
 
     def list_resources(self, kind: str, region: str) -> Iterable[Resource | UnreachableRegion]:
         return self._reader().list_resources(KINDS[kind]) if kind in KINDS else ()
+
+    def list_managed_clusters(self, region: str) -> Iterable[ManagedCluster]:
+        return list_aks_clusters(self._reader())
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         return list_prices(self._price_list.client(CHANGE_SECONDS), KINDS[kind].meter, region, items)

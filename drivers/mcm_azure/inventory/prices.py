@@ -18,7 +18,14 @@ _DISK_TIERS = (
     *((1024, 30), (2048, 40), (4096, 50), (8192, 60), (16384, 70), (32767, 80)),
 )
 _DISK_LETTERS = {"Premium": "P", "StandardSSD": "E", "Standard": "S"}
-_PER_MONTH = {"1 Hour": HOURS_PER_MONTH, "1/Hour": HOURS_PER_MONTH, "1/Month": 1, "1 Month": 1}
+_PROVISIONED_DISKS = {"PremiumV2": ("Azure Premium SSD v2", "Premium"), "UltraSSD": ("Ultra Disks", "Ultra")}
+_PROVISIONED = {None: "Capacity", "iops": "IOPS", "mbps": "Throughput (MBps)"}
+_SNAPSHOT_PRODUCTS = {"Standard": "Standard HDD Managed Disks", "Premium": "Premium SSD Managed Disks"}
+_INCLUDED_RULES = 5
+_PER_MONTH = {
+    **dict.fromkeys(("1 Hour", "1/Hour", "1 GiB/Hour"), HOURS_PER_MONTH),
+    **dict.fromkeys(("1 Month", "1/Month", "1 GB/Month", "1 GiB/Month"), 1),
+}
 
 
 class _Meter(Wire, frozen=True):
@@ -87,7 +94,52 @@ def disk_meter(item: str) -> Query | None:
                 and meter.meter_name.endswith((" Disk", " Disks"))
             ),
         )
+    if disk := re.fullmatch(r"(PremiumV2|UltraSSD)_([LZ]RS)(?:/(iops|mbps))?", item):
+        product, word = _PROVISIONED_DISKS[disk[1]]
+        meter = f"{word} {disk[2]} Provisioned {_PROVISIONED[disk[3]]}"
+        return Query({"serviceName": "Storage", "productName": product, "meterName": meter})
     return None
+
+
+def snapshot_charges(snapshot: Item) -> tuple[Charge, ...] | None:
+    """Azure bills the data in a snapshot but tells only its disk's size, so this is an upper bound."""
+    sku, gib = snapshot.sku.name, snapshot.properties.gib
+    return (Charge(intern(sku), gib),) if sku and gib else None
+
+
+def snapshot_meter(item: str) -> Query | None:
+    tier, _, redundancy = item.partition("_")
+    if product := _SNAPSHOT_PRODUCTS.get(tier):
+        return Query(
+            {"serviceName": "Storage", "productName": product, "meterName": f"{redundancy} Snapshots"}
+        )
+    return None
+
+
+def balancer_charges(balancer: Item) -> tuple[Charge, ...] | None:
+    """A Standard load balancer is billed by its rules. The data that it processes is left out."""
+    rules = len(balancer.properties.load_balancing_rules) + len(balancer.properties.outbound_rules)
+    if balancer.sku.name == "Basic":
+        return ()
+    if balancer.sku.name != "Standard":
+        return None
+    sku = "Global" if balancer.sku.tier == "Global" else "Standard"
+    amounts = {sku: min(rules, 1), f"{sku}/rule": rules - _INCLUDED_RULES}
+    return tuple(Charge(name, amount) for name, amount in amounts.items() if amount > 0)
+
+
+def balancer_meter(item: str) -> Query:
+    sku, is_extra, _ = item.partition("/")
+    meter = f"{sku} {'Overage' if is_extra else 'Included'} LB Rules and Outbound Rules"
+    return Query({"serviceName": "Load Balancer", "armRegionName": "Global", "meterName": meter})
+
+
+def gateway_charges(gateway: Item) -> tuple[Charge, ...] | None:
+    return (Charge(gateway.sku.name),) if gateway.sku.name else None
+
+
+def gateway_meter(item: str) -> Query:
+    return Query({"serviceName": "NAT Gateway", "armRegionName": "Global", "meterName": f"{item} Gateway"})
 
 
 def address_charges(address: Item) -> tuple[Charge, ...] | None:

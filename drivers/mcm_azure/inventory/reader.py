@@ -7,6 +7,7 @@ from functools import cache
 from mcm.driver import Lock, PermissionDeniedError, Resource, UnavailableError, UnreachableRegion
 from mcm_azure.connection import Client
 from mcm_azure.inventory.kinds import KINDS, InventoryKind, address_aliases
+from mcm_azure.inventory.scale_sets import SCALE_SET, list_instances
 from mcm_azure.locking import Locks, locks_on
 from mcm_azure.marks import Group
 from mcm_azure.model.records import Kind, ResourceType, billed_state
@@ -51,7 +52,10 @@ class SubscriptionReader:
         )
 
         seen = set()  # Pages shift while resources come and go, so one may be served twice.
-        for item in self.list_items(kind.type):
+        for item in self._list_kind(kind):
+            if isinstance(item, UnreachableRegion):
+                yield item
+                continue
             name = _group_name(item)
             if name not in groups:
                 groups[name] = self._read_group(name)
@@ -75,6 +79,15 @@ class SubscriptionReader:
     def describe(self, kind: InventoryKind, item: Item) -> Resource:
         locked = Lock.FOREIGN in locks_on(self.azure, item)
         return kind.describe(item, self._read_group(_group_name(item)), locked=locked)
+
+    def _list_kind(self, kind: InventoryKind) -> Iterator[Item | UnreachableRegion]:
+        yield from self.list_items(kind.type)
+        if kind.in_instance:
+            try:
+                for instance in list_instances(self.azure, self.list_items(SCALE_SET)):
+                    yield from kind.in_instance(instance)
+            except PermissionDeniedError as error:
+                yield UnreachableRegion(region="", cause=str(error))
 
     def _read_group(self, name: str) -> Group:
         item = self.azure.read(GROUP_TYPE, f"{self.scope}/resourcegroups/{name}")

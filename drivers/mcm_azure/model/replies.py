@@ -42,12 +42,18 @@ class DeleteOption(Wire, frozen=True):
     delete_option: str | None = None
 
 
+class ManagedDisk(Wire, frozen=True):
+    id: str = ""
+    storage_account_type: str = ""
+
+
 class DiskReference(DeleteOption, frozen=True):
     name: str = ""
     lun: int | None = None
     os_type: str = ""
     create_option: str = ""
-    managed_disk: Child[None] | None = None
+    gib: int = field(default=0, name="diskSizeGB")
+    managed_disk: ManagedDisk | None = None
     ephemeral: dict[str, object] | None = field(default=None, name="diffDiskSettings")
 
 
@@ -104,6 +110,24 @@ class NatRule(Wire, frozen=True):
     member: Reference | None = field(default=None, name="backendIPConfiguration")
 
 
+class Subnet(Wire, frozen=True):
+    ip_configurations: tuple[Reference, ...] = ()
+    ip_configuration_profiles: tuple[Reference, ...] = ()
+    private_endpoints: tuple[Reference, ...] = ()
+    service_association_links: tuple[Reference, ...] = ()
+    resource_navigation_links: tuple[Reference, ...] = ()
+    gateways: tuple[Reference, ...] = field(default=(), name="applicationGatewayIPConfigurations")
+
+
+class Peering(Wire, frozen=True):
+    remote_virtual_network: Reference
+    peering_state: str = ""
+
+
+class VMProfile(Wire, frozen=True):
+    priority: str = ""
+
+
 class Properties(Wire, frozen=True):
     """The properties of every type of resource. Their names do not clash."""
 
@@ -118,7 +142,10 @@ class Properties(Wire, frozen=True):
     network_profile: NetworkProfile = NetworkProfile()
     virtual_machine_scale_set: Reference | None = None
     instance_view: InstanceView = InstanceView()
-    # Disks
+    # Scale sets
+    orchestration_mode: str = ""
+    virtual_machine_profile: VMProfile = VMProfile()
+    # Disks and snapshots
     unique_id: str = ""
     disk_state: str = ""
     os_type: str = ""
@@ -145,6 +172,14 @@ class Properties(Wire, frozen=True):
     frontends: tuple[Child[IPConfiguration], ...] = field(default=(), name="frontendIPConfigurations")
     backend_address_pools: tuple[Child[Pool], ...] = ()
     inbound_nat_rules: tuple[Child[NatRule], ...] = ()
+    load_balancing_rules: tuple[Child[Wire], ...] = ()
+    outbound_rules: tuple[Child[Wire], ...] = ()
+    # Virtual networks, and what serves their subnets
+    subnets: tuple[Child[Subnet], ...] = ()
+    virtual_network_peerings: tuple[Child[Peering], ...] = ()
+    network_interfaces: tuple[Reference, ...] = ()
+    # AKS clusters
+    node_resource_group: str = ""
     # Locks
     level: str = ""
     notes: str | None = None
@@ -152,6 +187,7 @@ class Properties(Wire, frozen=True):
 
 class Sku(Wire, frozen=True):
     name: str = ""
+    tier: str = ""
 
 
 class Item(Wire, frozen=True):

@@ -10,9 +10,11 @@ Faults are `Server`'s; `arm_api` has replies (`error`, `throttled`) and filters 
 
 import ssl
 import tempfile
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import trustme
 
 from tests.support.clouds import arm_resources as shapes
@@ -271,6 +273,75 @@ class Arm(ResourceManager):
         self._add(balancer)
         return balancer_id
 
+    def add_other(self, resource_type, name, tags=None, *, group=GROUP, location=LOCATION, **fields):
+        self._add(shapes.other(resource_id(resource_type, name, group), location, tags, **fields))
+        return resource_id(resource_type, name, group)
+
+    def add_snapshot(self, name, tags=None, *, gib=50, **where):
+        fields = {"uniqueId": str(uuid.uuid4()), "diskSizeGB": gib, "diskState": "Unattached"}
+        return self.add_other(
+            shapes.SNAPSHOTS, name, tags, sku="Standard_LRS", timeCreated=CREATED, **fields, **where
+        )
+
+    def add_nat_gateway(self, name, tags=None, *, public_ip=None, **where):
+        fields = {"subnets": [], "publicIpAddresses": [{"id": public_ip}] if public_ip else []}
+        gateway = self.add_other(shapes.GATEWAYS, name, tags, sku="Standard", **fields, **where)
+        if public_ip:
+            with self._editing(public_ip) as address:
+                address["properties"]["natGateway"] = {"id": gateway}
+        return gateway
+
+    def add_security_group(self, name, tags=None, **where):
+        return self.add_other(shapes.SECURITY_GROUPS, name, tags, subnets=[], securityRules=[], **where)
+
+    def add_route_table(self, name, tags=None, **where):
+        return self.add_other(shapes.ROUTE_TABLES, name, tags, subnets=[], routes=[], **where)
+
+    def add_network(self, name, tags=None, *, served_by=(), group=GROUP):
+        """Its subnet `nodes` is `served_by` the NAT gateway, security group and route table given."""
+        subnet_id = f"{resource_id(shapes.NETWORKS, name, group)}/subnets/nodes"
+        properties = {"addressPrefix": "10.250.0.0/16"}
+        for each in served_by:
+            with self._editing(each) as serving:
+                serving["properties"]["subnets"].append({"id": subnet_id})
+                properties[shapes.SUBNET_LINKS[serving["type"]]] = {"id": each}
+        subnets = [{"name": "nodes", "id": subnet_id, "properties": properties}]
+        return self.add_other(
+            shapes.NETWORKS, name, tags, group=group, subnets=subnets, virtualNetworkPeerings=[]
+        )
+
+    def add_aks_cluster(self, name, *, group="clusters"):
+        """Returns the name of its node resource group."""
+        node_group = f"MC_{group}_{name}_{LOCATION}"
+        cluster = self.add_other(shapes.AKS, name, group=group, nodeResourceGroup=node_group)
+        self.groups.add(node_group.lower())
+        self.group_fields[node_group.lower()] = {"managedBy": cluster}
+        return node_group
+
+    def add_scale_set(self, name, tags=None, *, instances=0, mode="Uniform", priority="Regular", group=GROUP):
+        """A Uniform set's instances, and their OS disks, are in no other list."""
+        size, profile = "Standard_D4s_v5", {"priority": priority}
+        scale_set = self.add_other(
+            shapes.SCALE_SETS,
+            name,
+            tags,
+            group=group,
+            sku=size,
+            orchestrationMode=mode,
+            virtualMachineProfile=profile,
+        )
+        for number in map(str, range(instances)):
+            vm = shapes.vm(
+                f"{scale_set}/virtualMachines/{number}", LOCATION, tags, size=size, created=CREATED
+            )
+            vm |= {"name": f"{name}_{number}", "instanceId": number, "sku": {"name": size}}
+            disk = resource_id(DISKS, f"{name}_{number}_OsDisk_1", group)
+            reference = shapes.disk_reference(disk, create_option="FromImage", delete_option="Delete")
+            vm["properties"]["storageProfile"]["osDisk"] = reference
+            vm["properties"]["instanceView"] = self._instance_view(vm)
+            self._instances[scale_set.lower()][number] = msgspec.json.encode(vm)
+        return scale_set
+
     def attach_volume(self, vm_name, name, *, delete_option="Detach", csi=True, group=GROUP, disk_group=None):
         """A persistent volume with the VM's tags. Without `csi` it is static, with no tag of its own."""
         marks = {"k8s-azure-created-by": "kubernetes-azure-dd", "kubernetes.io-created-for-pv-name": name}
@@ -325,7 +396,7 @@ class Arm(ResourceManager):
         """In lower case and sorted; of every type by default."""
         with self._lock:
             self._settle()
-            types = resource_types or (VMS, NICS, DISKS, IPS, BALANCERS)
+            types = resource_types or shapes.TYPES
             return sorted(name for each in types for name in self._resources[group.lower(), each.lower()])
 
     def power(self, name, *, group=GROUP):

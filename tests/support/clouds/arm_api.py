@@ -13,7 +13,16 @@ import msgspec
 from tests.support.clouds.arm_entra import CLIENT, Entra, json_reply
 from tests.support.clouds.arm_locks import LOCKS
 from tests.support.clouds.arm_prices import PRICES_PATH, example_meters, price_page
-from tests.support.clouds.arm_resources import BALANCERS, DISKS, IPS, NICS, VMS
+from tests.support.clouds.arm_resources import (
+    DISKS,
+    IPS,
+    NETWORKS,
+    NICS,
+    SCALE_SETS,
+    SUBNET_LINKS,
+    TYPES,
+    VMS,
+)
 from tests.support.clouds.arm_state import RESOURCE, Operation, Subscription
 from tests.support.clouds.server import Reply
 
@@ -23,7 +32,7 @@ LOCATIONS = ("eastus", "northeurope", "westeurope")
 GROUPS = "Microsoft.Resources/subscriptions/resourceGroups"
 TAGS = "Microsoft.Resources/tags"
 
-_TYPES = {name.lower(): name for name in (VMS, DISKS, NICS, IPS, BALANCERS)}
+_TYPES = {name.lower(): name for name in TYPES}
 _VERBS = {"GET": "read", "DELETE": "delete", "PATCH": "write", "PUT": "write"}
 _POWER = {"deallocate": ("deallocating", "deallocated"), "start": ("starting", "running")}
 _JSON = {"Content-Type": "application/json; charset=utf-8"}
@@ -40,7 +49,7 @@ def throttled(seconds=1):
 
 def is_management(request):
     """For a fault's `when`: any call but a sign-in."""
-    return request.path.lower().startswith("/subscriptions/")
+    return request.path.lower().startswith("/subscriptions")
 
 
 def call(method, suffix=""):
@@ -71,6 +80,10 @@ class ResourceManager(Subscription):
         """The names of the NICs that a failed VM creation still holds."""
         self.failing_operations = {}
         """By a resource's name, the error code with which its next operation ends."""
+        self.subscriptions = {SUBSCRIPTION: "Enabled"}
+        """The state of each subscription that the application can see. Only SUBSCRIPTION can be read."""
+        self.hidden_groups = set()
+        """The groups on which the application has no role. Lists leave them out without a word."""
         self._operations = {}
 
     def handle(self, request):
@@ -84,6 +97,12 @@ class ResourceManager(Subscription):
         if not re.fullmatch(r"\d{4}-\d\d-\d\d", request.query.get("api-version", "")):
             return error(400, "MissingApiVersionParameter", "The api-version query parameter is required.")
         path = unquote(request.path).lower()
+        if path == "/subscriptions":
+            table = {
+                key: msgspec.json.encode({"id": f"{path}/{key}", "subscriptionId": key, "state": state})
+                for key, state in self.subscriptions.items()
+            }
+            return self._page(request, table, more=b',"count":{"type":"Total","value":%d}' % len(table))
         if path.split("/")[2] != SUBSCRIPTION:
             return error(404, "SubscriptionNotFound", "The subscription could not be found.")
         with self._lock:
@@ -110,6 +129,8 @@ class ResourceManager(Subscription):
         if is_tags:
             self._authorize(f"{TAGS}/write", path)
             return self._change_tags(request, self._existing(request, scope))
+        if f"/{SCALE_SETS.lower()}/" in path and "/virtualmachines" in path.split("/", 8)[8]:
+            return self._read_instances(request, path)
         if request.method == "GET" and not RESOURCE.fullmatch(path):
             return self._read_subscription(request, path, *path.split("/", 4)[3:])
         if request.method == "POST":
@@ -132,7 +153,16 @@ class ResourceManager(Subscription):
             return self._update(request, resource)
         if request.query.get("$expand") == "instanceView":
             resource["properties"]["instanceView"] = self._instance_view(resource)
-        return json_reply(200, resource)
+        return json_reply(
+            200, self._with_subnet_users(resource) if resource["type"] == NETWORKS else resource
+        )
+
+    def _read_instances(self, request, path):
+        scale_set, _, number = path.rpartition("/virtualmachines")
+        self._authorize(f"{SCALE_SETS}/virtualMachines/{_VERBS[request.method]}", path)
+        self._existing(request, scale_set, "ParentResourceNotFound")
+        instances = self._instances[scale_set]
+        return Reply(200, instances[number[1:]], _JSON) if number else self._page(request, instances)
 
     def _read_subscription(self, request, path, section, rest=""):
         prefix = f"/subscriptions/{SUBSCRIPTION}"
@@ -147,7 +177,7 @@ class ResourceManager(Subscription):
                     | {"properties": {"provisioningState": "Succeeded"}}
                     | self.group_fields.get(name, {})
                 )
-                for name in self.groups
+                for name in self.groups - self.hidden_groups
             }
             if rest:
                 self._require_group(rest)
@@ -157,9 +187,14 @@ class ResourceManager(Subscription):
         self._authorize(f"{_TYPES[rest]}/read", path)
         table = {
             f"{group}/{name}": body
-            for group in self.groups
+            for group in self.groups - self.hidden_groups
             for name, body in self._resources[group, rest].items()
         }
+        if rest == NETWORKS.lower():
+            networks = {
+                key: self._with_subnet_users(msgspec.json.decode(body)) for key, body in table.items()
+            }
+            return self._page(request, networks, msgspec.json.encode)
         return self._page(request, table, self._status_only if "statusOnly" in request.query else bytes)
 
     def _status_only(self, body):
@@ -179,7 +214,8 @@ class ResourceManager(Subscription):
 
     def _authorize(self, action, path):
         self.calls[action] += 1
-        if action in self.denied or (self.actions is not None and action not in self.actions):
+        hidden = any(f"/resourcegroups/{group}/" in path for group in self.hidden_groups)
+        if hidden or action in self.denied or (self.actions is not None and action not in self.actions):
             message = f"The client '{CLIENT}' does not have authorization to perform action '{action}'"
             raise _ReplyError(error(403, "AuthorizationFailed", f"{message} over '{path}'."))
 
@@ -198,7 +234,7 @@ class ResourceManager(Subscription):
             raise _ReplyError(error(409, "ScopeLocked", message))
         return resource
 
-    def _page(self, request, table, shape=bytes):
+    def _page(self, request, table, shape=bytes, more=b""):
         names = sorted(table)
         start = bisect.bisect_right(names, request.query.get("$skiptoken", ""))
         page = names[start : start + self.page_size]
@@ -207,7 +243,9 @@ class ResourceManager(Subscription):
             query = urlencode(request.query | {"$skiptoken": page[-1]})
             link = f',"nextLink":"{self.url}{request.path}?{query}"'
         return Reply(
-            200, b'{"value":[%b]%b}' % (b",".join(shape(table[name]) for name in page), link.encode()), _JSON
+            200,
+            b'{"value":[%b]%b}' % (b",".join(shape(table[name]) for name in page), link.encode() + more),
+            _JSON,
         )
 
     def _start(self, request, resource, state, finish, undo=lambda: None):
@@ -248,6 +286,15 @@ class ResourceManager(Subscription):
                 f"{resource['id']} is still allocated to resource {properties['ipConfiguration']['id']}."
             )
             return error(400, "PublicIPAddressCannotBeDeleted", message)
+        if resource["type"] == IPS and "natGateway" in properties:
+            return error(400, "PublicIPAddressCannotBeDeleted", f"{name} is used by a NAT gateway.")
+        if resource["type"] in SUBNET_LINKS and properties["subnets"]:
+            code = f"InUse{SUBNET_LINKS[resource['type']].title()}CannotBeDeleted"
+            return error(400, code, f"{resource['id']} is in use by {properties['subnets'][0]['id']}.")
+        if resource["type"] == NETWORKS:
+            for subnet in self._with_subnet_users(resource)["properties"]["subnets"]:
+                for user in subnet["properties"].get("ipConfigurations", ()):
+                    return error(400, "InUseSubnetCannotBeDeleted", f"The subnet is in use by {user['id']}.")
         if resource["type"] == DISKS and "managedBy" in resource:
             return error(409, "OperationNotAllowed", f"Disk {name} is attached to a VM.")
         return Reply(

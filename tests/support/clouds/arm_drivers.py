@@ -87,6 +87,10 @@ def listed(driver):
     return by_name
 
 
+def everything(inventory):
+    return {each.name: each for kind in inventory.kinds for each in inventory.list_resources(kind, "")}
+
+
 def collect(driver):
     for vm in listed(driver).values():
         driver.delete_vm(vm)

@@ -36,6 +36,12 @@ def example_meters():
     def disk(product, sku, suffix, price, unit="1/Month"):
         return meter("Storage", product, sku, f"{sku} {suffix}", price, unit)
 
+    def provisioned(product, sku, suffix, price, unit="1/Hour", **more):
+        return meter("Storage", product, sku, f"{sku} Provisioned {suffix}", price, unit, **more)
+
+    def everywhere(service, name, price, unit="1 Hour"):
+        return meter(service, service, "Standard", f"Standard {name}", price, unit, region="Global")
+
     linux, windows = "Virtual Machines Dsv5 Series", "Virtual Machines Dsv5 Series Windows"
     return [
         vm(linux, " Spot", 0.04),
@@ -52,13 +58,26 @@ def example_meters():
         disk("Standard SSD Managed Disks", "E6 LRS", "Disk", 4.8),
         disk("Premium Page Blob", "P10 LRS", "Disk", 19.0),
         disk("Premium SSD Managed Disks", "P10 LRS", "Disk", 21.68),
+        provisioned("Azure Premium SSD v2", "Premium LRS", "Capacity", 0.0001, "1 GiB/Hour"),
+        provisioned("Azure Premium SSD v2", "Premium LRS", "IOPS", 0.0),
+        provisioned("Azure Premium SSD v2", "Premium LRS", "IOPS", 0.00001, tierMinimumUnits=3000.0),
+        provisioned("Ultra Disks", "Ultra LRS", "Capacity", 0.0002, "1 GiB/Hour"),
+        provisioned("Ultra Disks", "Ultra LRS", "Throughput (MBps)", 0.0005),
+        meter("Storage", "Standard HDD Managed Disks", "Snapshots LRS", "LRS Snapshots", 0.05, "1 GB/Month"),
+        meter("Storage", "Premium SSD Managed Disks", "Snapshots LRS", "LRS Snapshots", 0.15, "1 GB/Month"),
+        everywhere("Load Balancer", "Included LB Rules and Outbound Rules", 0.025),
+        everywhere("Load Balancer", "Overage LB Rules and Outbound Rules", 0.01, "1/Hour"),
+        everywhere("Load Balancer", "Data Processed", 0.005, "1 GB"),
+        everywhere("NAT Gateway", "Gateway", 0.045),
+        everywhere("NAT Gateway", "Data Processed", 0.045, "1 GB"),
         meter("Virtual Network", "IP Addresses", "Standard", "Standard IPv4 Static Public IP", 0.005),
     ]
 
 
 def price_page(request, meters, url, page_size):
     conditions = [
-        re.fullmatch(r"(\w+) eq '([^']*)'", each) for each in request.query["$filter"].split(" and ")
+        re.fullmatch(r"(\w+) eq '([^']*)'", each)
+        for each in re.split(r"(?<=') and ", request.query["$filter"])
     ]
     if not all(each and each[1] in _FILTERS for each in conditions):
         return json_reply(

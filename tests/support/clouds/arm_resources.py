@@ -8,6 +8,16 @@ DISKS = "Microsoft.Compute/disks"
 NICS = "Microsoft.Network/networkInterfaces"
 IPS = "Microsoft.Network/publicIPAddresses"
 BALANCERS = "Microsoft.Network/loadBalancers"
+SNAPSHOTS = "Microsoft.Compute/snapshots"
+SCALE_SETS = "Microsoft.Compute/virtualMachineScaleSets"
+NETWORKS = "Microsoft.Network/virtualNetworks"
+GATEWAYS = "Microsoft.Network/natGateways"
+SECURITY_GROUPS = "Microsoft.Network/networkSecurityGroups"
+ROUTE_TABLES = "Microsoft.Network/routeTables"
+AKS = "Microsoft.ContainerService/managedClusters"
+SUBNET_LINKS = {GATEWAYS: "natGateway", SECURITY_GROUPS: "networkSecurityGroup", ROUTE_TABLES: "routeTable"}
+"""By type, the field in which a subnet refers to what serves it."""
+TYPES = (VMS, DISKS, NICS, IPS, BALANCERS, SNAPSHOTS, SCALE_SETS, NETWORKS, *SUBNET_LINKS, AKS)
 
 CREATED = "2025-03-04T05:06:07.1234567+00:00"
 _KEY = "ssh-rsa " + base64.b64encode(bytes(range(256)) * 2 + bytes(23)).decode()
@@ -178,6 +188,17 @@ def public_ip(resource_id, location, tags):
     }
 
 
+def other(resource_id, location, tags, *, sku=None, **properties):
+    """A resource of any further type. Only network resources have a `resourceGuid`."""
+    resource_type = "/".join(resource_id.split("/")[6:8])
+    guid = {"resourceGuid": str(uuid.uuid4())} if resource_type.startswith("Microsoft.Network") else {}
+    return (
+        _envelope(resource_id, resource_type, location, tags)
+        | ({"sku": {"name": sku}} if sku else {})
+        | {"properties": {"provisioningState": "Succeeded"} | guid | properties}
+    )
+
+
 def load_balancer(resource_id, location, tags, *, frontend, public_ip, members):
     name = resource_id.rpartition("/")[2]
     subnet = {"id": _sibling(resource_id, "Microsoft.Network/virtualNetworks/cluster/subnets/nodes")}
@@ -208,7 +229,7 @@ def load_balancer(resource_id, location, tags, *, frontend, public_ip, members):
                     },
                 }
             ],
-            "loadBalancingRules": [],
+            "loadBalancingRules": [{"name": "web", "id": f"{resource_id}/loadBalancingRules/web"}],
             "probes": [],
             "inboundNatRules": [],
         },

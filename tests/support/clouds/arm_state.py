@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tests.support.clouds.arm_locks import Locks
-from tests.support.clouds.arm_resources import BALANCERS, DISKS, NICS, VMS
+from tests.support.clouds.arm_resources import BALANCERS, DISKS, GATEWAYS, NETWORKS, NICS, SUBNET_LINKS, VMS
 from tests.support.clouds.server import Server
 
 RESOURCE = re.compile(r"/subscriptions/[^/]+/resourcegroups/([^/]+)/providers/([^/]+/[^/]+)(?:/([^/]+))?")
@@ -39,6 +39,7 @@ class Subscription(Server):
         """The name of each resource that has been deleted, in order."""
         # Resources are stored encoded, which is small and makes a page a join.
         self._resources = defaultdict(dict)
+        self._instances = defaultdict(dict)
         self._power = {}
         self._running = []
         self._lock = threading.RLock()
@@ -108,11 +109,33 @@ class Subscription(Server):
                     self._release(address["id"], "Detach")
                 for pool in configuration["properties"].get("loadBalancerBackendAddressPools", ()):
                     self._leave_pool(pool["id"], configuration["id"])
+        if resource["type"] == GATEWAYS:
+            for address in properties["publicIpAddresses"]:
+                self._release(address["id"], "Detach")
+        if resource["type"] == NETWORKS:
+            for subnet in properties["subnets"]:
+                for link in filter(None, map(subnet["properties"].get, SUBNET_LINKS.values())):
+                    with self._editing(link["id"]) as serving:
+                        serving["properties"]["subnets"].remove({"id": subnet["id"]})
         if resource["type"] == VMS:
             for nic in properties["networkProfile"]["networkInterfaces"]:
                 self._release(nic["id"], nic["properties"].get("deleteOption"))
             for disk in _disks(resource):
                 self._release(disk["managedDisk"]["id"], disk.get("deleteOption"))
+
+    def _with_subnet_users(self, network):
+        """A network as Azure serves it: each subnet names the IP configurations that are in it."""
+        users = defaultdict(list)
+        for (_, resource_type), table in self._resources.items():
+            for body in table.values() if resource_type in (NICS.lower(), BALANCERS.lower()) else ():
+                own = msgspec.json.decode(body)["properties"]
+                for each in own.get("ipConfigurations", own.get("frontendIPConfigurations")):
+                    if subnet := each["properties"].get("subnet"):
+                        users[subnet["id"].lower()].append({"id": each["id"]})
+        for subnet in network["properties"]["subnets"]:
+            if found := users[subnet["id"].lower()]:
+                subnet["properties"].setdefault("ipConfigurations", []).extend(found)
+        return network
 
     def _leave_pool(self, pool_id, member_id):
         balancer_id = pool_id.partition("/backendAddressPools/")[0]
@@ -127,7 +150,7 @@ class Subscription(Server):
             return
         with self._editing(resource_id) as resource:
             resource.pop("managedBy", None)
-            for key in ("virtualMachine", "ipConfiguration"):
+            for key in ("virtualMachine", "ipConfiguration", "natGateway"):
                 resource["properties"].pop(key, None)
             if resource["type"] == DISKS:
                 resource["properties"]["diskState"] = "Unattached"
