@@ -1,6 +1,7 @@
 """Parses and formats times, durations, counts and untrusted names."""
 
 import re
+import unicodedata
 from datetime import UTC, datetime, timedelta
 
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
@@ -41,7 +42,12 @@ def printable(text: str) -> str:
     """Escape control characters, because anyone who can tag a VM could send them to a terminal."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if _is_text(c) else c.encode("unicode_escape").decode() for c in text)
+
+
+def _is_text(character: str) -> bool:
+    """Python calls some ordinary text unprintable: other spaces, and the joiners of emoji and of Persian."""
+    return character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
 
 
 def count(number: int, noun: str) -> str:

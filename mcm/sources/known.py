@@ -36,9 +36,14 @@ class KnownClusters:
         return self.evidence.get(name.lower(), "")
 
 
+class _Spec(Wire, frozen=True):
+    eks_cluster_name: str = ""
+
+
 class _Object(Wire, frozen=True):
     metadata: Identity
     provider_spec: Any = None
+    spec: _Spec = _Spec()
     status: Any = None
 
 
@@ -55,6 +60,12 @@ def _cluster_names(cluster: _Object) -> Iterator[str]:
 def _cluster_api_names(cluster: _Object) -> Iterator[str]:
     yield cluster.metadata.name
     yield f"{cluster.metadata.namespace}-{cluster.metadata.name}"  # as its OpenStack provider marks things
+
+
+def _eks_names(control_plane: _Object) -> Iterator[str]:
+    """Cluster API marks an EKS cluster's resources with this name, and not with the Cluster's."""
+    if name := control_plane.spec.eks_cluster_name:
+        yield name
 
 
 def _shoot_names(shoot: _Object) -> Iterator[str]:
@@ -81,6 +92,13 @@ class _Sighting(NamedTuple):
 _KINDS = (
     _Kind(GARDENER, "MachineClass", "MachineClass", _class_names, has_machines=True),
     _Kind("cluster.x-k8s.io", "Cluster", "Cluster", _cluster_api_names, has_machines=True),
+    _Kind(
+        "controlplane.cluster.x-k8s.io",
+        "AWSManagedControlPlane",
+        "EKS control plane",
+        _eks_names,
+        has_machines=True,
+    ),
     _Kind("extensions.gardener.cloud", "Cluster", "Gardener Cluster", _cluster_names),
     _Kind("core.gardener.cloud", "Shoot", "Shoot", _shoot_names),
 )

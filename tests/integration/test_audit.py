@@ -4,18 +4,23 @@ import contextlib
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 
 import pytest
 
+from mcm.kube.api import guess_resource
+from mcm.kube.resources import PERSISTENT_VOLUMES
 from mcm.testing.moto_scene import DELETED_CLUSTER, DELETED_CLUSTER_REGION, REGION, set_scene, start_moto
-from tests.integration.garden import SHOOTS, shoot_crd
+from tests.integration.garden import SHOOTS, shoot_crd, temporary_crd
 from tests.integration.process import COMMAND, run_mcm
 from tests.support.clouds import gce, gce_wire
 from tests.support.clouds.arm import Arm
 from tests.support.clouds.arm_api import SUBSCRIPTION, call, error, throttled
 from tests.support.clouds.arm_resources import DISKS, IPS
-from tests.support.clouds.ec2 import EC2, action, gardener_tags
+from tests.support.clouds.ec2 import EC2, action, cluster_api_tags, gardener_tags
+from tests.support.cluster_api_scene import INFRA, Workload, remove_all
 
 OLD = "shoot--dev--old"
 
@@ -146,7 +151,97 @@ def test_a_seeds_own_nodes_are_not_taken_for_its_shoots(shoot):
     report = audit("aws", env, *flags, "--fail-on=orphan", code=3)
 
     assert [each["id"] for each in report["resources"] if each["finding"] == "orphan"] == [leaked.id]
-    assert "--target-kubeconfig-secret" in report["warnings"][0]["message"]
+    assert re.findall(r"--[a-z-]+", report["warnings"][0]["message"]) == ["--target-kubeconfig-secret"]
+
+
+def test_the_workers_of_a_deleted_namesake_which_a_scan_holds_are_a_finding(shoot):
+    shoot.ec2.update(shoot.healthy.id, tags={**shoot.healthy.tags, "generation": "second"})
+    left = [shoot.vm(f"left-{number}", tags={"generation": "first"}) for number in range(2)]
+    env, flags = shoot.ec2.ambient_env | shoot.env, (f"--region={REGION}", "--prices=none")
+
+    report = audit("aws", env, *flags, "--fail-on=orphan", code=3)
+
+    assert [each["id"] for each in report["resources"] if each["finding"] == "held"] == [vm.id for vm in left]
+    assert not report["clusters"][0]["unchecked"]
+
+
+def test_an_audit_and_a_scan_agree_on_an_orphan_of_cluster_apis_eks_template(plane, scene, ec2):
+    planes = guess_resource("controlplane.cluster.x-k8s.io", "v1beta2", "AWSManagedControlPlane")
+    cluster, eks_name = Workload(plane.client, scene.namespace, "prod"), f"{scene.namespace}_prod-cp"
+    worker, leaked = (
+        ec2.add_instance(name, cluster_api_tags(eks_name, f"{scene.namespace}/machine-of-{name}"))
+        for name in ("worker", "leaked")
+    )
+    env = ec2.ambient_env | {"KUBECONFIG": str(plane.kubeconfig), "MCM_AMBIENT_CREDENTIALS": "true"}
+    with temporary_crd(plane, planes), contextlib.ExitStack() as after:
+        after.callback(remove_all, plane.client)
+        cluster.put(INFRA, "AWSClusterControllerIdentity", "default", {"spec": {"allowedNamespaces": {}}})
+        scene.put(planes, "prod-cp", {"spec": {"region": REGION, "eksClusterName": eks_name}})
+        cluster.set_kubeconfig(plane.kubeconfig_text())
+        cluster.add_machine("worker", worker.node_provider_id)
+        spec = {
+            "infrastructureRef": {"apiGroup": INFRA, "kind": "AWSManagedCluster", "name": "prod"},
+            "controlPlaneRef": {"apiGroup": planes.group, "kind": planes.kind, "name": "prod-cp"},
+        }
+        cluster.put("cluster.x-k8s.io", "Cluster", "prod", {"spec": spec})
+
+        scan = run_mcm("scan", f"--namespace={scene.namespace}", "--fail-on-orphans", env=env)
+        assert scan.returncode == 3, scan.stderr
+        report = audit("aws", env, "--prices=none", "--fail-on=orphan", code=3)
+
+    assert statuses(report) == {eks_name: "known"}
+    assert [each["id"] for each in report["resources"] if each["finding"] == "orphan"] == [leaked.id]
+
+
+def test_loose_csi_volumes_are_priced_and_one_that_a_persistent_volume_names_is_in_use(plane, ec2):
+    lost, named = (
+        ec2.add_volume({"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": "pvc"}) for _ in range(2)
+    )
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
+    spec["csi"] = {"driver": "ebs.csi.aws.com", "volumeHandle": named.id}
+    plane.client.create(PERSISTENT_VOLUMES, {"metadata": {"name": "audited"}, "spec": spec})
+    try:
+        report = audit(
+            "aws", ec2.ambient_env, f"--kubeconfig={plane.kubeconfig}", "--fail-on=unattached", code=3
+        )
+    finally:
+        plane.client.patch(PERSISTENT_VOLUMES, "audited", {"metadata": {"finalizers": None}})
+        plane.client.delete(PERSISTENT_VOLUMES, "audited")
+
+    assert {each["id"]: each["finding"] for each in report["resources"]} == {
+        lost.id: "unattached",
+        named.id: "in-use",
+    }
+    assert all(each["monthlyCost"] > 0 for each in report["resources"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "commands"),
+    [
+        (["--kubeconfig=KUBECONFIG"], ["sweep"]),
+        (["--kubeconfig=none"], ["audit"]),
+        (["--kubeconfig=KUBECONFIG", f"--known={OLD}"], ["audit", "audit"]),
+    ],
+    ids=["a-witness", "no-witness", "a-known-cluster"],
+)
+def test_each_printed_command_runs(plane, ec2, flags, commands):
+    ec2.add_instance("old", gardener_tags(OLD))
+    ec2.add_volume(gardener_tags(OLD))
+    words = [
+        "audit",
+        "--provider=aws",
+        *(each.replace("KUBECONFIG", str(plane.kubeconfig)) for each in flags),
+    ]
+    result = run_mcm(*words, env=ec2.ambient_env)
+    assert ("get a kubeconfig" in result.stdout) == (flags == ["--kubeconfig=none"])
+
+    for command in commands:
+        program, *words = shlex.split(result.stdout.splitlines()[-1].removesuffix(" > audit.html"))
+        result = run_mcm(*words, env=ec2.ambient_env)
+
+        assert (program, words[0], result.returncode) == ("mcm", command, 0), result.stderr
+        assert OLD in result.stdout
+    assert not ec2.writes
 
 
 def test_a_scan_that_fails_is_a_warning_unless_orphans_decide_the_exit_code(shoot):

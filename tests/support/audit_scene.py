@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.plugins import Plugins
-from mcm.commands.audit.auditor import Auditor, AuditRequest
+from mcm.commands.audit.auditor import Auditor
 from mcm.commands.audit.prices import CloudPrices
+from mcm.commands.audit.scope import AuditRequest
 from mcm.driver import Charge
 from mcm.sources.known import read_known_clusters
 from mcm.testing import FakeClock, FakeInventory
@@ -41,7 +42,7 @@ def add_worker(inventory, name, cluster, size="small", **fields):
 
 
 def busy_account():
-    """`web` is meant to be known, `eks` is managed, and `old` has a load balancer, which has no price."""
+    """`web` is meant to be known, `eks` is managed, and `old` has a load balancer with no price."""
     inventory = FakeInventory()
     inventory.prices = {"small": 70.0, "large": 1000.0, "ssd": 0.1}
     add_worker(inventory, "web-1", "web", tags={"team": "blue"})

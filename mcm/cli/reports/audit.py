@@ -1,42 +1,38 @@
 """The default output of `mcm audit`: a table for the terminal, and the command to type next."""
 
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from mcm.cli.output import say, table
-from mcm.commands.audit import tables
-from mcm.commands.audit.report import AuditedCluster, AuditReport, Finding, Status
-from mcm.sources.connection import NONE
+from mcm.commands.audit.formats import sentences, tables
+from mcm.commands.audit.next_steps import format_command, suggest_steps
+from mcm.commands.audit.report import AuditReport, Finding
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Invocation:
-    """The flags that a suggested command must repeat."""
-
-    account_flag: str
-    """`--profile`, `--project` or `--subscription`."""
-    place: Sequence[str]
-    """The flags that chose the accounts, regions and clusters."""
-    witnesses: Sequence[str]
-    """The `--kubeconfig` and `--known` flags."""
-
-
-def print_report(report: AuditReport, invocation: Invocation, tag: str, *, with_resources: bool) -> None:
-    say(f"Audit of {tables.describe_accounts(report)}")
+def print_report(report: AuditReport, place: list[str]) -> None:
+    """`place` has the flags that chose the accounts, regions and clusters."""
+    say(f"Audit of {sentences.describe_scope(report)}")
     if report.clusters:
-        _print(tables.cluster_table(report))
-        if tag:
-            _print(tables.share_table(report.shares(tag), tag))
-        if with_resources:
-            _print(tables.resource_table(report.resources(), tags=False))
+        _print(tables.cluster_table(report, report.clusters))
+        if report.request.group_by:
+            _print(tables.share_table(report, report.shares()))
+    # No flag chooses the volumes that name no cluster, so they are always shown.
+    shown = [
+        r for each in report.clusters if report.request.clusters or not each.name for r in each.resources
+    ]
+    if shown:
+        _print(tables.resource_table(report, shown, tags=False))
+    if report.changes and report.changes.items:
+        _print(tables.change_table(report, report.changes.items))
     say()
-    for sentence in (*tables.describe_totals(report), *tables.describe_checks(report)):
+    for sentence in (
+        *sentences.describe_findings(report),
+        *sentences.describe_totals(report),
+        *sentences.describe_changes(report.changes),
+        *sentences.describe_checks(report),
+    ):
         say(sentence)
     if report.clusters:
-        purpose, command = _suggest(report, invocation, with_resources)
+        advice, command = _suggest(report, place)
         say()
-        say(f"Next, {purpose}:")
+        say(f"{advice}:")
         say(f"  {command}")
 
 
@@ -51,33 +47,10 @@ def _print(content: tables.Table) -> None:
     table(header, rows)
 
 
-def _suggest(report: AuditReport, invocation: Invocation, with_resources: bool) -> tuple[str, str]:
-    def command(name: str, *flags: str) -> str:
-        return shlex.join(["mcm", name, f"--provider={report.provider}", *flags, *invocation.witnesses])
-
-    for cluster in report.clusters:
-        if cluster.summary.findings[Finding.UNKNOWN_CLUSTER] and cluster.status is Status.UNKNOWN:
-            sweep = command("sweep", *_narrow(report, cluster, invocation))
-            return (
-                "see what a sweep of the costliest unknown cluster would do",
-                f"{sweep} --leftovers --dry-run",
-            )
-    for cluster in () if with_resources else report.clusters:
-        if cluster.summary.findings[Finding.IN_USE] < len(cluster.resources):
-            return "see which resources are orphaned or unattached", command(
-                "audit", *_narrow(report, cluster, invocation)
-            )
-    return "save the full report", f"{command('audit', *invocation.place)} -o html > audit.html"
-
-
-def _narrow(report: AuditReport, cluster: AuditedCluster, invocation: Invocation) -> list[str]:
-    """The flags that pick this one row."""
-    account = next(each for each in report.accounts if each.id == cluster.account)
-    namesakes = [c for c in report.clusters if (c.name, c.account) == (cluster.name, cluster.account)]
-    flags = [f"{invocation.account_flag}={account.selector}"] if account.selector else []
-    if len(namesakes) > 1 or any(flag.startswith("--region=") for flag in invocation.place):
-        flags.append(f"--region={cluster.region}")
-    shares_region = sum(each.region == cluster.region for each in namesakes) > 1
-    if shares_region or any(flag.startswith("--network=") for flag in invocation.place):
-        flags.append(f"--network={cluster.network or NONE}")
-    return [*flags, f"--cluster={cluster.name}"]
+def _suggest(report: AuditReport, place: list[str]) -> tuple[str, str]:
+    if steps := suggest_steps(report):
+        return f"Next, for the costliest unknown cluster, {steps[0].purpose}", steps[0].command
+    for cluster in () if report.request.clusters else report.clusters:
+        if cluster.name and cluster.summary.findings[Finding.IN_USE] < len(cluster.resources):
+            return "Next, see which resources have a finding", format_command(report, "audit", *cluster.flags)
+    return "Next, save the full report", f"{format_command(report, 'audit', *place)} -o html > audit.html"

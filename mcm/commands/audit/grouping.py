@@ -20,9 +20,9 @@ class ClusterGroup:
     region: str
     network: str
     """Empty if none of these resources shows one."""
-    managed_by: str
+    managed_by: str = ""
     """The service that has a cluster of this name, or that marks name and that could not be asked."""
-    abandoned_by: str
+    abandoned_by: str = ""
     """The service whose marks the resources have, if it has answered that it has no such cluster."""
     resources: tuple[Resource, ...]
     """Those with its mark, and the unmarked `parts` of its VMs."""

@@ -83,7 +83,7 @@ class PriceFile:
         import yaml
 
         self.description = f"prices from {Path(path).name}"
-        subject = f"--prices={path}"
+        self._subject = subject = f"--prices={path}"
         try:
             text = Path(path).read_bytes()
             is_json = text.lstrip().startswith(b'{"') or path.endswith(".json")  # YAML takes 1e-5 for text
@@ -97,7 +97,7 @@ class PriceFile:
         if not isinstance(prices, dict):
             raise Failure(subject, "it is not a map; write lines like vm/m5.large: 70.08")
         for key, price in prices.items():
-            if not set(str(key).split("/")[:-1][:2]) & set(ResourceKind):
+            if not isinstance(key, str) or "/" not in key:
                 raise Failure(subject, f"{key!r:.80} is not KIND/ITEM or REGION/KIND/ITEM; write vm/m5.large")
             if not _is_price(price):
                 raise Failure(subject, f"the price of {key} is not a number of 0 or more; give USD a month")
@@ -105,7 +105,13 @@ class PriceFile:
 
     def look_up(self, account: CloudAccount, keys: Set[PriceKey]) -> PriceList:
         found = {key: self._prices.get(str(key), self._prices.get(f"{key.kind}/{key.item}")) for key in keys}
-        return PriceList({key: price for key, price in found.items() if price is not None})
+        kinds = {*ResourceKind, *account.kinds}  # only the driver knows the kinds of its own
+        warnings = (
+            Problem(self._subject, f"{key!r:.80} names no kind, so it is not used; write vm/m5.large")
+            for key in self._prices
+            if kinds.isdisjoint(key.split("/")[:-1][:2])
+        )
+        return PriceList({key: price for key, price in found.items() if price is not None}, tuple(warnings))
 
 
 class _CachedPrice(msgspec.Struct, frozen=True):

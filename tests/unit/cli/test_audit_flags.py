@@ -11,6 +11,7 @@ from mcm.cli import audit_flags
 from mcm.cli.subcommands.audit import audit
 from mcm.cli.subcommands.sweep import sweep
 from mcm.cloud.plugins import Plugins
+from mcm.driver import Charge, PermissionDeniedError, hookimpl
 from mcm.errors import Failure
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeInventory
@@ -48,6 +49,97 @@ def test_a_check_after_a_teardown_takes_a_list_with_commas(cloud):
 
     assert run(audit, "--cluster=web,old", *flags).exit_code == 3
     assert run(audit, "--cluster=web,old-2", *flags).exit_code == 0
+
+
+TEARDOWN = "--cluster=gone", "--fail-on=unknown-cluster,orphan,unattached", "--prices=none"
+
+
+@pytest.mark.parametrize("kind", ["nat-gateway", "network", "snapshot"])
+def test_a_check_after_a_teardown_fails_for_any_kind_that_is_left(cloud, kind):
+    cloud.add(kind, "left", "gone")
+
+    assert run(audit, *TEARDOWN).exit_code == 3
+
+
+@pytest.mark.parametrize("fields", [{"shared": True}, {"clusters": ("gone", "old")}, {"attached_to": ("a",)}])
+def test_a_shared_address_with_a_stale_mark_is_shown_and_fails_no_check(cloud, fields):
+    cloud.add("ip", "egress", "gone", **fields)
+
+    result = run(audit, *TEARDOWN, "--known=old", "--output=json")
+
+    assert result.exit_code == 0
+    assert [(each["id"], each["finding"]) for each in json.loads(result.stdout)["resources"]] == [
+        ("egress", "shared")
+    ]
+
+
+def test_a_check_does_not_pass_because_the_managed_service_could_not_be_asked(cloud):
+    cloud.managed_service = "EKS"
+    cloud.add("vm", "karpenter", "gone", managed_by="EKS")
+    assert run(audit, *TEARDOWN).exit_code == 3
+
+    cloud.fail("list_managed_clusters", PermissionDeniedError("denied"), times=None)
+    check, plain = run(audit, *TEARDOWN), run(audit)
+
+    assert (check.exit_code, plain.exit_code) == (1, 0)
+    assert "managed (EKS, not checked)" in plain.stdout and "EKS did not say" in check.stderr
+
+
+class Organisation:
+    """A plugin with three accounts, of which `locked` refuses the role."""
+
+    def __init__(self):
+        self.accounts = {name: FakeInventory(name) for name in ("dev", "locked", "prod")}
+        self.accounts["locked"].fail("account_id", PermissionDeniedError("no such role"), times=None)
+        for name, team in (("dev", "blue"), ("prod", "../Red")):
+            self.accounts[name].prices = {"small": 70.0}
+            self.accounts[name].add(
+                "vm", f"{name}-vm", "old", charges=(Charge("small"),), tags={"team": team}
+            )
+
+    @hookimpl
+    def mcm_accounts(self, provider, role_name):
+        return list(self.accounts)
+
+    @hookimpl
+    def mcm_inventory(self, account, role_name):
+        return self.accounts[account] if role_name == "audit" else None
+
+
+@pytest.fixture
+def organisation(cloud, monkeypatch, tmp_path):
+    organisation = Organisation()
+    monkeypatch.setattr(Plugins, "discover", lambda: Plugins({"fake": organisation}))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return organisation
+
+
+def test_all_accounts_are_found_and_one_that_fails_hides_no_other(organisation):
+    result = run(audit, "--all-accounts", "--role-name=audit", "--group-by=account", "--output=json")
+
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["failedAccounts"], report["total"]["partial"]) == (1, ["locked"], True)
+    shares = [(each["value"], each["monthlyCost"], each["partial"]) for each in report["groups"]]
+    assert shares == [("dev", 70, False), ("prod", 70, False)]
+
+
+def test_all_accounts_needs_a_driver_that_can_find_them_and_no_named_account(cloud):
+    assert "name each one with --account" in run(audit, "--all-accounts").stderr
+    assert run(audit, "--all-accounts", "--account=dev").exit_code == 2
+
+
+def test_a_weekly_job_gets_each_teams_markdown_and_the_report_for_next_week(organisation, tmp_path):
+    flags = "--account=dev", "--account=prod", "--role-name=audit", "--group-by=tag:team"
+    first, second = tmp_path / "1", tmp_path / "2"
+    run(audit, *flags, f"--output-dir={first}")
+    organisation.accounts["dev"].remove("dev-vm")
+
+    assert run(audit, *flags, f"--output-dir={second}", f"--compare={first}/audit.json").exit_code == 0
+
+    red, blue = (path.read_text() for path in sorted(second.glob("share-*.md")))
+    assert "0 new, 1 gone, 0 changed; -70.00 USD a month" in blue and "prod-vm" not in blue
+    assert "only team: ../Red" in red and "prod-vm" in red and "dev-vm" not in red
+    assert "it is not empty" in run(audit, *flags, f"--output-dir={second}").stderr
 
 
 def test_an_unset_variable_does_not_choose_the_loose_disks_of_two_namesakes(cloud):

@@ -3,8 +3,10 @@
 import pytest
 
 from mcm.commands.audit.orphans import Orphans
-from mcm.driver import PermissionDeniedError, ThrottledError
+from mcm.commands.audit.report import Finding
+from mcm.driver import Charge, ManagedCluster, PermissionDeniedError, Role, ThrottledError
 from mcm.errors import Failure
+from mcm.sources.references import References
 from mcm.testing import FakeClock, FakeInventory
 from tests.support.audit_scene import add_worker, audit, busy_account, open_account
 
@@ -48,7 +50,11 @@ def test_an_orphan_is_the_very_vm_that_scan_named(inventory):
 
     def find_orphans(names):
         asked.append(names)
-        return Orphans(vms={(leaked.provider_id, leaked.uid), (again.provider_id, "an earlier uid")})
+        return Orphans(
+            verdicts=dict.fromkeys(
+                [(leaked.provider_id, leaked.uid), (again.provider_id, "an earlier uid")], Finding.ORPHAN
+            )
+        )
 
     report = audit(inventory, known=["web"], auditor={"find_orphans": find_orphans})
 
@@ -94,7 +100,8 @@ def test_a_resource_of_two_clusters_is_counted_once_and_is_not_unknown_if_one_is
         ("one", "old"),
         ("both", "web"),
     ]
-    assert findings(whole) == findings(narrowed) == {"one": "unknown-cluster", "both": "unattached"}
+    assert findings(whole) == {"one": "unknown-cluster", "both": "unattached"}
+    assert findings(narrowed) == {"one": "unknown-cluster", "both": "shared"}
 
 
 def test_a_cluster_is_chosen_by_its_exact_name(inventory):
@@ -118,7 +125,97 @@ def test_a_resource_that_a_managed_cluster_also_marks_is_not_an_unknown_clusters
 
     for clusters in ((), ("old",)):
         found = findings(audit(inventory, clusters=clusters))
-        assert (found["one"], found["both"]) == ("unknown-cluster", "unattached")
+        assert (found["one"], found["both"]) == ("unknown-cluster", "shared")
+
+
+def test_only_what_can_be_attached_is_ever_unattached(inventory):
+    inventory.kinds = (*inventory.kinds, "bucket")
+    for kind in ("network", "snapshot", "bucket", "ip"):
+        inventory.add(kind, kind, "web")
+    inventory.add("ip", "egress", "web")
+    inventory.add("nat-gateway", "nat", "web", uses=("egress",))
+
+    found = findings(audit(inventory, known=["web"]))
+
+    assert found == {
+        **dict.fromkeys(["network", "snapshot", "bucket", "egress", "nat"], "in-use"),
+        "ip": "unattached",
+    }
+
+
+def test_a_loose_volume_with_no_mark_is_priced_and_is_in_use_if_a_persistent_volume_names_it(
+    inventory, tmp_path
+):
+    inventory.prices = {"ssd": 0.1}
+    for name in ("lost", "unmounted", "mounted"):
+        inventory.add("disk", name, role=Role.VOLUME, charges=(Charge("ssd", 2000),))
+    inventory.attach("mounted", inventory.add("vm", "node").id)
+    inventory.add("disk", "somebody-elses")
+    inventory.add("disk", "adopted", "old", role=Role.VOLUME)
+    witness = References(
+        names={("PersistentVolume", name): "PersistentVolume a" for name in ("unmounted", "adopted")}
+    )
+
+    report = audit(inventory, cache=tmp_path, auditor={"references": [References(), witness]})
+
+    assert findings(report) == {"lost": "unattached", "unmounted": "in-use", "adopted": "in-use"}
+    assert report.summarize([Finding.UNATTACHED]).monthly_cost == 200
+    assert list(findings(audit(inventory, clusters=("old",)))) == ["adopted"]
+
+
+@pytest.fixture
+def with_service(inventory):
+    inventory.managed_service = "EKS"
+    inventory.managed_clusters = [ManagedCluster(name="Prod", region="north", other_names=("3fa9",))]
+    inventory.add("vm", "karpenter", "deleted", managed_by="EKS")
+    inventory.add("load-balancer", "far", "elsewhere", managed_by="EKS", region="south")
+    inventory.add("disk", "plain", "prod")
+    inventory.add("disk", "hashed", "3fa9")
+    return inventory
+
+
+def statuses(report):
+    return {each.name: (each.status, each.evidence, each.unchecked) for each in report.clusters}
+
+
+def test_the_managed_service_decides_which_clusters_are_managed_whatever_the_marks(with_service):
+    with_service.add("ip", "both", clusters=("deleted", "prod"), managed_by="EKS")
+
+    report = audit(with_service)
+
+    assert statuses(report) == {
+        **dict.fromkeys(["prod", "3fa9"], ("managed", "EKS", False)),
+        **dict.fromkeys(["deleted", "elsewhere"], ("unknown", "EKS has no such cluster", False)),
+    }
+    abandoned = [each.resource.id for each in report.resources() if each.resource.abandoned_by]
+    assert (sorted(abandoned), report.warnings) == (["far", "karpenter"], ())
+
+
+def test_marked_clusters_stay_managed_where_the_service_cannot_be_asked(with_service):
+    by_region = with_service.lists_by_region
+    with_service.fail("list_managed_clusters", PermissionDeniedError("denied"), region="north" * by_region)
+
+    report = audit(with_service)
+
+    assert statuses(report)["deleted"] == ("managed", "EKS", True)
+    assert statuses(report)["elsewhere"][0] == ("unknown" if by_region else "managed")
+    assert [each.message for each in report.warnings] == ["its clusters were not checked: denied"]
+    assert not report.errors
+
+
+def test_untagged_parts_follow_their_vm_into_its_share_and_a_volume_does_not(inventory):
+    add_worker(inventory, "a", "dev", tags={"team": "blue"})
+    inventory.add("ip", "address", "dev", attached_to=("a-nic",))
+    inventory.add("disk", "volume", "dev", role=Role.VOLUME, attached_to=("a",))
+    inventory.add("disk", "own", "dev", tags={"team": "red"}, attached_to=("a",))
+
+    shares = audit(inventory, group_by="tag:team").shares()
+
+    assert {share.value: sorted(each.resource.id for each in share.resources) for share in shares} == {
+        "blue": ["a", "a-disk", "a-nic", "address"],
+        "red": ["own"],
+        None: ["volume"],
+    }
 
 
 def test_a_denied_region_and_a_failing_kind_spoil_nothing_else():
@@ -173,7 +270,7 @@ def test_an_account_is_audited_once_and_a_failing_one_spoils_no_other():
     report = audit(None, accounts=tuple(by_profile), clusters=("old",), auditor=opener)
 
     assert [(each.id, each.selector) for each in report.accounts] == [("fake-account", "a"), ("second", "b")]
-    assert [(c.account, len(c.resources)) for c in report.clusters] == [("fake-account", 4), ("second", 1)]
+    assert [(c.account.id, len(c.resources)) for c in report.clusters] == [("fake-account", 4), ("second", 1)]
     assert [str(each) for each in report.errors] == ["fake account c: the login has expired"]
 
 

@@ -37,6 +37,11 @@ class OneObject:
         (CLASS, {"namespace": "shoot--dev--web"}, "shoot--dev--web"),
         (("cluster.x-k8s.io/v1beta2", "Cluster"), {}, "web ns-web"),
         (("extensions.gardener.cloud/v1alpha1", "Cluster"), {}, "web"),
+        (
+            ("controlplane.cluster.x-k8s.io/v1beta2", "AWSManagedControlPlane"),
+            {"spec": {"eksClusterName": "ns_web"}},
+            "ns_web",
+        ),
         (SHOOT, {"status": {"technicalID": "shoot-old-web", "hibernated": True}}, "shoot-old-web"),
         (SHOOT, {"namespace": "garden-dev"}, "shoot--dev--web"),
     ],

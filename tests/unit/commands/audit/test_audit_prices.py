@@ -98,6 +98,18 @@ def test_a_price_file_replaces_the_api_and_a_region_s_price_wins(inventory, tmp_
     assert price_calls(inventory) == 0
 
 
+def test_a_price_file_may_price_any_kind_and_a_mistyped_one_is_named(inventory, tmp_path):
+    inventory.kinds = (*inventory.kinds, "bucket")
+    inventory.add("load-balancer", "ingress", "old", charges=(Charge("classic"),))
+    inventory.add("bucket", "backups", "old", charges=(Charge("standard", 100),))
+    (tmp_path / "prices.yaml").write_text("load-balancer/classic: 18.25\nbucket/standard: 0.02\nvms/small: 1")
+
+    report = audit(inventory, auditor={"prices": PriceFile(str(tmp_path / "prices.yaml"))})
+
+    assert (costs(report)["ingress"], costs(report)["backups"], costs(report)["a"]) == (18.25, 2, None)
+    assert [each.message.partition(",")[0] for each in report.warnings] == ["'vms/small' names no kind"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
