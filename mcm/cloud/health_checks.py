@@ -1,4 +1,8 @@
-"""Builds and calls the health-check drivers of a namespace's classes."""
+"""Builds and calls the health-check drivers of a namespace's classes.
+
+These changes do not pass the gate of `mcm/safety/`. Its vetoes concern VMs, disks and addresses, whereas a
+health check or a firewall rule holds no data, and the controller makes it again from its Service.
+"""
 
 import threading
 from collections.abc import Callable, Sequence

@@ -7,8 +7,8 @@ MUTANTS = (
     # The last checks
     Mutant("window", "fresh read", "a_deletion_that_waits", "Permit.refusal",
            "grant.read.age > FRESH_FOR - needed", "False"),
-    Mutant("later-pass", "unowned", "a_deletion_that_waits", "Permit.refusal_to_begin",
-           "if self.read.replaced else", "if False else"),
+    Mutant("later-pass", "unowned", "a_call_that_stalls", "Read.decide",
+           "others | grants", "grants | gate._grants"),
     Mutant("last-check", "leader", "paused_after_its_record", "Permit.refusal", "gate._refusal()", '""'),
     Mutant("record-version", "approval", "withdrawn_after_the_read", "OrphanVMStore.update",
            '"" if force else record.metadata.resource_version', '""'),
