@@ -17,6 +17,15 @@ from tests.support.clouds.gce_drivers import cloud_fixture, inventory_fixture  #
 SHOOT = "shoot--dev--a"
 
 
+def audit(tmp_path):
+    clock = SystemClock()
+    open_account = partial(
+        CloudAccount.open, Plugins({"gcp": mcm_gcp}), "gcp", clock=clock, limits=AccountLimits()
+    )
+    auditor = Auditor(open_account=open_account, clock=clock, prices=CloudPrices(tmp_path, clock))
+    return auditor.audit(AuditRequest(provider="gcp"))
+
+
 @pytest.mark.usefixtures("inventory")
 def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_region(cloud, tmp_path):
     workers = [cloud.add_instance(f"worker-{number}", tags=gardener_tags(SHOOT)) for number in range(4)]
@@ -29,13 +38,8 @@ def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_regio
     cloud.services.add_cluster("prod")
     cloud.resources.unreachable.add("us-central1")
     cloud.fail(wire.throttled(403, 0), times=2)
-    clock = SystemClock()
-    open_account = partial(
-        CloudAccount.open, Plugins({"gcp": mcm_gcp}), "gcp", clock=clock, limits=AccountLimits()
-    )
-    auditor = Auditor(open_account=open_account, clock=clock, prices=CloudPrices(tmp_path, clock))
 
-    report = auditor.audit(AuditRequest(provider="gcp"))
+    report = audit(tmp_path)
 
     worker_cost = 730 * (4 * 0.035 + 16 * 0.005) + 5
     assert [
@@ -58,3 +62,18 @@ def test_groups_and_prices_a_project_despite_throttling_and_an_unreachable_regio
     assert report.accounts[0].unmarked == {"vm": 1, "disk": 1}
     assert report.errors
     assert all("us-central1" in each.message for each in report.errors)
+
+
+@pytest.mark.usefixtures("inventory")
+@pytest.mark.parametrize(("missing_zones", "status"), [([], "unknown"), (["europe-west1-b"], "managed")])
+def test_a_deleted_gke_clusters_load_balancer_is_a_leak_once_gke_says_so(
+    cloud, tmp_path, missing_zones, status
+):
+    for name in ("deleted", "live"):
+        cloud.resources.add_service_load_balancer(name, f"gke-{name}-0a1b2c3d-node")
+    cloud.services.add_cluster("live")
+    cloud.services.missing_zones = missing_zones
+
+    report = audit(tmp_path)
+
+    assert {each.name: each.status for each in report.clusters} == {"deleted": status, "live": "managed"}
