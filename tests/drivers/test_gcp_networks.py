@@ -3,8 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from google.cloud import compute_v1
 
 from mcm.driver import InUseError, RefusedError, Resource, ResourceKind
+from mcm_gcp.compute.pages import field_mask
+from mcm_gcp.inventory.kinds import KINDS
 from tests.support.clouds.gce import REGION
 from tests.support.clouds.gce_drivers import (  # noqa: F401
     by_name,
@@ -55,6 +58,14 @@ def add_two_shoots_in_their_owners_network(cloud):
     return router, [
         cloud.networks.add_shoot(each, network="shared", router=router) for each in (SHOOT, NEIGHBOUR)
     ]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_googles_sdk_knows_every_field_that_a_listing_asks_for(kind):
+    shape = KINDS[kind].shape
+    message = getattr(compute_v1, shape.__name__).pb().DESCRIPTOR
+
+    assert set(field_mask(shape).split(",")) <= {field.json_name for field in message.fields}
 
 
 def test_a_shoot_leaves_nothing(cloud, inventory):
