@@ -7,25 +7,16 @@ lock and the removal of a sweep's tag take nothing away, and so need none.
 The methods raise Refused if the gate refuses before the call, and CallFailed if the call fails.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mcm.cloud.calls import CallFailed, CloudCalls
+from mcm.cloud.calls import CloudCalls
 from mcm.cloud.inventory import CloudAccount
-from mcm.driver import (
-    DriverError,
-    Lock,
-    LockingDriver,
-    RefusedError,
-    Resource,
-    StoppingDriver,
-    UnstoppableError,
-)
+from mcm.driver import DriverError, Lock, LockingDriver, Resource, StoppingDriver, UnstoppableError
 from mcm.model import Binding, ListedVM
 from mcm.safety.gate import Permit, Refused
 from mcm.safety.paths import Step
-from mcm.safety.vm_mutex import Change, VMMutex
+from mcm.safety.vm_mutex import VMMutex
 
 
 class Executor:
@@ -38,7 +29,7 @@ class Executor:
     def delete(self, permit: Permit[ListedVM]) -> None:
         _check(permit, Step.DELETE)
         vm, binding = permit.target.vm, permit.target.binding
-        with self._exclusively(permit.target, Change.REMOVE):
+        with self._mutex.hold(permit.target, locking=False):
             self.calls.change(binding, "delete", lambda: binding.driver.delete_vm(vm), permit.refusal)
 
     def stop(self, permit: Permit[ListedVM]) -> None:
@@ -50,7 +41,7 @@ class Executor:
     def unlock(self, permit: Permit[ListedVM]) -> None:
         _check(permit, Step.UNLOCK)
         vm, binding = permit.target.vm, permit.target.binding
-        with self._exclusively(permit.target, Change.REMOVE):
+        with self._mutex.hold(permit.target, locking=False):
             self.calls.change_lock(binding, "unlock", lambda: _locking(binding).unlock_vm(vm), permit.refusal)
 
     def start(self, listed: ListedVM) -> None:
@@ -59,19 +50,8 @@ class Executor:
     def lock(self, listed: ListedVM) -> Lock:
         """Lock a VM, and return its lock."""
         vm, binding = listed.vm, listed.binding
-        with self._exclusively(listed, Change.LOCK):
+        with self._mutex.hold(listed, locking=True):
             return self.calls.change_lock(binding, "lock", lambda: Lock(_locking(binding).lock_vm(vm)), str)
-
-    @contextmanager
-    def _exclusively(self, listed: ListedVM, change: Change) -> Iterator[None]:
-        name = (listed.binding.provider, listed.vm.provider_id)
-        if not self._mutex.begin(name, change):
-            other = "locking" if change is Change.REMOVE else "unlocking or deleting"
-            raise CallFailed(listed.binding, RefusedError(f"mcm is {other} it right now, and will try again"))
-        try:
-            yield
-        finally:
-            self._mutex.end(name, change)
 
 
 class AccountExecutor:

@@ -5,14 +5,12 @@ of an unlock it could leave a lock without its mark, which mcm would take for a 
 """
 
 import threading
-from collections import Counter
-from collections.abc import Hashable
-from enum import Enum
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-
-class Change(Enum):
-    LOCK = "lock"
-    REMOVE = "unlock or delete"
+from mcm.cloud.calls import CallFailed
+from mcm.driver import RefusedError
+from mcm.model import ListedVM
 
 
 class VMMutex:
@@ -20,16 +18,21 @@ class VMMutex:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._under_way: Counter[tuple[Hashable, Change]] = Counter()
+        self._under_way: list[tuple[str, str, bool]] = []
 
-    def begin(self, vm: Hashable, change: Change) -> bool:
-        """Return whether the change may begin. If so, `end` must follow."""
+    @contextmanager
+    def hold(self, listed: ListedVM, *, locking: bool) -> Iterator[None]:
+        """Raises CallFailed if the opposite change of this VM is under way."""
+        vm = listed.binding.provider, listed.vm.provider_id
         with self._lock:
-            if any(self._under_way[vm, other] for other in Change if other is not change):
-                return False
-            self._under_way[vm, change] += 1
-            return True
-
-    def end(self, vm: Hashable, change: Change) -> None:
-        with self._lock:
-            self._under_way -= Counter([(vm, change)])
+            if (*vm, not locking) in self._under_way:
+                other = "unlocking or deleting" if locking else "locking"
+                raise CallFailed(
+                    listed.binding, RefusedError(f"mcm is {other} it right now, and will try again")
+                )
+            self._under_way.append((*vm, locking))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way.remove((*vm, locking))

@@ -156,6 +156,7 @@ def test_a_persons_lock_outlasts_a_scale_down_the_collector_and_the_command(mode
 def test_unlock_all_spares_a_kept_vm_until_it_is_named(kept):
     with locked() as (simulation, world, vm):
         simulation.people.pause(MAIN)
+        simulation.unlocks.named(world.vms["vm2"])
         if kept == "before":
             simulation.people.keep(vm)
         simulation.unlocks.everything(lambda: simulation.people.keep(vm))

@@ -52,6 +52,7 @@ MUTANTS = (
            "Veto.MACHINE:", 'Veto.QUARANTINE: "", Veto.MACHINE:'),
     Mutant("command-reread", "kept", "spares_a_kept_vm", "Unlock.unlock",
            "selection.ours, selection.named)", "(), selection.named)"),
-    Mutant("command-named", "unlock command", "spares_a_kept_vm", "UNLOCK_NAMED", "Veto.KEEP, ", ""),
+    Mutant("command-named", "unlock command", "spares_a_kept_vm", "Unlock.select",
+           "for each in named}", "for each in found}"),
 )
 # fmt: on
