@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from rich.cells import cell_len, set_cell_size
-
 from mcm.text import printable
 
 _GAP = 2
@@ -41,6 +39,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str =
 
     No word is ever cut, so that IDs can be copied. If the words alone are too wide, the rows stay whole too.
     """
+    from rich.cells import cell_len, set_cell_size
+
     cells = [header, *([printable(str(cell)) or "-" for cell in row] for row in rows)]
     columns = list(zip(*cells, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
@@ -54,6 +54,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str =
 
 def _narrow(columns: Sequence[Sequence[str]], widths: Sequence[int], room: int) -> list[int] | None:
     """Narrow the widest columns until all fit, each down to its longest word. None if that gains nothing."""
+    from rich.cells import cell_len
+
     least = [max(map(cell_len, " ".join(column).split()), default=0) for column in columns]
     if not sum(least) <= room < sum(widths):
         return None
