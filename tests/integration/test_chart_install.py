@@ -45,8 +45,8 @@ from tests.support.clouds import ec2 as aws
 from tests.support.clouds.gce import GCE
 from tests.support.healthchecks_scene import Services
 from tests.support.overshoot_scene import FROZEN, THAWED, Pools
+from tests.support.unmanaged_nodes import marks
 from tests.support.waiting import eventually
-from tests.unit.controllers.guards.test_unmanaged_nodes import marks
 from tests.unit.controllers.readiness import test_readiness as readiness
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}

@@ -6,8 +6,8 @@ from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
 from tests.integration.test_overshooting import GARDENER, client_with
 from tests.support.contexts import new_context
+from tests.support.unmanaged_nodes import marks
 from tests.support.waiting import eventually
-from tests.unit.controllers.guards.test_unmanaged_nodes import marks
 
 
 @pytest.fixture

@@ -10,9 +10,8 @@ from mcm.testing.fakes.clock import FakeClock
 from mcm.testing.fakes.cluster import FakeCluster
 from tests.support.contexts import new_context
 from tests.support.overshoot_scene import value
+from tests.support.unmanaged_nodes import MARK, marks
 from tests.support.waiting import eventually
-
-MARK = "node.machine.sapcloud.io/not-managed-by-mcm"
 
 
 @pytest.fixture
@@ -57,11 +56,6 @@ def tasks(clock):
     started = Tasks(clock)
     yield started
     started.stop()
-
-
-def marks(client):
-    nodes = (each["metadata"] for each in client.list(NODES, dict).items)
-    return {node["name"]: node["annotations"][MARK] for node in nodes if MARK in node.get("annotations", {})}
 
 
 def before_first_patch(cluster, action):
