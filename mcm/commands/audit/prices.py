@@ -3,6 +3,7 @@
 A price's key is `REGION/KIND/ITEM`, such as `eu-west-1/vm/m5.large`.
 """
 
+import json
 import math
 import os
 import tempfile
@@ -87,13 +88,12 @@ class PriceFile:
         try:
             text = Path(path).read_bytes()
             is_json = text.lstrip().startswith(b'{"') or path.endswith(".json")  # YAML takes 1e-5 for text
-            prices = msgspec.json.decode(text) if is_json else yaml.safe_load(text)
+            prices = json.loads(text) if is_json else yaml.safe_load(text)
         except OSError as error:
             raise Failure(subject, f"it cannot be read ({error.strerror}); give a file, or none") from None
-        except (yaml.YAMLError, ValueError, RecursionError):
-            raise Failure(
-                subject, "it is neither YAML nor JSON; write lines like vm/m5.large: 70.08"
-            ) from None
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            cause = f"it is neither YAML nor JSON ({' '.join(str(error).split()):.200})"
+            raise Failure(subject, f"{cause}; write lines like vm/m5.large: 70.08") from None
         if not isinstance(prices, dict):
             raise Failure(subject, "it is not a map; write lines like vm/m5.large: 70.08")
         for key, price in prices.items():

@@ -98,6 +98,13 @@ def test_a_price_file_replaces_the_api_and_a_region_s_price_wins(inventory, tmp_
     assert price_calls(inventory) == 0
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_price_file_from_windows_is_read(inventory, tmp_path, encoding):
+    (tmp_path / "prices.json").write_text('{"vm/small": 10}\r\n', encoding)
+
+    assert costs(audit(inventory, auditor={"prices": PriceFile(str(tmp_path / "prices.json"))}))["a"] == 10
+
+
 def test_a_price_file_may_price_any_kind_and_a_mistyped_one_is_named(inventory, tmp_path):
     inventory.kinds = (*inventory.kinds, "bucket")
     inventory.add("load-balancer", "ingress", "old", charges=(Charge("classic"),))
@@ -114,7 +121,7 @@ def test_a_price_file_may_price_any_kind_and_a_mistyped_one_is_named(inventory, 
     ("text", "cause"),
     [
         (None, "cannot be read"),
-        ("a: [", "neither YAML nor JSON"),
+        ("a: [", "neither YAML nor JSON .*line 1"),
         ("- 1", "not a map"),
         ("m5.large: 1", "not KIND/ITEM"),
         ("vm/small: cheap", "price of vm/small"),
