@@ -3,7 +3,7 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
 # The clouds whose SDKs go in.
-ARG EXTRAS=aws,gcp,azure
+ARG EXTRAS=aws,gcp,azure,openstack
 # Further driver packages, separated by spaces: pip requirements, or folders under ./drivers.
 ARG DRIVERS=
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/tools/bin:$PATH

@@ -44,6 +44,10 @@ target:
   # Or the path of a file from extraVolumes, or inClusterConfig for this cluster, or none.
   kubeconfig: ""
 
+openstack:
+  # The identity endpoints that a Secret may name. mcm contacts no other.
+  authURLs: []
+
 # Other flags of `mcm run`, each as --flag=value, such as --orphan-grace-period=30m.
 extraArgs: []
 extraEnv: []

@@ -15,6 +15,11 @@ def can_lock(binding: Binding) -> bool:
     return isinstance(binding.driver, LockingDriver)
 
 
+def describe_lock_limit(binding: Binding) -> str:
+    """What the driver says that its cloud's lock does not prevent; usually nothing."""
+    return str(getattr(binding.driver, "lock_limit", ""))
+
+
 def list_locks(calls: CloudCalls, scope: ScopeListing) -> dict[Key, Lock]:
     """The lock of each VM of a scope. A driver without locks has only unlocked VMs. Raises CallFailed."""
     driver = scope.binding.driver

@@ -27,6 +27,8 @@ class LockingDriver(Protocol):
 
     `delete_vm` lifts it, after the last look and `confirm_deletion()`. No member ever lifts, marks or
     replaces a lock that somebody else set.
+
+    If the lock does not bind everybody, say so in an attribute `lock_limit`. `mcm scan` prints that sentence.
     """
 
     def list_locks(self, vms: Sequence[VM]) -> Mapping[str, Lock]:

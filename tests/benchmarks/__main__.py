@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tests.conftest  # noqa: F401  (keeps every process away from real clouds)
-from tests.benchmarks import audit, deletions, figures, fleet, locks, running, speed
+from tests.benchmarks import audit, deletions, figures, fleet, locks, openstack, running, speed
 from tests.benchmarks.shoots import Aws, shoot_on
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +33,7 @@ ROWS = MappingProxyType(
         "slow-deletions": deletions.slow_cloud,
         "idle": running.idle,
         "audit": audit.audit,
+        "openstack": openstack.listing,
         "locks": locks.locks,
         "help": speed.help_text,
         "readiness": running.node_readiness,

@@ -46,15 +46,24 @@ def test_the_charts_crd_is_the_commands():
 def test_the_images_pins_satisfy_the_packages_requirements():
     lines = (ROOT / "requirements-image.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    extras = (ROOT / "Dockerfile").read_text().partition("ARG EXTRAS=")[2].split()[0].split(",")
     needed = [
         each
         for each in map(Requirement, requires("mcm-safety"))
-        if not each.marker or any(each.marker.evaluate({"extra": name}) for name in ("aws", "gcp", "azure"))
+        if not each.marker or any(each.marker.evaluate({"extra": name}) for name in extras)
     ]
-    assert {"kubernetes", "boto3"} <= {each.name for each in needed}
+    assert {"kubernetes", "boto3", "openstacksdk"} <= {each.name for each in needed}
     assert [
         each for each in needed if pins.get(canonicalize_name(each.name), "0") not in each.specifier
     ] == []
+
+
+def test_the_allowed_identity_endpoints_reach_the_driver():
+    urls, other = ["https://one.example/v3", "https://two.example"], {"name": "TZ", "value": "UTC"}
+
+    main = container(render({"openstack": {"authURLs": urls}, "extraEnv": [other]}))
+
+    assert main["env"] == [other, {"name": "MCM_OPENSTACK_AUTH_URLS", "value": ",".join(urls)}]
 
 
 def test_by_default_two_locked_down_replicas_delete_only_what_is_approved():

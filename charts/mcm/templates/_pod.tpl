@@ -21,7 +21,11 @@ volumes:
 {{- define "mcm.container" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{- with .Values.extraEnv }}
+{{- $env := .Values.extraEnv }}
+{{- with .Values.openstack.authURLs }}
+{{- $env = append $env (dict "name" "MCM_OPENSTACK_AUTH_URLS" "value" (join "," .)) }}
+{{- end }}
+{{- with $env }}
 env: {{- toYaml . | nindent 2 }}
 {{- end }}
 resources: {{- toYaml .Values.resources | nindent 2 }}

@@ -27,12 +27,12 @@
   {{- if or $collects $locks }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [awsmachines, azuremachines, gcpmachines]
+  resources: [awsmachines, azuremachines, gcpmachines, openstackmachines]
   verbs: [list, watch]
   {{- end }}
   {{- if $collects }}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [awsclusters, azureclusters, gcpclusters]
+  resources: [awsclusters, azureclusters, gcpclusters, openstackclusters]
   verbs: [get]
 - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [awsmanagedcontrolplanes], verbs: [get]}
 # For the selector in an identity's allowedNamespaces. In a Role, this reaches only the Role's own Namespace.
@@ -103,15 +103,15 @@
 {{- end }}
 {{- if and $collects (ne .Values.machineAPI "gardener") }}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [awsclustercontrolleridentities, awsclusterroleidentities, awsclusterstaticidentities]
+  resources: [awsclustercontrolleridentities, awsclusterroleidentities, awsclusterstaticidentities, openstackclusteridentities]
   verbs: [get]
   {{- if $wide }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
-# To tell a Cluster from one of its name in another namespace. On AWS the VMs' tags do that.
+# To tell a Cluster from one of its name in another namespace. On AWS and OpenStack the marks do that.
 - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [azureclusters, gcpclusters], verbs: [get]}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [awsmachines, azuremachines, gcpmachines]
+  resources: [awsmachines, azuremachines, gcpmachines, openstackmachines]
   verbs: [list, watch]
   {{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
 """A person's own clouds: the entries of the usual clouds.yaml, or the OS_ variables."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +16,8 @@ def list_clouds() -> list[str]:
 
 def open_cloud(name: str) -> Session:
     with _read_configuration() as configuration:
-        if name and name not in (known := configuration.get_cloud_names()):
-            choices = ", ".join(sorted(known)) or "it has none, or was not found"
+        if name and name not in (known := list_clouds()):
+            choices = ", ".join(known) or "it has none, or was not found"
             raise ConfigurationError(f"clouds.yaml has no such entry; choose --account from these: {choices}")
         cloud = configuration.get_one(name or None, api_timeout=TIMEOUT)
         return Session(cloud.get_session(), cloud.get_interface() or "public")
@@ -24,10 +25,15 @@ def open_cloud(name: str) -> Session:
 
 @contextmanager
 def _read_configuration() -> Iterator[Any]:
-    from openstack.config import OpenStackConfig
+    from openstack.config import loader
 
     try:
-        yield OpenStackConfig()
+        configuration = loader.OpenStackConfig()
+        # The SDK skips a file that it cannot parse, and the next one may describe another project.
+        paths = (os.environ.get("OS_CLIENT_CONFIG_FILE", ""), *loader.CONFIG_FILES)
+        if (first := next(filter(os.path.isfile, paths), None)) and first != configuration.config_filename:
+            raise ConfigurationError(f"{first} cannot be read as YAML; correct it")
+        yield configuration
     except ConfigurationError:
         raise
     except Exception as error:  # the parser's message would quote the line, and so perhaps a password

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from mcm.cli.output import complain, is_wide, say, table
+from mcm.cloud.locks import describe_lock_limit
 from mcm.commands.scan.scanner import ClusterProblems, ScanResult
 from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.controllers.orphans.judging.breaker import Breaker
@@ -139,6 +140,8 @@ def _print_locks(report: ScanResult) -> None:
     counts += [f"{locks['foreign']} locked by somebody else"] if locks["foreign"] else []
     counts += [f"{locks['unknown']} unknown ({report.lock_problems[0]})"] if locks["unknown"] else []
     say(f"Deletion locks: {', '.join(counts)}")
+    for limit in sorted({describe_lock_limit(each.binding) for _, each in _list_findings(report)} - {""}):
+        say(limit)
 
 
 def _explain_parts_breaker(parts: Breaker) -> str:

@@ -163,8 +163,9 @@ class ClusterApiCluster:
         self._binder = Binder(access.build_timeout, access.runner)
         self._bound_uid: str | None = None
         self._reference = Reference()
+        self._marks_name_namespace = False
         self._paused = ""
-        """This and `_reference` are as `bindings` last saw them."""
+        """These three are as `bindings` last saw them."""
 
     def bindings(self) -> list[Binding | Problem]:
         if self._gone:
@@ -196,7 +197,10 @@ class ClusterApiCluster:
 
         self._binder.next_pass()
         name = resource.describe(reference.name, self.namespace)
-        return [self._binder.bind(name, reference.provider, spec, build, references.secrets, references.read)]
+        bound = self._binder.bind(name, reference.provider, spec, build, references.secrets, references.read)
+        qualified = f"{self.namespace}-{self._name}"
+        self._marks_name_namespace = isinstance(bound, Binding) and bound.location.cluster == qualified
+        return [bound]
 
     def snapshot(self, *, wide: bool) -> Snapshot:
         """Read the Machines and Nodes, and the Cluster both before and after them.
@@ -213,7 +217,7 @@ class ClusterApiCluster:
         twin = ""
         if wide:
             found, clusters = self._source.read_everything(kind)
-            twin = find_twin(control, before, infra, clusters)
+            twin = "" if self._marks_name_namespace else find_twin(control, before, infra, clusters)
         else:
             found = MachinesByCluster(
                 read_machines(control, [kind], self.namespace, f"{CLUSTER_LABEL}={self._name}")

@@ -162,9 +162,9 @@ class Project:
         eventually(lambda: self.volume(volume)["status"] == "available")
         return volume
 
-    def add_snapshot(self, name, volume, metadata=None):
+    def add_snapshot(self, name, volume, metadata=None, **fields):
         snapshot = self.member.make(
-            "cinder", "snapshot", name=name, volume_id=volume, metadata=metadata or {}
+            "cinder", "snapshot", name=name, volume_id=volume, metadata=metadata or {}, **fields
         )
         eventually(lambda: self.member.get("cinder", "snapshot", snapshot)["status"] == "available")
         return snapshot
