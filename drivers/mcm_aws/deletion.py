@@ -4,16 +4,24 @@ from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 
-from mcm.driver import LOCK_MARK, Role, confirm_deletion
+from mcm.driver import LOCK_MARK, RefusedError, Role, confirm_deletion
 from mcm_aws import locking
 from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError
-from mcm_aws.listing import read_parts
+from mcm_aws.listing import Lister, list_persistent_spot_requests, read_parts
 from mcm_aws.marks import read_marks
 from mcm_aws.parsing.instances import Instance
 
 _LAUNCH = timedelta(minutes=2)
 """A volume that was made this close to an instance's launch was made with it."""
+
+
+def check_spot_request(aws: Connection, instance: Instance) -> None:
+    request = instance.spot_request
+    if request and request in list_persistent_spot_requests(Lister(aws, last_look=True)):
+        raise RefusedError(
+            f"the persistent Spot request {request} would replace {instance.id}; cancel it first"
+        )
 
 
 def find_parts_to_spare(aws: Connection, instance: Instance) -> list[str]:
@@ -22,7 +30,7 @@ def find_parts_to_spare(aws: Connection, instance: Instance) -> list[str]:
 
     def may_go(part_id: str, attachment: str) -> bool:
         marks, made = read_marks(parts[part_id]["Tags"]), parts[part_id].get("CreateTime")
-        if marks["protection"] or marks["shared"] or marks["role"] is Role.VOLUME:
+        if marks["protection"] or marks["shared"] or marks["owner"] or marks["role"] is Role.VOLUME:
             return False
         if part_id.startswith("eni-") or attachment == instance.root_device:
             return True

@@ -59,6 +59,7 @@ class AWSDriver:
     def delete_vm(self, vm: VM) -> None:
         with self._connect() as aws:
             if instance := self._take_last_look(aws, vm):
+                deletion.check_spot_request(aws, instance)
                 deletion.terminate(aws, instance, deletion.find_parts_to_spare(aws, instance))
 
     def stop_vm(self, vm: VM) -> None:

@@ -1,6 +1,6 @@
 """Turns what botocore raises into a one-line DriverError, and retries transient failures.
 
-Only error codes are quoted. The messages of AWS, proxies and botocore can hold keys and signed requests.
+Only error codes and IDs are quoted. The messages of AWS, proxies and botocore can hold keys and signatures.
 """
 
 import random
@@ -44,6 +44,7 @@ _DISABLED = ("OptInRequired", "Blocked", "PendingVerification", "RegionDisabledE
 _INVALID = ("ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge", "InvalidParameterValue")
 _NOT_FOUND = re.compile(r"(Invalid\w+\.|LoadBalancer|TargetGroup)NotFound")
 _IN_USE = ("VolumeInUse", "InvalidNetworkInterface.InUse", "InvalidIPAddress.InUse", "ResourceInUse")
+_RESOURCE_ID = re.compile(r"\b[a-z]{1,8}-(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
 _CHECK_ROUTE = "check the region, AWS_ENDPOINT_URL and any proxy"
 
 
@@ -101,6 +102,12 @@ def _from_reply(call: str, reply: Any) -> DriverError:
     if not re.fullmatch(r"(?=.*[a-z])[A-Za-z.]{1,64}", code):
         code = f"HTTP {status}"
 
+    if code in _IN_USE:
+        mentioned = _RESOURCE_ID.findall(str(reply["Error"].get("Message")))
+        users = ", ".join(each for each in dict.fromkeys(mentioned[:4]) if each not in call)
+        return InUseError(
+            f"AWS refused {call} ({code}); it is in use by {users or 'something that AWS does not name'}"
+        )
     transient: _TransientError
     if code in _THROTTLED or status == 429:
         transient = _ThrottledError(f"AWS throttled {call} ({code}); if it lasts, run passes less often")
@@ -115,8 +122,6 @@ def _from_reply(call: str, reply: Any) -> DriverError:
 def _permanent_error(call: str, code: str, status: int) -> DriverError:
     if _NOT_FOUND.fullmatch(code):
         return NotFoundError(f"{call} failed ({code}); {_CHECK_ROUTE}")
-    if code in _IN_USE:
-        return InUseError(f"AWS refused {call} ({code}); something still uses it")
     if code == "OperationNotPermitted":
         return RefusedError(
             f"AWS refused {call} ({code}); turn off its stop or termination protection, "
@@ -129,7 +134,7 @@ def _permanent_error(call: str, code: str, status: int) -> DriverError:
     if code == "UnsupportedOperation":
         return RefusedError(f"AWS refused {call} ({code}); it is not possible for this kind of resource")
     if code == "TagLimitExceeded":
-        return RefusedError(f"AWS refused {call} ({code}); remove one of the instance's 50 tags")
+        return RefusedError(f"AWS refused {call} ({code}); remove one of its 50 tags")
     if code == "IncorrectInstanceState":
         return RefusedError(f"AWS refused {call} ({code}); it is tried again once the instance has settled")
     if code in _EXPIRED:

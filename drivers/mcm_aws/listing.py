@@ -17,7 +17,7 @@ from mcm_aws.parsing.instances import (
     from_reservation,
     tags_from_botocore,
 )
-from mcm_aws.parsing.replies import parse_page
+from mcm_aws.parsing.replies import parse_page, required
 
 T = TypeVar("T")
 
@@ -70,6 +70,18 @@ class Lister:
             return attempt() if self.last_look else with_retries(attempt)
 
         return paginate(fetch)
+
+
+def list_persistent_spot_requests(lister: Lister) -> set[str]:
+    """The IDs of the Spot requests that launch another instance when theirs is terminated."""
+    filters = as_filters({"type": ["persistent"], "state": ["open", "active", "disabled"]})
+    requests = lister.list_ec2(
+        "DescribeSpotInstanceRequests",
+        "spotInstanceRequestSet",
+        lambda item: [required(item, "spotInstanceRequestId")],
+        Filters=filters,
+    )
+    return set(requests)
 
 
 def read_instance(aws: Connection, instance_id: str) -> Instance | None:

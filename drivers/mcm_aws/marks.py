@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import TypedDict
 
-from mcm.driver import KEEP_TAG, Protection, Role
+from mcm.driver import KEEP_TAG, SWEEP_TAG, Protection, Role
 from mcm_aws.connection import Connection
 
 CLUSTER_PREFIX = "kubernetes.io/cluster/"
@@ -44,6 +44,17 @@ _VOLUME_KEYS = (
     "kubernetes.io/created-for/pv/name",
     "kubernetes.io/created-for/pvc/name",
 )
+# A backup or a restore copies the tags of its source, so its cluster mark does not show who needs it.
+_BACKUP_TOOLS = (
+    ("velero.io/", "Velero"),
+    ("aws:backup:", "AWS Backup"),
+    ("aws:dlm:", "Data Lifecycle Manager"),
+    ("kanister.io/", "Kasten"),
+    ("kasten.io/", "Kasten"),
+    ("k10.kasten.io/", "Kasten"),
+)
+_BACKUP_PREFIXES = tuple(prefix for prefix, _ in _BACKUP_TOOLS)
+_MAX_TAGS = 50
 _ROLE_PREFIXES = (ROLE_PREFIX, "k8s.io/role/")  # Gardener's and kOps's
 
 
@@ -57,10 +68,12 @@ class Marks(TypedDict):
     managed_by: str
     role: Role
     protection: Protection | None
+    owner: str
+    taggable: bool
 
 
-def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
-    """`eks_cluster` is an EKS cluster that something other than a tag names."""
+def read_marks(tags: Mapping[str, str], *, name: str = "", owner: str = "", eks_cluster: str = "") -> Marks:
+    """The keywords give what something other than a tag says."""
     clusters, roles = {eks_cluster}, set()
     shared = False
     for key, value in tags.items():
@@ -75,14 +88,18 @@ def read_marks(tags: Mapping[str, str], *, eks_cluster: str = "") -> Marks:
             roles.add(value)
         elif key in _VOLUME_KEYS:
             roles.add("volume")
+        elif key.startswith(_BACKUP_PREFIXES) and not owner:
+            owner = next(tool for prefix, tool in _BACKUP_TOOLS if key.startswith(prefix))
     return {
-        "name": tags.get("Name", ""),
+        "name": tags.get("Name") or name,
         "tags": tags,
         "clusters": tuple(map(sys.intern, sorted(clusters - {""}))),
         "shared": shared,
         "managed_by": "EKS" if eks_cluster or not _EKS_KEYS.isdisjoint(tags) else "",
         "role": _choose_role(roles),
         "protection": Protection.KEEP_TAG if has_keep_tag(tags) else None,
+        "owner": owner,
+        "taggable": SWEEP_TAG in tags or sum(not key.startswith("aws:") for key in tags) < _MAX_TAGS,
     }
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from mcm.driver import KEEP_TAG, PermissionDeniedError, UnavailableError
+from mcm.driver import KEEP_TAG, PermissionDeniedError, RefusedError, UnavailableError
 from tests.support.clouds.ec2 import action
 from tests.support.clouds.ec2_drivers import TAGS, gardener_driver
 from tests.support.clouds.ec2_xml import ec2_error
@@ -43,6 +43,15 @@ def test_a_volume_that_is_kept_or_not_its_own_outlives_an_orphan(ec2, driver, or
 
     assert (ec2.terminated, ec2.get(data.id).instance) == ([orphan.id], "")
     assert [ec2.get(each) for each in (scratch.id, orphan.root_volume_id, orphan.nic_id)] == [None] * 3
+
+
+def test_an_orphan_that_a_spot_request_would_replace_stays_until_that_is_cancelled(ec2, driver):
+    orphan = ec2.add_instance("orphan", TAGS, spot="persistent")
+    with pytest.raises(RefusedError, match="persistent Spot request sir-"):
+        driver.delete_vm(*driver.list_vms())
+    ec2.update(orphan.id, spot="cancelled")
+    driver.delete_vm(*driver.list_vms())
+    assert ec2.terminated == [orphan.id]
 
 
 def test_a_kept_root_volume_and_a_kept_interface_outlive_an_orphan(ec2, driver, orphan):

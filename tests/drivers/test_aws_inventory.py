@@ -12,10 +12,12 @@ from mcm.driver import (
     BASIC_KINDS,
     KEEP_TAG,
     LOCK_MARK,
+    SWEEP_TAG,
     Charge,
     ConfigurationError,
     InUseError,
     PermissionDeniedError,
+    Protection,
     RefusedError,
     Role,
     UnavailableError,
@@ -25,7 +27,7 @@ from tests.support.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_a
 from tests.support.clouds.ec2_drivers import ambient_inventory, gardener_driver
 from tests.support.clouds.ec2_prices import json_error, product
 from tests.support.clouds.ec2_resources import LoadBalancer, TargetGroup
-from tests.support.clouds.ec2_xml import sts_error
+from tests.support.clouds.ec2_xml import ec2_error, sts_error
 from tests.support.clouds.server import Reply
 
 VM, DISK, NIC, IP, BALANCER = BASIC_KINDS
@@ -189,6 +191,69 @@ def test_a_last_look_has_the_xml_parser_read_every_item(ec2, inventory, find, mo
         assert ec2.get(each.id) is None
 
 
+@pytest.mark.parametrize("type", ["classic", "network"])
+def test_a_load_balancer_takes_the_sweep_tag_and_is_known_by_its_dns_name(ec2, inventory, find, type):
+    made = ec2.add_load_balancer("web", OWNED, type=type)
+    balancer = find(BALANCER, made.id)
+    assert balancer.taggable and made.dns_name in balancer.aliases
+    for value, tags in (("swept", {SWEEP_TAG: "swept"}), ("", {})):
+        inventory.set_sweep_tag(balancer, value)
+        assert ec2.get(made.id).tags == OWNED | tags
+
+
+def test_disks_and_addresses_have_the_names_that_kubernetes_gives_them(ec2, find):
+    disk, address = ec2.add_volume(OWNED), ec2.add_address(OWNED)
+    assert find(DISK, disk.id).aliases == (f"aws://eu-west-1a/{disk.id}",)
+    assert find(IP, address.id).aliases == (address.public_ip,)
+
+
+def test_a_resource_with_no_room_for_a_tag_is_not_taggable(ec2, find):
+    tags = {f"tag-{number}": "" for number in range(49)}
+    extras = ({"aws:any": ""}, {SWEEP_TAG: "swept"}, OWNED)
+    assert [find(DISK, ec2.add_volume(tags | each).id).taggable for each in extras] == [True, True, False]
+
+
+def test_only_a_root_volume_that_goes_with_its_instance_is_a_boot_disk(ec2, inventory):
+    plain, keeping = (ec2.add_instance(name, gardener_tags("dead")) for name in ("plain", "keeping"))
+    ec2.update(keeping.root_volume_id, delete_on_termination=False)
+    ec2.add_volume(plain.tags, instance=plain.id, device="/dev/xvdaa", delete_on_termination=True)
+    ec2.add_volume(plain.tags)
+    assert [each.id for each in inventory.list_resources(DISK, REGION) if each.boot_disk] == [
+        plain.root_volume_id
+    ]
+
+
+@pytest.mark.parametrize(
+    ("key", "tool"), [("velero.io/backup", "Velero"), ("aws:backup:source-resource", "AWS Backup")]
+)
+def test_a_volume_that_a_backup_tool_restored_is_that_tools(ec2, inventory, find, key, tool):
+    restored, plain = (find(DISK, ec2.add_volume(OWNED | tags).id) for tags in ({key: "a"}, {}))
+    with pytest.raises(RefusedError, match=f"belongs to {tool}"):
+        inventory.delete_resource(restored)
+    inventory.delete_resource(plain)
+    assert (restored.owner, bool(ec2.get(restored.id)), ec2.get(plain.id)) == (tool, True, None)
+
+
+def test_a_persistent_spot_request_owns_its_instance_until_it_is_cancelled(ec2, inventory, find):
+    made = [ec2.add_instance(spot, OWNED, spot=spot) for spot in ("persistent", "one-time", "cancelled")]
+    listed = list(inventory.list_resources(VM, REGION))
+    assert [each.owner for each in listed] == [f"the persistent Spot request sir-{made[0].id[2:]}", "", ""]
+    assert ec2.call_counts()["DescribeSpotInstanceRequests"] == 1
+
+    with pytest.raises(RefusedError, match="Spot request"):
+        inventory.delete_resource(listed[0])
+    inventory.delete_resource(listed[1])
+    assert ec2.terminated == [made[1].id]
+
+
+def test_a_refusal_names_what_blocks_the_deletion_and_quotes_nothing_else(ec2, inventory, find):
+    disk = find(DISK, ec2.add_volume(OWNED).id)
+    message = f"Volume {disk.id} is currently attached to i-0000dead. {ec2.key.secret}"
+    ec2.fail(ec2_error(400, "VolumeInUse", message), when=action("DeleteVolume"))
+    with pytest.raises(InUseError, match=r"in use by i-0000dead$"):
+        inventory.delete_resource(disk)
+
+
 def test_a_volume_of_unknown_size_has_an_unknown_cost():
     assert charge_volume("gp3", 0, 4000, 125) is None
     assert [each.item for each in charge_volume("gp3", 8, 4000, 125)] == ["gp3", "gp3/iops"]
@@ -210,6 +275,7 @@ def test_a_protected_or_re_created_load_balancer_survives(ec2, inventory, find):
     new = ec2.add_load_balancer("web", OWNED, type="classic")
 
     inventory.delete_resource(old)
+    assert protected.protection is Protection.DELETION_PROTECTION
     with pytest.raises(RefusedError, match="deletion protection"):
         inventory.delete_resource(protected)
 

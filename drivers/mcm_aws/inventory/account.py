@@ -23,7 +23,6 @@ from mcm_aws.inventory import prices
 from mcm_aws.inventory.compute import instance_of
 from mcm_aws.inventory.kinds import KINDS, read_again
 from mcm_aws.inventory.region import Region
-from mcm_aws.marks import set_tag
 
 
 class AWSInventory:
@@ -82,7 +81,7 @@ class AWSInventory:
                 if value:
                     check_resource(resource, current)
                 confirm_deletion()
-                set_tag(region.aws, current.id, SWEEP_TAG, value)
+                KINDS[current.kind].set_tag(region.aws, current.id, SWEEP_TAG, value)
 
     @contextmanager
     def _open(self, region: str, *, last_look: bool = False) -> Iterator[Region]:

@@ -7,6 +7,7 @@ from contextvars import copy_context
 from typing import Any, cast
 
 from mcm.driver import Protection, Resource, ResourceKind, confirm_deletion
+from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError
 from mcm_aws.inventory.region import UNKNOWN_USER, Region
 from mcm_aws.inventory.targets import TargetFinder
@@ -39,6 +40,21 @@ def delete(region: Region, balancer: Resource, along: Sequence[Resource]) -> Non
         marks = read_marks(tags)
         if marks["clusters"] == balancer.clusters and not (marks["shared"] or marks["protection"]):
             region.aws.change("elbv2:DeleteTargetGroup", arn, TargetGroupArn=arn)
+
+
+def set_tag(aws: Connection, arn: str, key: str, value: str) -> None:
+    """Set a tag on a load balancer or a target group. An empty value removes it."""
+    name = arn.partition("/")[2]
+    is_classic = "/" not in name
+    subject = {"LoadBalancerNames": [name]} if is_classic else {"ResourceArns": [arn]}
+    if value:
+        aws.change(
+            f"{CLASSIC if is_classic else V2}:AddTags", name, Tags=[{"Key": key, "Value": value}], **subject
+        )
+    elif is_classic:
+        aws.change("elb:RemoveTags", name, Tags=[{"Key": key}], **subject)
+    else:
+        aws.change("elbv2:RemoveTags", name, TagKeys=[key], **subject)
 
 
 def _describe(
@@ -88,6 +104,7 @@ def _read_balancer(
         uid=f"{item.get('DNSName', '')} {item['CreatedTime'].isoformat()}",
         created=item["CreatedTime"],
         size=item.get("Type", "classic"),
+        aliases=tuple(filter(None, (item.get("DNSName", "").lower(), name))),
         network=item.get("VPCId") or item.get("VpcId", ""),
         attached_to=tuple(dict.fromkeys(users)),
         original=tuple(group["TargetGroupArn"] for group in groups),

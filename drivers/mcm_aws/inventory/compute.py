@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from typing import cast
 from xml.etree.ElementTree import Element
 
-from mcm.driver import Charge, Resource, ResourceKind
+from mcm.driver import Charge, Resource, ResourceKind, Role
 from mcm_aws.inventory import prices
 from mcm_aws.inventory.region import PAGE_SIZE, UNKNOWN_USER, Region
-from mcm_aws.listing import read_instance
+from mcm_aws.listing import list_persistent_spot_requests, read_instance
 from mcm_aws.marks import CLUSTER_API_ROLE, manager_of, read_marks
 from mcm_aws.parsing.instances import Instance, operator_of
 from mcm_aws.parsing.replies import child, items_of, number, parse_time, required, tags_of, text
+
+_ROOT_DEVICES = ("/dev/xvda", "/dev/sda1", "/dev/sda")
 
 
 def find_vms(region: Region, only: Resource | None) -> Iterator[Resource]:
@@ -42,12 +44,19 @@ def _read_vm(region: Region, instance: Instance) -> Resource:
         state=instance.power_state,
         started=instance.started,
         provider_id=f"aws:///{region_or_zone}/{instance.id}",
-        owner=manager_of(instance.tags) or instance.operator,
         deleting=instance.state == "shutting-down",
         charges=prices.charge_instance(instance) if region.has_zone(instance.zone) else None,
         original=instance if region.last_look else None,
-        **read_marks(instance.tags),
+        **read_marks(instance.tags, owner=_find_owner(region, instance)),
     )
+
+
+def _find_owner(region: Region, instance: Instance) -> str:
+    if owner := instance.operator or manager_of(instance.tags):
+        return owner
+    if instance.spot_request and instance.spot_request in region.once(list_persistent_spot_requests):
+        return f"the persistent Spot request {instance.spot_request}"
+    return ""
 
 
 def read_volume(region: Region, item: Element) -> Iterator[Resource]:
@@ -60,18 +69,26 @@ def read_volume(region: Region, item: Element) -> Iterator[Resource]:
     users = tuple(sys.intern(text(each, "instanceId") or "unknown") for each in attachments)
     volume_type, gibibytes = text(item, "volumeType"), number(item, "size")
     bill = prices.charge_volume(volume_type, gibibytes, number(item, "iops"), number(item, "throughput"))
+    volume_id, zone = sys.intern(required(item, "volumeId")), text(item, "availabilityZone")
+    marks = read_marks(tags_of(item), owner=operator_of(item))
     yield Resource(
-        id=sys.intern(required(item, "volumeId")),
+        id=volume_id,
         kind=ResourceKind.DISK,
         region=region.name,
         created=parse_time(required(item, "createTime")),
         size=sys.intern(f"{volume_type} {gibibytes} GiB"),
+        boot_disk=marks["role"] is not Role.VOLUME and any(map(_is_root_device, attachments)),
+        aliases=(f"aws://{zone}/{volume_id}",),
         attached_to=users or (UNKNOWN_USER if status == "in-use" else ()),
-        owner=operator_of(item),
         deleting=status == "deleting",
-        charges=bill if region.has_zone(text(item, "availabilityZone")) else None,
-        **read_marks(tags_of(item)),
+        charges=bill if region.has_zone(zone) else None,
+        **marks,
     )
+
+
+def _is_root_device(attachment: Element) -> bool:
+    """A root volume that was told to outlive its instance counts as data."""
+    return text(attachment, "device") in _ROOT_DEVICES and text(attachment, "deleteOnTermination") == "true"
 
 
 def read_nic(region: Region, item: Element) -> Iterator[Resource]:
@@ -88,24 +105,20 @@ def read_nic(region: Region, item: Element) -> Iterator[Resource]:
         )
     # EKS reaches into a cluster's VPC through interfaces that have no tags.
     eks = re.fullmatch(r"Amazon EKS ([\w-]+)", description)
-    marks = read_marks(tags_of(item), eks_cluster=eks[1] if eks else "")
-    marks["name"] = marks["name"] or description
+    owner = operator_of(item) or ((text(item, "requesterId") or "an AWS service") if by_service else "")
     yield Resource(
         id=sys.intern(required(item, "networkInterfaceId")),
         kind=ResourceKind.NIC,
         region=region.name,
         network=sys.intern(text(item, "vpcId")),
         attached_to=users,
-        owner=operator_of(item) or ((text(item, "requesterId") or "an AWS service") if by_service else ""),
         charges=(),
-        **marks,
+        **read_marks(tags_of(item), name=description, owner=owner, eks_cluster=eks[1] if eks else ""),
     )
 
 
 def read_address(region: Region, item: Element) -> Iterator[Resource]:
     address, user = required(item, "publicIp"), text(item, "networkInterfaceId") or text(item, "instanceId")
-    marks = read_marks(tags_of(item))
-    marks["name"] = marks["name"] or address
     is_own_range = text(item, "publicIpv4Pool").startswith("ipv4pool-")
     yield Resource(
         id=text(item, "allocationId") or address,
@@ -113,7 +126,7 @@ def read_address(region: Region, item: Element) -> Iterator[Resource]:
         region=region.name,
         size=address,
         attached_to=(user,) if user else (UNKNOWN_USER if text(item, "associationId") else ()),
-        owner=text(item, "serviceManaged"),
+        aliases=(address,),
         charges=() if is_own_range else (Charge("public"),),
-        **marks,
+        **read_marks(tags_of(item), name=address, owner=text(item, "serviceManaged")),
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from mcm.driver import Resource, ResourceKind, UnavailableError, parts_to_spare
-from mcm_aws import deletion
+from mcm_aws import deletion, marks
+from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError
 from mcm_aws.inventory import balancers, compute, prices
 from mcm_aws.inventory.region import Delete, Describe, Region
@@ -18,6 +19,7 @@ class Kind:
     """Lists the whole region, or reads one listed resource again."""
     delete: Callable[[Region, Resource, Sequence[Resource]], None]
     """Takes a resource that has passed its last look, and what may go along with it."""
+    set_tag: Callable[[Connection, str, str, str], None] = marks.set_tag
     price: prices.PriceLookup = lambda api, region, item: ()
 
 
@@ -55,6 +57,8 @@ KINDS = MappingProxyType[str, Kind](
             delete=Delete("ec2:ReleaseAddress", "AllocationId"),
             price=prices.of_address,
         ),
-        ResourceKind.LOAD_BALANCER: Kind(find=balancers.find, delete=balancers.delete),
+        ResourceKind.LOAD_BALANCER: Kind(
+            find=balancers.find, delete=balancers.delete, set_tag=balancers.set_tag
+        ),
     }
 )

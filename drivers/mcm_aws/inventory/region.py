@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, TypeVar, cast
 from xml.etree.ElementTree import Element
 
 from mcm.driver import Resource, confirm_deletion
 from mcm_aws.errors import NotFoundError
 from mcm_aws.listing import Lister
+
+T = TypeVar("T")
 
 UNKNOWN_USER = ("unknown",)
 PAGE_SIZE = 500
@@ -19,10 +22,17 @@ PAGE_SIZE = 500
 class Region(Lister):
     identify: Callable[[], tuple[str, str]]
     """Gives the partition, such as `aws`, and the account's number."""
+    _answers: dict[object, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.aws.region
+
+    def once(self, read: Callable[["Region"], T]) -> T:
+        """What `read` finds in this region. It is asked only when the first resource needs it."""
+        if read not in self._answers:
+            self._answers[read] = read(self)
+        return cast(T, self._answers[read])
 
     def has_zone(self, zone: str) -> bool:
         """False for Local Zones and Wavelength Zones, which have prices of their own."""

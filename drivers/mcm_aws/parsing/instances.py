@@ -37,6 +37,7 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     created: datetime | None
     started: datetime | None
     spot: bool
+    spot_request: str
     tenancy: str
     usage_operation: str
     """The billing code of its operating system, such as RunInstances:0002 for Windows."""
@@ -90,6 +91,7 @@ def _from_dict(item: Mapping[str, Any]) -> Instance:
         created=min(filter(None, [item.get("LaunchTime"), *times]), default=None),
         started=item.get("LaunchTime"),
         spot=item.get("InstanceLifecycle") == "spot",
+        spot_request=item.get("SpotInstanceRequestId", ""),
         tenancy=item.get("Placement", {}).get("Tenancy", ""),
         usage_operation=item.get("UsageOperation", ""),
         root_device=item.get("RootDeviceName", ""),
@@ -132,6 +134,7 @@ def _from_element(item: Element) -> Instance:
         created=min(map(parse_time, filter(None, times)), default=None),
         started=parse_time(times[0]) if times[0] else None,
         spot=text(item, "instanceLifecycle") == "spot",
+        spot_request=text(item, "spotInstanceRequestId"),
         tenancy=text(placement, "tenancy"),
         usage_operation=text(item, "usageOperation"),
         root_device=text(item, "rootDeviceName"),

@@ -3,6 +3,7 @@
 import itertools
 import re
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from tests.support.clouds import ec2_xml
 from tests.support.clouds.ec2_resources import NIC, Address, Instance, Volume
@@ -99,18 +100,40 @@ class EC2Actions(Actions):
 
     def create_tags(self):
         added = dict(zip(self.numbered("Tag.{}.Key"), self.numbered("Tag.{}.Value"), strict=True))
-        for instance in self._instances("ResourceId"):
-            if len(instance.tags | added) > 50:
+        for record in self._any_kind("ResourceId"):
+            if len(record.tags | added) > 50:
                 raise ApiError("TagLimitExceeded", "The maximum number of tags has been reached.")
-            self.cloud.update(instance.id, tags=instance.tags | added)
+            self.cloud.update(record.id, tags=record.tags | added)
         return self._reply()
 
     def delete_tags(self):
         keys = self.numbered("Tag.{}.Key")
-        for instance in self._instances("ResourceId"):
-            left = {key: value for key, value in instance.tags.items() if keys and key not in keys}
-            self.cloud.update(instance.id, tags=left)
+        for record in self._any_kind("ResourceId"):
+            left = {key: value for key, value in record.tags.items() if keys and key not in keys}
+            self.cloud.update(record.id, tags=left)
         return self._reply()
+
+    def describe_spot_instance_requests(self):
+        requests = (
+            SimpleNamespace(
+                id=f"sir-{each.id[2:]}",
+                type="one-time" if each.spot == "one-time" else "persistent",
+                state="cancelled"
+                if each.spot == "cancelled"
+                else "disabled"
+                if each.state == "stopped"
+                else "active",
+            )
+            for each in self.local(Instance)
+            if each.spot
+        )
+        items = "".join(
+            f"<item><spotInstanceRequestId>{each.id}</spotInstanceRequestId><type>{each.type}</type>"
+            f"<state>{each.state}</state></item>"
+            for each in requests
+            if all(matches(each) for matches in self._filters())
+        )
+        return self._reply(f"<spotInstanceRequestSet>{items}</spotInstanceRequestSet>")
 
     def terminate_instances(self):
         instances = self._instances("InstanceId")
@@ -179,6 +202,16 @@ class EC2Actions(Actions):
         """One bad ID fails the whole request."""
         return [self._find(Instance, each) for each in self.numbered(parameter + ".{}")]
 
+    def _any_kind(self, parameter):
+        kinds = {prefix: kind for kind, (prefix, _) in _KINDS.items()}
+        return [self._find(kinds[each.partition("-")[0]], each) for each in self.numbered(parameter + ".{}")]
+
+    def _filters(self):
+        return [
+            _filter(name, self.numbered(f"Filter.{number}.Value.{{}}"))
+            for number, name in enumerate(self.numbered("Filter.{}.Name"), 1)
+        ]
+
     def _find(self, kind, record_id):
         prefix, code = _KINDS[kind]
         if not re.fullmatch(prefix + r"-([0-9a-f]{8}|[0-9a-f]{17})", record_id):
@@ -198,10 +231,7 @@ class EC2Actions(Actions):
         token = re.fullmatch(r"(page|rest)-(\d+)", form.get("NextToken", "page-0"))
         if not token:
             raise ApiError("InvalidPaginationToken", "The token is not valid")
-        filters = [
-            _filter(name, self.numbered(f"Filter.{number}.Value.{{}}"))
-            for number, name in enumerate(self.numbered("Filter.{}.Name"), 1)
-        ]
+        filters = self._filters()
 
         def page(items, next_token):
             tail = f"</{list_name}>" + (f"<nextToken>{next_token}</nextToken>" if next_token else "")
@@ -235,6 +265,13 @@ def _filter(name, values):
         return lambda record: key in record.tags and fits(record.tags[key])
     if name == "tag-key":
         return lambda record: any(map(fits, record.tags))
-    if field := {"instance-id": "id", "instance-state-name": "state", "vpc-id": "vpc"}.get(name):
+    fields = {
+        "instance-id": "id",
+        "instance-state-name": "state",
+        "vpc-id": "vpc",
+        "type": "type",
+        "state": "state",
+    }
+    if field := fields.get(name):
         return lambda record: fits(getattr(record, field))
     raise ApiError("InvalidParameterValue", "The filter is invalid")

@@ -34,6 +34,15 @@ class _BalancingActions(Actions):
 
         return self._reply(_members("TagDescriptions", (render(*each) for each in records.items())))
 
+    def _retag(self, records, removed=()):
+        added = dict(
+            zip(self.numbered("Tags.member.{}.Key"), self.numbered("Tags.member.{}.Value"), strict=False)
+        )
+        for record in records:
+            kept = {key: value for key, value in record.tags.items() if key not in removed}
+            self.cloud.update(record.id, tags=kept | added)
+        return self._reply()
+
     def _delete(self, balancer):
         for nic in self.local(NIC):
             if nic.description == balancer.nic_description:
@@ -56,6 +65,12 @@ class ClassicActions(_BalancingActions):
 
     def describe_tags(self):
         return self._tags("LoadBalancerName", self._named())
+
+    def add_tags(self):
+        return self._retag(self._named().values())
+
+    def remove_tags(self):
+        return self._retag(self._named().values(), self.numbered("Tags.member.{}.Key"))
 
     def delete_load_balancer(self):
         if balancer := self._balancers().get(self.form["LoadBalancerName"]):
@@ -89,6 +104,14 @@ class V2Actions(_BalancingActions):
     def describe_tags(self):
         return self._tags(
             "ResourceArn", {arn: self._find(arn) for arn in self.numbered("ResourceArns.member.{}")}
+        )
+
+    def add_tags(self):
+        return self._retag(map(self._find, self.numbered("ResourceArns.member.{}")))
+
+    def remove_tags(self):
+        return self._retag(
+            map(self._find, self.numbered("ResourceArns.member.{}")), self.numbered("TagKeys.member.{}")
         )
 
     def describe_load_balancer_attributes(self):

@@ -36,7 +36,7 @@ class Instance(Record):
     termination_protection: bool = False
     stop_protection: bool = False
     spot: str = ""
-    """The type of its Spot request: one-time or persistent."""
+    """The type of its Spot request: one-time, persistent, or cancelled (once persistent)."""
     root_device: str = "ebs"
     """ebs or instance-store."""
     windows: bool = False

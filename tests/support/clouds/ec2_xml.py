@@ -179,6 +179,8 @@ def reservation(instance, parts=None):
         if isinstance(part, Volume)
     )
     nics = "".join(f"<item>{_interface(part)}</item>" for part in parts if isinstance(part, NIC))
+    spot = "<instanceLifecycle>spot</instanceLifecycle>"
+    spot += f"<spotInstanceRequestId>sir-{suffix}</spotInstanceRequestId>"
     platform, operation = ("Windows", ":0002") if instance.windows else ("Linux/UNIX", "")
     return (
         f"<item><reservationId>r-{suffix}</reservationId><ownerId>{instance.account}</ownerId><groupSet/>"
@@ -192,7 +194,7 @@ def reservation(instance, parts=None):
         f"{_network(instance)}<architecture>x86_64</architecture>"
         f"<rootDeviceType>{instance.root_device}</rootDeviceType>"
         f"<rootDeviceName>/dev/xvda</rootDeviceName><blockDeviceMapping>{volumes}</blockDeviceMapping>"
-        f"{'<instanceLifecycle>spot</instanceLifecycle>' if instance.spot else ''}"
+        f"{spot if instance.spot else ''}"
         f"<virtualizationType>hvm</virtualizationType><clientToken>{suffix}</clientToken>"
         f"{_tags(instance)}<hypervisor>xen</hypervisor><networkInterfaceSet>{nics}</networkInterfaceSet>"
         f"<iamInstanceProfile><arn>arn:aws:iam::{instance.account}:instance-profile/nodes</arn>"
