@@ -1,4 +1,4 @@
-"""The Azure driver. Only the hooks are public."""
+"""The Azure driver. Only the hooks and the names of its variables are public."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,9 @@ from mcm_azure.inventory.account import AzureInventory
 from mcm_azure.inventory.accounts import list_subscriptions
 from mcm_azure.model.place import PUBLIC
 
-__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
+__all__ = ["VARIABLES", "mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
+
+VARIABLES = ("MCM_AZURE_AUTHORITY", "MCM_AZURE_ENDPOINT", "MCM_AZURE_PRICES_ENDPOINT")
 
 
 @hookimpl
