@@ -100,12 +100,12 @@ class Attachment(Struct, frozen=True, kw_only=True):
     deleted_with_vm: bool = False
 
 
-def vm_record(vm: Item) -> AzureVM:
+def vm_record(vm: Item, tags: Tags | None = None) -> AzureVM:
     own, location = vm.properties, location_name(vm.location)
     return AzureVM(
         name=vm.name.lower(),
         location=location,
-        tags=vm.tags,
+        tags=tags or vm.tags,
         uid=vm.uid,
         created=vm.created,
         deleting=vm.deleting,
@@ -120,14 +120,14 @@ def vm_record(vm: Item) -> AzureVM:
     )
 
 
-def part_record(kind: Kind, part: Item) -> Part:
+def part_record(kind: Kind, part: Item, tags: Tags | None = None) -> Part:
     own, location = part.properties, location_name(part.location)
     vm = (own.virtual_machine.id if own.virtual_machine else part.managed_by) or ""
     return Part(
         kind=kind,
         name=part.name.lower(),
         location=location,
-        tags=part.tags,
+        tags=tags or part.tags,
         uid=part.uid,
         deleting=part.deleting,
         in_use=bool(vm or (disk_users(part) if kind is Kind.DISK else network_users(part))),

@@ -5,6 +5,7 @@ The fields are typed, so a reply of another shape is an error and never a shorte
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from sys import intern
 from typing import Annotated, Generic, TypeVar
@@ -190,6 +191,10 @@ class Sku(Wire, frozen=True):
     tier: str = ""
 
 
+def lower_tags(pairs: Iterable[tuple[str, str | None]]) -> dict[str, str]:
+    return {intern(key.lower()): intern(value or "") for key, value in pairs}
+
+
 class Item(Wire, frozen=True):
     """A resource, a resource group, a lock, a location, or a VM's status.
 
@@ -220,7 +225,7 @@ class Item(Wire, frozen=True):
 
     @property
     def tags(self) -> dict[str, str]:
-        return {intern(key.lower()): intern(value or "") for key, value in (self.raw_tags or {}).items()}
+        return lower_tags((self.raw_tags or {}).items())
 
     @property
     def created(self) -> datetime | None:
