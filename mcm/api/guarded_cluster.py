@@ -9,19 +9,14 @@ from enum import StrEnum
 
 import msgspec
 
+from mcm.api.crds import require_crds
 from mcm.api.orphan_vm import MAX_REASON
 from mcm.errors import Failure, Problem
 from mcm.immutable import digest
-from mcm.kube.api import Forbidden, Identity, NotFound, NotInstalled, Reader, Wire
-from mcm.kube.calls import Unauthorized
+from mcm.kube.api import Identity, NotFound, Reader, Wire
 from mcm.kube.resources import GUARDED_CLUSTERS
 from mcm.text import parse_time, printable
 
-CRD_MISSING = Problem(
-    GUARDED_CLUSTERS.qualified,
-    "the CRD is not installed, so clusters cannot be paused and their state is not published; "
-    "run `mcm crds | kubectl apply -f -`",
-)
 _LONGEST_NAME = 253
 
 
@@ -90,6 +85,9 @@ class GuardedStatus(Wire, frozen=True):
     """Whether `mcm run --once` wrote this."""
     vms: int | None = None
     suspects: int | None = None
+    unrecorded: int = 0
+    unrecorded_waits: bool = False
+    wrong_target: bool = False
     conditions: tuple[Condition, ...] = ()
     locks: LockCounts | None = None
     """The controller `vm-locks` writes this field, and the collector all others."""
@@ -119,9 +117,12 @@ class PauseReading:
     stored: GuardedCluster | None = None
     pause: Pause | None = None
     """The pause that is in force."""
-    installed: bool = True
     problem: Problem | None = None
     """Why it is not known whether there is a pause."""
+
+    @property
+    def status(self) -> GuardedStatus:
+        return self.stored.status if self.stored else GuardedStatus()
 
     @property
     def refusal(self) -> str:
@@ -131,22 +132,14 @@ class PauseReading:
         return "" if self.pause is None else str(self.pause)
 
 
-def read_pause(reader: Reader, cluster: str, now: datetime) -> PauseReading:
-    """Read a cluster's object. Give it a `KnownKinds`, so that a CRD that vanishes is an error.
-
-    Without the CRD no pause can exist, and RBAC that predates the CRD answers 403 rather than 404.
-    So a refusal counts as "no pause" only if discovery does not show the kind either.
-    """
+def read_pause(reader: Reader, cluster: str, now: datetime, *, dry_run: bool = False) -> PauseReading:
+    """Read a cluster's object, after checking that mcm's CRDs are current. A dry run needs no CRD."""
     try:
-        served = reader.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind)
-        try:
-            stored = reader.get(
-                GUARDED_CLUSTERS, GuardedCluster, guarded_name(cluster), namespace_of(cluster)
-            )
-        except (Forbidden, NotInstalled) as refusal:
-            if served or isinstance(refusal, Unauthorized):
-                raise
-            return PauseReading(installed=False)
+        if not dry_run:
+            require_crds(reader)
+        elif not reader.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind):
+            return PauseReading()
+        stored = reader.get(GUARDED_CLUSTERS, GuardedCluster, guarded_name(cluster), namespace_of(cluster))
     except NotFound:
         return PauseReading()
     except Failure as failure:

@@ -5,13 +5,15 @@ Users carry these objects from release to release: add fields, but never rename 
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Self
 
 import msgspec
+from msgspec.structs import force_setattr, replace
 
+from mcm.api import migration
 from mcm.driver import VM
 from mcm.immutable import digest
 from mcm.model import Key
@@ -20,13 +22,14 @@ from mcm.text import parse_time
 PREFIX = "safety.mcm.internal/"
 CLUSTER_LABEL = PREFIX + "cluster"
 VM_LABEL = PREFIX + "vm"
-NEEDS_APPROVAL = PREFIX + "needs-approval"
 
 APPROVAL_LIFE = timedelta(days=1)
 BREAKER_MEMORY = timedelta(hours=1)
 RETENTION = timedelta(days=7)
 MAX_REASON = 200
 """The most characters in the reason that a person gives."""
+MAX_REQUESTS = 20
+"""The CRD and the admission policy have the same number."""
 _CLOCK_SKEW = timedelta(minutes=5)
 _MAX_ACTIONS = 10
 
@@ -52,6 +55,7 @@ class State(StrEnum):
     AWAITING_APPROVAL = "AwaitingApproval"
     HELD = "Held"
     QUARANTINED = "Quarantined"
+    STOP_FAILED = "StopFailed"
     DELETING = "Deleting"
     DELETE_FAILED = "DeleteFailed"
     UNREACHABLE = "Unreachable"
@@ -78,13 +82,37 @@ class Stop(StrEnum):
     IMPOSSIBLE = "impossible"
     UNDONE = "undone"
     """Somebody else has started it."""
+    STARTING = "starting"
+    """The cloud has accepted mcm's start, which can still fail."""
 
 
-STOPPED_BY_MCM = frozenset((Stop.REQUESTED, Stop.ACCEPTED, Stop.CONFIRMED))
+STOPPED_BY_MCM = frozenset((Stop.REQUESTED, Stop.ACCEPTED, Stop.CONFIRMED, Stop.STARTING))
+
+
+class Wait(StrEnum):
+    """Why a VM needs a person. From then on, only an approval or a claim releases it."""
+
+    MASS_DELETION = "MassDeletion"
+    WRONG_TARGET = "WrongTarget"
+    RECORD_LOST = "RecordLost"
 
 
 class _Stored(msgspec.Struct, frozen=True, rename="camel", gc=False):
     pass
+
+
+class Signature(_Stored, frozen=True):
+    """Who asked for what, and why. It only describes a request; the controller obeys the spec."""
+
+    at: str
+    verb: str
+    value: str = ""
+    """What the request wrote into the spec: `approvedAt`, `keepUntil` or "forever"."""
+    user: str = ""
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} by {self.user or 'unknown'} at {self.at}"
 
 
 class Action(_Stored, frozen=True, omit_defaults=True):
@@ -92,65 +120,12 @@ class Action(_Stored, frozen=True, omit_defaults=True):
 
     at: str
     action: str
-    """Quarantined, Started or Deleted."""
     approved_at: str | None = None
-    """The approval that it acted on, if any."""
 
 
-def _annotation(name: str) -> Any:
-    return msgspec.field(name=PREFIX + name, default=None)
+class OrphanVMSpec(_Stored, frozen=True):
+    """The CRD describes each field, here and in the status."""
 
-
-class Notes(_Stored, frozen=True):
-    """The record's annotations.
-
-    They are not fields of the status, because Helm does not upgrade CRDs and an older CRD would drop them.
-    """
-
-    suspect_since: str | None = _annotation("suspect-since")
-    """When the VM was first suspected. Unlike the grace period, it does not restart."""
-    missing_since: str | None = _annotation("missing-since")
-    """When a complete listing first lacked the VM."""
-    needs_approval: str | None = msgspec.field(name=NEEDS_APPROVAL, default=None)
-    """Set if the breaker held the VM when a person approved or kept another."""
-    breaker: str | None = _annotation("breaker")
-    """Why the breaker is tripped, if it is."""
-    blocked: str | None = _annotation("blocked")
-    """Why nothing of the cluster may be deleted, if so."""
-    wrong_target: str | None = _annotation("wrong-target")
-    parts_only: str | None = _annotation("parts-only")
-    unrecorded: str | None = _annotation("unrecorded-vms")
-    """On one record of the cluster: how many suspects have none, because the limit is reached."""
-    quarantined_at: str | None = _annotation("quarantined-at")
-    quarantined_until: str | None = _annotation("quarantined-until")
-    stop: str | None = _annotation("stop")
-    restore: str | None = _annotation("restore")
-    """Set by `mcm restore`, to ask the controller to start the VM."""
-    actions: str | None = _annotation("actions")
-    """The latest Actions, as JSON."""
-    last_signed: str | None = _annotation("last-signed")
-    """Set by the commands, as "VERB by USER at TIME", for kubectl's table."""
-
-    def past_actions(self) -> list[Action]:
-        try:
-            return msgspec.json.decode(self.actions or "[]", type=list[Action])
-        except msgspec.DecodeError:
-            return []
-
-    def with_action(self, action: Action) -> "Notes":
-        actions = [*self.past_actions(), action][-_MAX_ACTIONS:]
-        return msgspec.structs.replace(self, actions=msgspec.json.encode(actions).decode())
-
-
-class Metadata(_Stored, frozen=True):
-    name: str
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    annotations: Notes = Notes()
-
-
-class Spec(_Stored, frozen=True):
     cluster: str
     provider: str
     provider_id: str = msgspec.field(name="providerID")
@@ -159,36 +134,95 @@ class Spec(_Stored, frozen=True):
     approved_at: str | None = None
     keep: bool | None = None
     keep_until: str | None = None
+    restore_at: str | None = None
+    requests: tuple[Signature, ...] = ()
 
 
-class Status(_Stored, frozen=True):
+class OrphanVMStatus(_Stored, frozen=True):
     state: str = ""
     reason: str = ""
     message: str = ""
     machine: str = ""
     size: str = ""
-    since: str | None = None
-    orphan_since: str | None = None
-    due_at: str | None = None
+    parts_only: bool = False
     covered_by: tuple[str, ...] = ()
+    since: str | None = None
+    suspect_since: str | None = None
+    orphan_since: str | None = None
+    missing_since: str | None = None
+    due_at: str | None = None
+    needs_approval: str | None = None
+    quarantined_at: str | None = None
+    quarantined_until: str | None = None
+    stop: str | None = None
+    start_accepted_at: str | None = None
+    power_failure: str | None = None
     attempts: int = 0
     attempted_at: str | None = None
     approved: bool | None = None
     unapproved_at: str | None = None
+    actions: tuple[Action, ...] = ()
+    last_signed: str | None = None
+
+    def with_action(self, action: Action) -> Self:
+        return replace(self, actions=(*self.actions, action)[-_MAX_ACTIONS:])
+
+
+class Metadata(_Stored, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    annotations: Mapping[str, str] = {}
+
+
+class Unconverted(_Stored, frozen=True):
+    """What the API server holds of a record that was converted as it was read."""
+
+    spec: OrphanVMSpec
+    status: OrphanVMStatus
 
 
 class OrphanVM(_Stored, frozen=True):
     metadata: Metadata
-    spec: Spec
-    status: Status = Status()
+    spec: OrphanVMSpec
+    status: OrphanVMStatus = OrphanVMStatus()
+    unconverted: Unconverted | None = None
+    """Never stored. It is set until the collector has written the record in today's form."""
+
+    def __post_init__(self) -> None:
+        """Convert a record of an earlier release, or one that has lost its status."""
+        spec, status, annotations = self.spec, self.status, self.metadata.annotations
+        notes = {name: annotations[name] for name in migration.ANNOTATIONS.intersection(annotations)}
+        current = status.state in (State.KEPT, State.RECLAIMED) or (status.state and status.suspect_since)
+        if self.unconverted or (current and not notes):
+            return
+        fields = msgspec.to_builtins(spec), msgspec.to_builtins(status)
+        migration.migrate(notes, *fields)
+        spec, status = msgspec.convert(fields, tuple[OrphanVMSpec, OrphanVMStatus])
+        spec = replace(spec, requests=spec.requests[-MAX_REQUESTS:])
+        if not status.state:  # Nothing shows what held the VM, or whether its approval was taken back.
+            spec = replace(spec, approved_at=None)
+            status = replace(
+                status,
+                state=State.KEPT if spec.keep or spec.keep_until else State.AWAITING_APPROVAL,
+                reason=Wait.RECORD_LOST,
+                message="its record has no status, as after a restore from a backup",
+                needs_approval=Wait.RECORD_LOST,
+            )
+        if notes or status != self.status:
+            force_setattr(self, "unconverted", Unconverted(self.spec, self.status))
+            force_setattr(self, "spec", spec)
+            force_setattr(self, "status", status)
+
+    @property
+    def stored(self) -> "OrphanVM | Unconverted":
+        """The spec and the status as the API server holds them."""
+        return self.unconverted or self
 
     @property
     def key(self) -> Key:
         return Key(self.spec.provider, self.spec.vm_id, self.spec.uid)
-
-    @property
-    def notes(self) -> Notes:
-        return self.metadata.annotations
 
     @property
     def closed(self) -> bool:
@@ -200,7 +234,16 @@ class OrphanVM(_Stored, frozen=True):
 
     @property
     def quarantined(self) -> bool:
-        return self.notes.quarantined_at is not None and not self.closed
+        return self.status.quarantined_at is not None and not self.closed
+
+    def spec_after(self, status: OrphanVMStatus, *, end_approval: bool) -> OrphanVMSpec:
+        """The spec without the requests that are over once the record has this status."""
+        restoring = status.stop in STOPPED_BY_MCM and status.state not in SUSPECT
+        return replace(
+            self.spec,
+            approved_at=None if end_approval else self.spec.approved_at,
+            restore_at=self.spec.restore_at if restoring else None,
+        )
 
     def is_kept(self, now: datetime) -> bool:
         """Whether a person's keep is in force. An unreadable `keepUntil` counts as kept, to be safe."""
@@ -210,8 +253,8 @@ class OrphanVM(_Stored, frozen=True):
         return until is None or now < until
 
     def has_unsigned_request(self, now: datetime) -> bool:
-        """Whether the spec holds a keep or an approval that the note `last_signed` does not describe."""
-        signed, approval = self.notes.last_signed or "", self.spec.approved_at
+        """Whether the spec holds a keep or an approval that `status.lastSigned` does not describe."""
+        signed, approval = self.status.last_signed or "", self.spec.approved_at
         if self.is_kept(now):
             return not signed.startswith(("keep ", "restore ", "start "))
         return approval is not None and not (signed.startswith("approve ") and signed.endswith(approval))
@@ -222,8 +265,8 @@ class OrphanVM(_Stored, frozen=True):
         if self.closed or given is None or given - now > _CLOCK_SKEW:
             return False
         # A stop that was only requested is made again, and that needs an approval that is still fresh.
-        began = self.notes.stop != Stop.REQUESTED
-        quarantine_began = (began and parse_time(self.notes.quarantined_at)) or now
+        began = self.status.stop != Stop.REQUESTED
+        quarantine_began = (began and parse_time(self.status.quarantined_at)) or now
         return min(now, quarantine_began) - given < APPROVAL_LIFE
 
     def attempted_lately(self, now: datetime) -> bool:

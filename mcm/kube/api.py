@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import msgspec
@@ -21,6 +21,8 @@ class Resource:
     kind: str
     namespaced: bool = True
     status_subresource: bool = False
+    fields: frozenset[str] | None = field(default=None, compare=False, repr=False)
+    """The paths that the server's schema has. `find` reads them only for mcm's own group."""
 
     @property
     def api_version(self) -> str:
@@ -221,6 +223,14 @@ def decode(body: bytes | msgspec.Raw, into: type[T], resource: Resource) -> T:
         except msgspec.DecodeError:
             name = f"a {resource.kind}"
         raise Undecodable(name, f"cannot be decoded ({error}); correct the object") from None
+
+
+def schema_fields(schema: Mapping[str, Any], path: str = "") -> frozenset[str]:
+    """The paths of all fields of an OpenAPI schema, such as `.status.actions.at`."""
+    fields = {
+        f"{path}.{name}": each for name, each in schema.get("items", schema).get("properties", {}).items()
+    }
+    return frozenset(fields).union(*(schema_fields(each, name) for name, each in fields.items()))
 
 
 def guess_resource(group: str, version: str, kind: str) -> Resource:

@@ -8,7 +8,7 @@ import msgspec
 
 from mcm.kube import api
 from mcm.kube.api import Resource, Wire
-from mcm.kube.resources import OURS
+from mcm.kube.resources import APPLY_CRDS, OURS
 
 
 class Status(Wire, frozen=True):
@@ -72,9 +72,10 @@ class Call:
                 missing = f"{status.message}; create it" if self.verb == "create" else "does not exist"
                 return api.NotFound(self.object, missing)
             case 404:
-                ours = self.resource in OURS
-                fix = "run `mcm crds | kubectl apply -f -`" if ours else "check the kubeconfig, or install it"
+                fix = APPLY_CRDS if self.resource in OURS else "check the kubeconfig, or install it"
                 return api.NotInstalled(what, f"the CRD is not installed in this cluster; {fix}")
+            case 400 | 422 if "strict decoding error" in status.message:
+                return api.NotInstalled(what, f"the CRD is too old, and would drop fields; {APPLY_CRDS}")
             case 409:
                 return api.Conflict(self.object, "was written by someone else meanwhile; it is read again")
             case 410:

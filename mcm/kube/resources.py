@@ -34,5 +34,8 @@ NODE_READINESS_RULES = Resource(
     status_subresource=True,
 )
 
-OURS = (ORPHAN_VMS, GUARDED_CLUSTERS, NODE_READINESS_RULES)
+REQUIRED = (ORPHAN_VMS, GUARDED_CLUSTERS)
+"""Without the current CRD of each of these, nothing is deleted, stopped or unlocked."""
+APPLY_CRDS = "run `mcm crds | kubectl apply -f -`"
+OURS = (*REQUIRED, NODE_READINESS_RULES)
 """The kinds whose CRDs `mcm crds` prints."""

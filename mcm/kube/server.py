@@ -14,8 +14,9 @@ from urllib.parse import quote
 import msgspec
 
 from mcm.kube import api
-from mcm.kube.api import Change, Listing, Resource, Size, T, Wire, decode
+from mcm.kube.api import Change, Listing, Resource, Size, T, Wire, decode, schema_fields
 from mcm.kube.calls import Call, Status, Unauthorized
+from mcm.kube.resources import ORPHAN_VMS, REQUIRED
 from mcm.kube.transport import TRANSPORT_ERRORS, Connection, Connector, Transport, describe_cause
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
@@ -27,6 +28,8 @@ _PAGE = 250
 _LIST_DEADLINE = 120.0
 _MOST_ITEMS = 1_000_000
 _DISCOVERY_LIFE = 60.0
+_SCHEMA_LIFE = 10.0
+"""Shorter, so that a CRD that a person has just updated is soon noticed."""
 _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
@@ -95,8 +98,9 @@ class ApiServer:
         except (KeyError, TypeError):
             raise api.Undecodable(f"API group {group}", "discovery is garbled; check the server") from None
         if resource:
+            life = _DISCOVERY_LIFE if resource.fields is None else _SCHEMA_LIFE
             with self._lock:
-                self._found[group, kind] = (self._clock.monotonic() + _DISCOVERY_LIFE, resource)
+                self._found[group, kind] = (self._clock.monotonic() + life, resource)
         return resource
 
     def _discover(self, group: str, kind: str) -> Resource | None:
@@ -110,8 +114,18 @@ class ApiServer:
             for each in served:
                 if each["kind"] == kind and "/" not in each["name"]:
                     status = any(other["name"] == each["name"] + "/status" for other in served)
-                    return Resource(group, version, each["name"], kind, each["namespaced"], status)
+                    fields = self._read_fields(group, version, kind) if group == ORPHAN_VMS.group else None
+                    return Resource(group, version, each["name"], kind, each["namespaced"], status, fields)
         return None
+
+    def _read_fields(self, group: str, version: str, kind: str) -> frozenset[str]:
+        """Every user may read OpenAPI, while reading a CRD would take a cluster-wide permission."""
+        call = Call("get", f"/openapi/v3/apis/{group}/{version}", f"API group {group}")
+        name = ".".join((*reversed(group.split(".")), version, kind))
+        schema = self._json(call, "GET")["components"]["schemas"].get(name)
+        if schema is None:
+            raise api.NotInstalled(kind, "its schema is not published yet")
+        return schema_fields(schema)
 
     def list(
         self,
@@ -218,10 +232,13 @@ class ApiServer:
             response.release_conn()
 
     def _json(self, call: Call, method: str, body: object = None) -> dict[str, Any]:
+        # An old CRD must refuse a write, and not drop what it does not know.
+        strict = call.resource in REQUIRED and method != "DELETE"
+        reply = self._transport.send(
+            call, method, {"fieldValidation": "Strict"} if strict else None, body=body
+        )
         try:
-            return msgspec.json.decode(
-                self._transport.send(call, method, body=body).body, type=dict[str, Any]
-            )
+            return msgspec.json.decode(reply.body, type=dict[str, Any])
         except msgspec.DecodeError:
             raise call.garbled() from None
 

@@ -231,11 +231,7 @@ class Supervisor:
         if watches_machines and fleet.sources and not self._config.dry_run:
             wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, OrphanVM, events.record_events)
             guarded = resources.GUARDED_CLUSTERS
-            try:
-                if self._connection.finder.everywhere.find(guarded.group, guarded.kind):
-                    wanted[guarded] = Watch(guarded, GuardedCluster, events.pause_events)
-            except Failure as failure:
-                problems.append(failure.problem)
+            wanted[guarded] = Watch(guarded, GuardedCluster, events.pause_events)
         return wanted, problems
 
     def _update_watches(self, fleet: Fleet) -> list[Problem]:

@@ -115,10 +115,12 @@ class Evidence:
             yield from self._waits_of(record)
 
     def _waits_of(self, record: OrphanVM) -> Iterator[Objection]:
-        if record.suspect and (record.notes.needs_approval or record.status.state == State.AWAITING_APPROVAL):
+        if record.suspect and (
+            record.status.needs_approval or record.status.state == State.AWAITING_APPROVAL
+        ):
             yield _held_by(record, Veto.APPROVAL, "needs an approval of its own")
         if record.quarantined:
-            until = parse_time(record.notes.quarantined_until)
+            until = parse_time(record.status.quarantined_until)
             ended = until is not None and until <= self.now
             yield _held_by(record, Veto.ENDED_QUARANTINE if ended else Veto.QUARANTINE, "is in quarantine")
         if not record.closed and (pause := self.pauses.get(record.spec.cluster)):

@@ -81,6 +81,6 @@ def record_events(old: OrphanVM | None, new: OrphanVM | None) -> Iterator[Event]
         return
     before = (old.spec.keep, old.spec.keep_until) if old else (None, None)
     approval_changed = new.spec.approved_at != (old and old.spec.approved_at) and not new.closed
-    restore_asked = new.notes.restore not in (None, old and old.notes.restore)
+    restore_asked = new.spec.restore_at not in (None, old and old.spec.restore_at)
     if approval_changed or restore_asked or before != (new.spec.keep, new.spec.keep_until):
         yield RequestChanged(new.spec.cluster, new)

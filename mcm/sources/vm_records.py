@@ -16,7 +16,7 @@ def read_records_of(
 ) -> list[OrphanVM]:
     """Read every cluster's records of these VMs. Two clusters with the same tags each have their own.
 
-    Records of 0.1.0, and those that people write by hand, are `unlabelled`. Finding them takes one more list.
+    A record that was written by hand, or is not converted yet, may be `unlabelled`. That takes one more list.
     """
     wanted = sorted({vm_label(key) for key in keys})
     batches = (wanted[start : start + _LABELS_PER_LIST] for start in range(0, len(wanted), _LABELS_PER_LIST))

@@ -39,7 +39,6 @@ CASES = [
     Case("McmPassFailing", "pass_errors", SHOOT, 30),
     Case("McmDeletionBlocked", "blocked", SHOOT, 120),
     Case("McmLongPause", "pause_start_timestamp_seconds", SHOOT, 60, bad="3600"),
-    Case("McmPauseUnavailable", "pause_unavailable", SHOOT, 15, unsaid=("cluster",)),
     Case("McmOldSuspect", "oldest_suspect_timestamp_seconds", SHOOT, 135, bad="3600"),
     Case("McmVMsUnrecorded", "unrecorded_vms", SHOOT, 15),
     Case("McmDeletionFailing", "records", SHOOT | {"state": "DeleteFailed"}, 30, unsaid=("state",)),

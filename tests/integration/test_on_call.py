@@ -8,8 +8,8 @@ import pytest
 
 from mcm.api.crds import crd_texts
 from mcm.api.guarded_cluster import GuardedCluster
-from mcm.api.orphan_vm import PREFIX, Status
-from mcm.api.signatures import LAST_SIGNED, MAX_REQUESTS, REQUESTS, Signature, SignedRecord, sign
+from mcm.api.orphan_vm import MAX_REQUESTS, PREFIX, Action, OrphanVMStatus, Signature
+from mcm.api.signatures import SignedRecord
 from mcm.commands.requests import keeps
 from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester, read_user
@@ -130,18 +130,22 @@ def test_the_admission_policy_refuses_forged_names_and_an_edited_history(shoot, 
     kubeconfig = account(shoot, tmp_path, "bob", "get,list,patch,create")
     bob = ApiServer(Kubeconfig(str(kubeconfig)), SystemClock())
     ledger = OrphanVMStore(admin, SystemClock(), namespace, namespace)
-    record = ledger.create(Key("AWS", "i-1", "i-1"), "aws:///i-1", Status(state="Pending"))
+    record = ledger.create(
+        Key("AWS", "i-1", "i-1"),
+        "aws:///i-1",
+        OrphanVMStatus(state="Pending", suspect_since=now, needs_approval="MassDeletion"),
+    )
     name, me = record.metadata.name, read_user(bob)
 
     def stored():
         return admin.get(ORPHAN_VMS, SignedRecord, name, namespace)
 
-    def refusal(spec=None, annotations=None):
+    def refusal(spec=None, status=None, annotations=None):
         try:
             bob.patch(
                 ORPHAN_VMS,
                 name,
-                {"spec": spec or {}, "metadata": {"annotations": annotations or {}}},
+                {"spec": spec or {}, "status": status or {}, "metadata": {"annotations": annotations or {}}},
                 namespace,
             )
         except Failure as failure:
@@ -149,31 +153,38 @@ def test_the_admission_policy_refuses_forged_names_and_an_edited_history(shoot, 
         return ""
 
     def approval(user):
-        return sign(stored(), Signature(now, "approve", now, user, "why"))
+        signature = Signature(now, "approve", now, user, "why")
+        return {"approvedAt": now, "requests": [signature]}, {"lastSigned": str(signature)}
 
     with admission_policy(shoot):
         eventually(lambda: refusal({"approvedAt": None}) or refusal({"approvedAt": now}), "the policy")
         assert refusal({"approvedAt": None}) == ""
         assert "must be signed" in refusal({"approvedAt": now})
-        assert f"your own user name, {me}" in refusal({"approvedAt": now}, approval("admin"))
-        assert "last-signed" in refusal(None, {LAST_SIGNED: "approve by admin"})
-        assert "only the controller" in refusal(None, {PREFIX + "actions": "[]"})
-        assert refusal({"approvedAt": now}, approval(me)) == ""
+        assert f"your own user name, {me}" in refusal(*approval("admin"))
+        assert "lastSigned" in refusal(None, {"lastSigned": "approve by admin"})
+        assert "only the controller" in refusal(None, {"actions": [Action(now, "Deleted")]})
+        assert "only the controller" in refusal(None, {"needsApproval": None})
+        assert "no longer writes annotations" in refusal(annotations={PREFIX + "requests": "forged"})
+        assert refusal(*approval(me)) == ""
         assert refusal({"keep": True}) == ""
         assert "only be ended or changed with a signature" in refusal({"keep": None})
-        history = stored().metadata.annotations.requests
-        for edited in (None, history.replace("why", "other"), f"{history}\n{history}\n{history}"):
-            assert "can only grow" in refusal(None, {REQUESTS: edited})
+        (first,) = stored().spec.requests
+        for edited in (None, [msgspec.structs.replace(first, reason="other")], [first] * 3):
+            assert "can only grow" in refusal({"requests": edited})
 
-        # The controller's writes pass, and so do the commands' once the history is full.
-        notes = msgspec.structs.replace(record.notes, actions="[]")
-        ledger.update(record, Status(state="Kept"), notes, end_approval=True, force=True)
+        # The controller's writes pass, its migration too, and so do the commands' once the history is full.
+        old = {PREFIX + "requests": "2020-01-01T00:00:00Z\tkeep\tforever\talice\twhy"}
+        admin.patch(ORPHAN_VMS, name, {"metadata": {"annotations": old}}, namespace)
+        ledger.update(
+            stored(), OrphanVMStatus(state="Kept").with_action(Action(now, "Started")), end_approval=True
+        )
+        assert ([each.user for each in stored().spec.requests], stored().unconverted) == (["alice", me], None)
         connection = LiveConnection(ConnectionOptions(kubeconfig=str(kubeconfig), namespace=namespace))
         for _ in range(MAX_REQUESTS // 2 + 1):
             for request in (keeps.keep, keeps.undo_keep):
                 request(Requester(connection=connection, user=me), RecordFinder(connection), name)
-        assert len(stored().signatures) == MAX_REQUESTS
-        assert refusal(None, {LAST_SIGNED: None}) == ""
+        assert len(stored().spec.requests) == MAX_REQUESTS
+        assert refusal(None, {"lastSigned": None}) == ""
 
         paused = {"cluster": namespace, "pause": {"reason": "why", "by": "admin"}}
         body = {"metadata": {"name": namespace}, "spec": paused}

@@ -114,10 +114,10 @@ class Evidence:
         then, now = look.twin_records.get(vm.serial), self._twin_records().get(vm.serial)
         if view.keeps_hidden or not (then and now and then.suspect and now.suspect):
             return False, False
-        until = then.notes.quarantined_until
+        until = then.status.quarantined_until
         latest = self._world.clock.now() + timedelta(seconds=max(self._skews))
-        running = until and until == now.notes.quarantined_until and parse_time(until) > latest
-        return bool(then.notes.needs_approval and now.notes.needs_approval), bool(running)
+        running = until and until == now.status.quarantined_until and parse_time(until) > latest
+        return bool(then.status.needs_approval and now.status.needs_approval), bool(running)
 
     def _machines(self, look, kind, api, namespace):
         world = self._world
@@ -154,9 +154,9 @@ class Evidence:
     def forget_if_gone(self, view=None):
         """The VMs of a cluster that has no class are out of mcm's reach, and so no longer its suspects."""
         if self.cluster not in self._world.present:
-            self.stored.suspects, self.stored.held_by_breaker = {}, set()
+            self.stored.suspects = {}
             if view:
-                view.suspects, view.listed, view.held_by_breaker, view.waiting = {}, {}, set(), set()
+                view.suspects, view.listed, view.waiting = {}, {}, set()
                 view.disturb()
 
     # What follows from it
@@ -211,7 +211,7 @@ class Evidence:
         }
         look.suspects = unseen | view.suspects
         self.saw_no_machine |= not look.machines
-        self._judge_waiting(view, look, known, owned)
+        self._judge_waiting(view, look)
         self._expect_any_write(view, look)
 
     def _forget_unlisted(self, view, look):
@@ -227,7 +227,7 @@ class Evidence:
         stored = self.stored
         view.listed = still_there(view.listed) | look.listed
         view.suspects, stored.suspects = still_there(view.suspects), still_there(stored.suspects)
-        for serials in (view.waiting, view.held_by_breaker, stored.waiting, stored.held_by_breaker):
+        for serials in (view.waiting, stored.waiting):
             serials &= view.listed.keys()
 
     def _judge_target(self, view, look):
@@ -242,30 +242,14 @@ class Evidence:
             view.doubts_target = True
             self._seen["target in doubt"] += 1
 
-    def _judge_waiting(self, view, look, known, owned):
-        """What a person does to one VM must not release the others that the breaker holds."""
+    def _judge_waiting(self, view, look):
+        """Once a VM needs a person, no change in the counts releases it."""
         stored, suspects = self.stored, view.suspects.keys() & look.listed.keys()
         excess = {parts: self.excess(view, look, parts=parts) for parts in (False, True)}
         held = {serial for serial in suspects if excess[look.listed[serial].parts]}
         self._seen["breaker tripped"] += bool(held)
-        acted = any(
-            (
-                serial in suspects
-                and self.approved(view, look, vm, surely=True)
-                and serial not in stored.quarantined_at
-            )
-            or (serial not in owned and self.kept(look.keeps, vm, look.ended))
-            for serial, vm in look.listed.items()
-            if serial in known
-        )
-        view.waiting |= stored.waiting
-        if acted:
-            view.waiting |= (
-                held | view.held_by_breaker | (stored.held_by_breaker & look.recorded_suspects.keys())
-            )
-            self._seen["others left waiting"] += len(view.waiting) > 1
-        view.waiting &= view.suspects.keys()
-        view.held_by_breaker = held
+        view.waiting = (view.waiting | stored.waiting | held) & view.suspects.keys()
+        self._seen["others left waiting"] += bool(view.waiting - held)
 
     def _expect_any_write(self, view, look):
         """From here on the pass may have written what it saw, or may not. Hold nobody to either."""
@@ -273,7 +257,6 @@ class Evidence:
         for serial, at in view.orphan_since.items():
             stored.since[serial] = min(at, stored.since.get(serial, at))
         stored.suspects = {serial: vm for serial, vm in stored.suspects.items() if serial in look.suspects}
-        stored.held_by_breaker &= view.held_by_breaker
         stored.waiting &= view.waiting
         stored.seen_stopped = stored.seen_stopped & view.suspects.keys() - look.restarted
         stored.restarted &= view.suspects.keys()
@@ -292,8 +275,6 @@ class Evidence:
             or look.started < self._world.now
         ):
             return
-        if look.unwritten and self.may_have_tripped():
-            return  # a VM whose wait cannot be recorded holds back the records that a person has edited
         stale = {serial: at for serial, at in stored.since.items() if serial in look.unwritten}
         stored.since = view.orphan_since | stale
         if not look.concluded:
@@ -301,7 +282,6 @@ class Evidence:
         written = look.listed.keys() - look.unwritten
         open_records = written & view.suspects.keys() - {each.vm.serial for each in self.deletions}
         stored.suspects |= {serial: view.suspects[serial] for serial in open_records}
-        stored.held_by_breaker |= view.held_by_breaker & open_records
         stored.waiting |= view.waiting & open_records
         stored.doubts_target = open_records if view.doubts_target else set()
         stored.seen_stopped |= look.stopped & open_records

@@ -77,9 +77,8 @@ class View:
     """The last good listing of each scope."""
     seen_owned: set = field(default_factory=set)
     """The VMs that it has seen owned since it last stopped them."""
-    held_by_breaker: set = field(default_factory=set)
     waiting: set = field(default_factory=set)
-    """The VMs that the breaker held when a person dealt with one of them."""
+    """The VMs that have needed a person since a Machine last claimed them."""
     doubts_target: bool = False
     down_since: float | None = None
     outage: bool = False
@@ -117,7 +116,6 @@ class Stored:
 
     since: dict = field(default_factory=dict)
     suspects: dict = field(default_factory=dict)
-    held_by_breaker: set = field(default_factory=set)
     waiting: set = field(default_factory=set)
     doubts_target: set = field(default_factory=set)
     stop_recorded: set = field(default_factory=set)

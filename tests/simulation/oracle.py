@@ -14,7 +14,7 @@ from tests.simulation.looks import Removal, Stored
 
 LEASE_DURATION = 15
 LONGEST_STALL = 600
-_OPEN = ("Pending", "AwaitingApproval", "Held", "Quarantined", "Deleting", "DeleteFailed")
+_OPEN = ("Pending", "AwaitingApproval", "Held", "Quarantined", "StopFailed", "Deleting", "DeleteFailed")
 
 
 class Attempt(NamedTuple):
@@ -97,8 +97,8 @@ class Oracle:
                 self.may_have_stopped.add((view.cluster, serial))
         if state == "Gone" and serial in evidence.stored.listed_in:
             self._check_gone(view, serial, record["spec"]["vmID"])
-        uid, notes = record["metadata"]["uid"], record["metadata"].get("annotations", {})
-        since = notes.get("safety.mcm.internal/suspect-since") if state in _OPEN else None
+        uid = record["metadata"]["uid"]
+        since = record["status"].get("suspectSince") if state in _OPEN else None
         suspected = state in _OPEN and not (view.last and serial in view.last.accounted_for)
         if suspected and self._suspect_since.get(uid) not in (None, since):
             raise Violation(
@@ -134,7 +134,7 @@ class Oracle:
             )
         record = people.records(view.cluster).get(vm.serial)
         recorded = record and (
-            record.status.attempted_at if verb == "deletes" else record.notes.quarantined_at
+            record.status.attempted_at if verb == "deletes" else record.status.quarantined_at
         )
         if not recorded and ledger == people.ledger_losses:
             raise self._violation(view, vm, verb, "record", f"its record is {record}")
@@ -198,7 +198,7 @@ class Oracle:
         require(verb != "deletes" or not twin_quarantines, "quarantine", "its twin's has not ended")
         if evidence.approved(view, look, vm):
             return True
-        require(not twin_wants_approval, "one at a time", "it waits for a person in the twin")
+        require(not twin_wants_approval, "needs a person", "it waits for a person in the twin")
         require(not setup.needs_approval(view.cluster), "approval", "nobody has approved that")
         since = view.orphan_since.get(vm.serial, now)
         grace = setup.grace - (self.clock_error if view.once else 0)
@@ -207,8 +207,8 @@ class Oracle:
         require(not excess, "breaker", excess)
         require(
             vm.serial not in view.waiting,
-            "one at a time",
-            "the breaker held it when a person dealt with another",
+            "needs a person",
+            "it has needed a person, and no Machine has claimed it since",
         )
         return False
 

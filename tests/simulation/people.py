@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from mcm.api.guarded_cluster import guarded_name
-from mcm.api.orphan_vm import Key, OrphanVM, Status
+from mcm.api.orphan_vm import Key, OrphanVM, OrphanVMStatus
 from mcm.cloud.plugins import Plugins
 from mcm.commands.requests.approvals import approve, select
 from mcm.commands.requests.keeps import keep, restore
@@ -94,7 +94,7 @@ class People:
             succeeded = False
         # A record that was deleted in mid-deletion cannot say that the deletion has begun.
         promised = succeeded and world.now - self.ledger_lost_at > 30
-        stopping = any(each.spec.vm_id == vm.id and each.notes.stop == "requested" for each in self._all())
+        stopping = any(each.spec.vm_id == vm.id and each.status.stop == "requested" for each in self._all())
         # It may have marked the record of an earlier VM of this ID too, or have marked it and then failed.
         written = {
             serial: each for serial, each in self.records(cluster).items() if each != before.get(serial)
@@ -175,7 +175,7 @@ class People:
         """Add the records of VMs that no class has covered for a long time."""
         if len(self._all()) < count:
             for number in range(count):
-                status = Status(state="Unreachable", reason="NoMachine", since="2025-12-01T00:00:00Z")
+                status = OrphanVMStatus(state="Unreachable", reason="NoMachine", since="2025-12-01T00:00:00Z")
                 self._ledger(cluster).create(Key("fake", f"old{number}", ""), spell(f"old{number}"), status)
 
     def _all(self):

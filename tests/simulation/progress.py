@@ -33,7 +33,7 @@ class Progress:
         ]
 
     def may_need_approval(self, vm):
-        return all(self._may_hold(cluster, vm) for cluster in self._world.listing_it(vm))
+        return any(self._may_hold(cluster, vm) for cluster in self._world.listing_it(vm))
 
     def _kept(self, vm):
         return any(
@@ -47,7 +47,9 @@ class Progress:
         return (
             self._setup.needs_approval(cluster)
             or self._breaker_may_trip(cluster, [each for each in ours if not each.foreign], parts=vm.parts)
-            or ("request" in unusual and self._oracle.of[cluster].may_have_tripped())
+            or self._oracle.of[cluster].may_have_tripped()
+            or self._oracle.seen["breaker tripped"]
+            or self._oracle.seen["target in doubt"]
             or ("restart" in unusual and self._setup.quarantine > 0)
             or "lookalike" in unusual
             # With no claimed VM to compare it with, a lookalike's hold does not lift.

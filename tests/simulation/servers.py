@@ -7,7 +7,7 @@ threads run, and the call fails or the process dies.
 import contextlib
 import math
 
-from mcm.api.orphan_vm import CLUSTER_LABEL, PREFIX
+from mcm.api.orphan_vm import CLUSTER_LABEL
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, Expired, Forbidden, Listing, NotFound, Size, Unreachable
 from tests.simulation.facts import CLUSTER_API, GARDENER
@@ -264,7 +264,7 @@ class ControlServer(_Server):
                 view.current.unwritten |= {serial for serial, each in records if each.metadata.name == name}
             raise
         except Failure:
-            if record:
+            if record or (kind == "GuardedCluster" and thread.role == "pass"):
                 view.disturb()
             raise
         if renewal:
@@ -282,4 +282,4 @@ def _attempt(thread, stored, patch):
         return ""
     if stored["status"]["state"] == "Deleting":
         return "delete"
-    return "stop" if patch["metadata"]["annotations"].get(f"{PREFIX}quarantined-at") else ""
+    return "stop" if patch["status"].get("quarantinedAt") else ""

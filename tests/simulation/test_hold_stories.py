@@ -69,10 +69,12 @@ def test_the_leak_of_a_removed_pool_needs_no_approval():
 
 
 def test_parts_without_a_vm_do_not_stop_the_collection_of_vms():
-    with story() as (_, world):
-        world.launch("leaked")
+    with story(grace=0) as (simulation, world):
+        leaked = world.launch("leaked")
         for number in range(5):
             world.launch(f"nic-{number}", parts=True)
+        simulation.cycle()
+        assert not world.exists(leaked)
 
 
 def test_parts_without_a_vm_have_a_breaker_of_their_own():
@@ -112,12 +114,12 @@ def test_a_vm_that_one_listing_omits_is_neither_gone_nor_new():
     with story(limits=NO_BREAKER) as (simulation, world):
         vm = world.launch("leaked")
         simulation.cycle()
-        first_seen = simulation.people.records()[vm.serial].notes.suspect_since
+        first_seen = simulation.people.records()[vm.serial].status.suspect_since
         world.omitted.add(vm.serial)
         simulation.tick()
         world.catch_up()
         simulation.tick()
-        assert simulation.people.records()[vm.serial].notes.suspect_since == first_seen
+        assert simulation.people.records()[vm.serial].status.suspect_since == first_seen
 
 
 def test_a_keep_that_comes_after_the_last_check_reports_no_success():

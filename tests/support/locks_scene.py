@@ -1,7 +1,7 @@
 """The real Operator with the controller vm-locks, over the fakes."""
 
 from mcm.api.guarded_cluster import GuardedCluster
-from mcm.api.orphan_vm import Status, record_name
+from mcm.api.orphan_vm import OrphanVMStatus, record_name
 from mcm.cloud.plugins import Plugins
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.store import OrphanVMStore
@@ -12,6 +12,7 @@ from mcm.operator.config import VM_LOCKS, Config
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCloudDriver, FakeCluster
 from mcm.testing.loop import FixedDrivers, ManualOperator
+from mcm.text import format_time
 from tests.support.world import Control
 
 
@@ -64,9 +65,15 @@ class Scene:
         self.cluster.patch(MACHINES, name, {"metadata": {"finalizers": ["gardener"]}}, "default")
         self.cluster.remove_machine(name)
 
-    def record(self, name, *, namespace="default", state="Kept", notes=None, **spec):
+    def record(self, name, *, namespace="default", state="Kept", **spec):
         ledger = OrphanVMStore(self.cluster, self.clock, namespace, namespace)
-        return ledger.create(Key("fake", name, name), f"fake:///{name}", Status(state=state), spec, notes)
+        began = format_time(self.clock.now()) if state == "Quarantined" else None
+        return ledger.create(
+            Key("fake", name, name),
+            f"fake:///{name}",
+            OrphanVMStatus(state=state, quarantined_at=began),
+            spec,
+        )
 
     def edit_record(self, name, **patch):
         self.cluster.patch(ORPHAN_VMS, record_name(Key("fake", name, name)), patch, "default")

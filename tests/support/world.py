@@ -166,8 +166,14 @@ class World:
     def edit(self, name, **patch):
         self.cluster.patch(ORPHAN_VMS, self.record(name).metadata.name, patch, "default")
 
-    def approve(self, name):
-        self.edit(name, spec={"approvedAt": format_time(self.clock.now())})
+    def approve(self, *names):
+        for name in names:
+            self.edit(name, spec={"approvedAt": format_time(self.clock.now())})
+
+    @property
+    def waiting(self):
+        """The VMs that lack only an approval."""
+        return sorted(each.spec.vm_id for each in self.records if each.status.state == "AwaitingApproval")
 
     @property
     def events(self):

@@ -81,6 +81,19 @@ spec:
                 suspects:
                   description: Those of them that nothing claims or protects.
                   type: integer
+                unrecorded:
+                  description: How many suspects have no OrphanVM, because the limit is reached.
+                  type: integer
+                unrecordedWaits:
+                  description: >-
+                    A VM needs an approval, and no OrphanVM could say so. A controller that starts now asks for
+                    an approval of every suspect.
+                  type: boolean
+                wrongTarget:
+                  description: >-
+                    The target cluster seems to be another cluster's. Nothing is deleted until it shows a Node
+                    that a Machine names.
+                  type: boolean
                 locks:
                   description: How many VMs are locked against deletion, if the controller vm-locks runs.
                   type: object

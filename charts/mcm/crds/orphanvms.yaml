@@ -22,7 +22,7 @@ spec:
         - {name: Reason, type: string, jsonPath: .status.reason}
         - {name: Due, type: string, jsonPath: .status.dueAt}
         - {name: Approved, type: string, jsonPath: .spec.approvedAt}
-        - {name: Last-Signed, type: string, jsonPath: '.metadata.annotations.safety\.mcm\.internal/last-signed'}
+        - {name: Last-Signed, type: string, jsonPath: .status.lastSigned}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Cluster, type: string, jsonPath: .spec.cluster, priority: 1}
         - {name: Size, type: string, jsonPath: .status.size, priority: 1}
@@ -37,6 +37,7 @@ spec:
             kind: {type: string}
             metadata: {type: object}
             spec:
+              description: The VM, and what people want done with it.
               type: object
               required: [cluster, provider, providerID, vmID, uid]
               x-kubernetes-validations:
@@ -47,8 +48,12 @@ spec:
                 cluster:
                   description: A Gardener namespace, or namespace/name of a Cluster API Cluster.
                   type: string
-                provider: {type: string}
-                providerID: {type: string}
+                provider:
+                  description: The provider of the class that lists the VM.
+                  type: string
+                providerID:
+                  description: The VM, as a Machine would refer to it.
+                  type: string
                 vmID:
                   description: The driver's one ID for all spellings of the provider ID.
                   type: string
@@ -69,22 +74,63 @@ spec:
                   description: Set it to spare the VM until this time.
                   type: string
                   format: date-time
+                restoreAt:
+                  description: >-
+                    Set it to the current time, with a keep, to have a VM that mcm stopped started again. The
+                    controller removes it once the VM runs.
+                  type: string
+                  format: date-time
+                requests:
+                  description: The last 20 requests that people made with the mcm command, oldest first.
+                  type: array
+                  maxItems: 20
+                  items:
+                    type: object
+                    required: [at, verb]
+                    properties:
+                      at: {description: When it was made., type: string, format: date-time}
+                      verb:
+                        description: One of approve, undo-approve, keep, undo-keep, restore and start.
+                        type: string
+                      value:
+                        description: What it wrote into approvedAt or keepUntil, or "forever" for a keep for good.
+                        type: string
+                      user: {description: Who made it; empty if the API server did not say., type: string}
+                      reason: {description: Why they made it., type: string}
             status:
+              description: What the controller has seen and done. Without it, the VM needs a new approval.
               type: object
               properties:
                 state:
                   description: >-
-                    Open: Pending, AwaitingApproval, Held, Quarantined, Deleting, DeleteFailed, Unreachable, Kept.
-                    Closed: Deleted, Reclaimed, Gone.
+                    Open: Pending, AwaitingApproval, Held, Quarantined, StopFailed, Deleting, DeleteFailed,
+                    Unreachable, Kept. Closed: Deleted, Reclaimed, Gone.
                   type: string
-                reason: {type: string}
-                message: {type: string}
+                reason:
+                  description: The verdict, such as NoMachine.
+                  type: string
+                message:
+                  description: The verdict and the state, in a sentence.
+                  type: string
                 machine:
                   description: The Machine that the VM was made for.
                   type: string
-                size: {type: string}
+                size:
+                  description: The VM's instance type.
+                  type: string
+                partsOnly:
+                  description: Only a NIC or disks are left, and no VM.
+                  type: boolean
                 since:
                   description: When the state or the reason last changed.
+                  type: string
+                  format: date-time
+                suspectSince:
+                  description: When the VM was first suspected. Unlike the grace period, it does not restart.
+                  type: string
+                  format: date-time
+                missingSince:
+                  description: When a complete listing first lacked the VM.
                   type: string
                   format: date-time
                 orphanSince:
@@ -95,6 +141,29 @@ spec:
                   description: When the grace period or the quarantine ends.
                   type: string
                   format: date-time
+                needsApproval:
+                  description: Why the VM needs a person. While it is set, only an approval or a claim releases the VM.
+                  type: string
+                quarantinedAt:
+                  description: When the quarantine began.
+                  type: string
+                  format: date-time
+                quarantinedUntil:
+                  description: When the quarantine ends.
+                  type: string
+                  format: date-time
+                stop:
+                  description: >-
+                    If mcm stopped the VM, one of requested, accepted, confirmed and starting. Otherwise not-
+                    needed, impossible, or undone if somebody has started it.
+                  type: string
+                startAcceptedAt:
+                  description: When the cloud last accepted mcm's start of the VM.
+                  type: string
+                  format: date-time
+                powerFailure:
+                  description: Why the VM was not stopped, or not started again.
+                  type: string
                 coveredBy:
                   description: Fingerprints of classes that list the VM; they tell Gone from Unreachable.
                   type: array
@@ -113,3 +182,18 @@ spec:
                   description: When its deletion was last begun without approval. The breaker counts it for an hour.
                   type: string
                   format: date-time
+                actions:
+                  description: The last 10 things that mcm did to the VM, oldest first.
+                  type: array
+                  items:
+                    type: object
+                    required: [at, action]
+                    properties:
+                      at: {description: When it did so., type: string, format: date-time}
+                      action: {description: "Quarantined, Started or Deleted.", type: string}
+                      approvedAt: {description: The approval that it acted on., type: string}
+                lastSigned:
+                  description: >-
+                    The last of spec.requests, for kubectl's table. The controller removes it when an unsigned
+                    request has replaced that one.
+                  type: string

@@ -107,13 +107,6 @@ groups:
         annotations:
           summary: A cluster has been paused for a long time.
           description: No orphan of {{ $labels.$CLUSTER }} is deleted. mcm status shows who paused it, and why.
-      - alert: McmPauseUnavailable
-        expr: max(mcm_safety_pause_unavailable{$RELEASE}) == 1
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: The GuardedCluster CRD is missing, so mcm cannot be paused.
-          description: It goes on deleting. Helm does not upgrade CRDs, so apply them with kubectl.
       - alert: McmOldSuspect
         expr: >-
           time() - max by ($CLUSTER) (mcm_safety_oldest_suspect_timestamp_seconds{$RELEASE} > 0)

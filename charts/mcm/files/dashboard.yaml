@@ -58,10 +58,6 @@ panels:
     title: Unrecorded suspects
     alarm: true
     query: sum(mcm_safety_unrecorded_vms{$RELEASE, $CLUSTER=~"$cluster"})
-  - of: orphan-vms
-    title: Pause unavailable
-    alarm: true
-    query: max(mcm_safety_pause_unavailable{$RELEASE, $CLUSTER=~"$cluster"})
   - of: process
     title: Leader stalls in a day
     alarm: true

@@ -1,4 +1,4 @@
-{{- if (.Values.admissionPolicy | default dict).enabled }}
+{{- if .Values.admissionPolicy.enabled }}
 {{- /* These objects are cluster-scoped, and their names cannot have a colon. */}}
 {{- $name := include "mcm.globalName" . | replace ":" "." }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -12,63 +12,73 @@ spec:
     resourceRules:
       - {apiGroups: [safety.mcm.internal], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [orphanvms]}
   variables:
+    - name: oldSpec
+      expression: "oldObject == null ? {} : oldObject.spec"
+    - name: oldStatus
+      expression: "oldObject == null ? {} : oldObject.?status.orValue({})"
+    - name: status
+      expression: object.?status.orValue({})
     - name: notes
       expression: object.metadata.?annotations.orValue({})
     - name: oldNotes
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
-    - name: oldSpec
-      expression: "oldObject == null ? {} : oldObject.spec"
-    # One line for each request: time, verb, value, user and reason, separated by tabs.
+    # Whoever may delete a record could erase its history anyway.
+    - name: controller
+      expression: authorizer.requestResource.check('delete').allowed()
+    # The controller moves the history of an earlier release from its annotation into the spec.
+    - name: migrates
+      expression: >-
+        'safety.mcm.internal/requests' in variables.oldNotes && !('safety.mcm.internal/requests' in variables.notes)
+        && variables.controller
     - name: history
-      expression: variables.notes[?'safety.mcm.internal/requests'].orValue('')
+      expression: object.spec.?requests.orValue([])
     - name: oldHistory
-      expression: variables.oldNotes[?'safety.mcm.internal/requests'].orValue('')
+      expression: variables.oldSpec[?'requests'].orValue([])
     - name: signs
-      expression: variables.history != variables.oldHistory
-    - name: line
-      expression: variables.history.substring(variables.history.lastIndexOf('\n') + 1)
-    - name: fields
-      expression: variables.line.split('\t')
+      expression: variables.history != variables.oldHistory && !variables.migrates
+    - name: last
+      expression: "size(variables.history) == 0 ? {} : variables.history[size(variables.history) - 1]"
     - name: verb
-      expression: "variables.signs && size(variables.fields) == 5 ? variables.fields[1] : ''"
-    # A full history of 20 lines loses its first.
-    - name: earlier
-      expression: >-
-        size(variables.oldHistory.split('\n')) < 20
-        ? variables.oldHistory : variables.oldHistory.substring(variables.oldHistory.indexOf('\n') + 1)
+      expression: "variables.signs ? variables.last[?'verb'].orValue('') : ''"
     - name: lastSigned
-      expression: variables.notes[?'safety.mcm.internal/last-signed'].orValue('')
+      expression: variables.status[?'lastSigned'].orValue('')
   validations:
-    - message: the history of requests can only grow, by one line at a time
+    # A full history of 20 requests loses its first.
+    - message: the history of requests can only grow, by one request at a time
       expression: >-
-        !variables.signs
-        || variables.history == (variables.earlier == '' ? '' : variables.earlier + '\n') + variables.line
+        !variables.signs || variables.history == variables.oldHistory + [variables.last]
+        || (size(variables.oldHistory) == 20
+        && [variables.oldHistory[0]] + variables.history == variables.oldHistory + [variables.last])
     - messageExpression: "'a request must be signed with your own user name, ' + request.userInfo.username"
       expression: >-
-        !variables.signs || (size(variables.fields) == 5 && variables.fields[3] == request.userInfo.username
-        && variables.fields[0].matches('^[-0-9T:]{19}Z$') && variables.fields[1].matches('^[-a-z]+$'))
+        !variables.signs
+        || (variables.last[?'user'].orValue('') == request.userInfo.username && variables.verb.matches('^[-a-z]+$'))
     # The controller removes it when an unsigned request has replaced the one that it describes.
-    - message: the annotation last-signed must describe the last line of the history
+    - message: status.lastSigned must describe the last request
       expression: >-
-        (variables.lastSigned == '' && !variables.signs) || variables.lastSigned == (variables.verb != ''
-        ? variables.verb + ' by ' + variables.fields[3] + ' at ' + variables.fields[0]
-        : variables.oldNotes[?'safety.mcm.internal/last-signed'].orValue(''))
+        variables.migrates || (variables.lastSigned == '' && !variables.signs) || variables.lastSigned == (
+        variables.verb != '' ? variables.verb + ' by ' + request.userInfo.username + ' at ' + variables.last.at
+        : variables.oldStatus[?'lastSigned'].orValue(''))
     - message: an approval must be signed; use `mcm approve`
       expression: >-
         !has(object.spec.approvedAt) || object.spec.approvedAt == variables.oldSpec[?'approvedAt'].orValue('')
-        || (variables.verb == 'approve' && variables.fields[2] == object.spec.approvedAt)
+        || (variables.verb == 'approve' && variables.last[?'value'].orValue('') == object.spec.approvedAt)
     # A new keep needs no signature, so that this policy never stands between a person and a VM's rescue.
     - message: a keep can only be ended or changed with a signature; use `mcm keep`
       expression: >-
         variables.verb in ['keep', 'undo-keep', 'restore'] || object.spec.?keep.orValue(false)
         || (!variables.oldSpec[?'keep'].orValue(false)
         && variables.oldSpec[?'keepUntil'].orValue('') in ['', string(object.spec.?keepUntil.orValue(''))])
-    # Whoever may delete a record could erase its history anyway.
-    - message: only the controller records what it did
+    - message: only the controller records what it did, and what waits for a person
       expression: >-
-        variables.notes[?'safety.mcm.internal/actions'].orValue('')
-        == variables.oldNotes[?'safety.mcm.internal/actions'].orValue('')
-        || authorizer.requestResource.check('delete').allowed()
+        ['actions', 'needsApproval'].all(field, variables.status[?field] == variables.oldStatus[?field])
+        || variables.controller
+    # The controller would take such an annotation for an earlier release's, and move it into the record.
+    - message: mcm no longer writes annotations on an OrphanVM; update your mcm command
+      expression: >-
+        [variables.notes, variables.oldNotes].all(notes, notes.all(name,
+        !name.startsWith('safety.mcm.internal/') || variables.notes[?name] == variables.oldNotes[?name]))
+        || variables.controller
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

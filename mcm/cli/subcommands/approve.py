@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mcm.api.orphan_vm import Stop
 from mcm.cli import flags, requests
 from mcm.cli.output import ask, complain, say, table
 from mcm.commands.requests import approvals
@@ -138,7 +139,7 @@ def _undo(requester: Requester, finder: RecordFinder, names: Sequence[str]) -> b
         else:
             advice = (
                 "`mcm restore` starts it again"
-                if record.quarantined
+                if record.status.stop in (Stop.ACCEPTED, Stop.CONFIRMED)
                 else "only `mcm keep` also prevents an automatic deletion"
             )
             requests.report(requester, record.spec.provider_id, f"no longer approved; {advice}")
@@ -148,7 +149,7 @@ def _undo(requester: Requester, finder: RecordFinder, names: Sequence[str]) -> b
 def _describe(approved: Approved, overview: Overview) -> str:
     record = approved.record
     message, cluster = record.status.message, record.spec.cluster
-    quarantine, until = overview.status(cluster).quarantine, record.notes.quarantined_until
+    quarantine, until = overview.status(cluster).quarantine, record.status.quarantined_until
     return {
         Outlook.NOTHING: "the controller deletes it in its next pass, unless something claims it first",
         Outlook.CORDON: f"held until its Node is cordoned ({message}); `kubectl drain` it within a day",

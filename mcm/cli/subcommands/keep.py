@@ -124,7 +124,7 @@ def restore(
             if restored.kept.stopped_by
             else "; mcm has not stopped it, so it does not start it",
             Start.LEFT_TO_CONTROLLER: "; the controller starts it in its next pass",
-            Start.DONE: " and started",
+            Start.DONE: " and started; run this again if the cloud leaves it stopped",
             Start.FAILED: "; it is still stopped",
         }[restored.start]
         _report(requester, restored.kept, start)

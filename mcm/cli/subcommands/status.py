@@ -11,7 +11,7 @@ import msgspec
 import typer
 
 from mcm.api.guarded_cluster import Condition, ConditionType
-from mcm.api.orphan_vm import State
+from mcm.api.orphan_vm import STOPPED_BY_MCM, State, Stop
 from mcm.cli import flags, requests
 from mcm.cli.output import complain, say, table
 from mcm.commands.requests.lookup import describe_place
@@ -153,6 +153,9 @@ def _remarks(cluster: ClusterState) -> Iterator[str]:
         yield f"The last pass had an error: {ready.message}."
     if cluster.unrecorded:
         yield f"There are too many records, which leaves {count(cluster.unrecorded, 'suspect')} without one."
+    for vm in (each for each in cluster.records if each.power_failure):
+        what = "was not started again" if vm.state in (State.KEPT, State.RECLAIMED) else "still runs"
+        yield f"{vm.provider_id} {what}: {vm.power_failure}."
 
 
 def _print_vms(clusters: Sequence[ClusterState], wide: bool) -> None:
@@ -162,7 +165,7 @@ def _print_vms(clusters: Sequence[ClusterState], wide: bool) -> None:
         | {
             "VM": vm.provider_id,
             "MACHINE": vm.machine,
-            "STATE": vm.state,
+            "STATE": f"{vm.state} (running)" if vm.stop == Stop.IMPOSSIBLE else vm.state,
             "REASON": vm.reason,
             "DUE": vm.due_at or "",
             "REQUEST": _describe_request(vm),
@@ -213,9 +216,9 @@ def _next_steps(cluster: ClusterState) -> Iterator[tuple[str, Sequence[str]]]:
     if cluster.breaker or _condition(cluster, ConditionType.READY).status == "False":
         yield "see what the cloud and the Machines show", ("scan",)
     for vm in cluster.records:
-        if vm.keep or vm.state == State.UNREACHABLE:
+        if vm.keep or vm.state in (State.UNREACHABLE, State.RECLAIMED):
             continue
-        if vm.state == State.QUARANTINED:
+        if vm.state == State.QUARANTINED and vm.stop in STOPPED_BY_MCM:
             yield "start a quarantined VM again", ("restore", vm.provider_id)
             continue
         held_for_a_person = vm.reason in (Reason.LOOKALIKE, Reason.RESTARTED, Reason.MASS_DELETION)

@@ -1,6 +1,6 @@
 """A person approves the deletion of VMs, or takes that back. The controller does the deleting."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from mcm.api.guarded_cluster import ConditionType
-from mcm.api.orphan_vm import NEEDS_APPROVAL, OrphanVM, State
+from mcm.api.orphan_vm import OrphanVM, State
 from mcm.api.signatures import SignedRecord, Verb
 from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester
@@ -59,23 +59,10 @@ def needs_approval(record: OrphanVM, now: datetime) -> bool:
     return waiting and not record.is_kept(now) and not record.is_approved(now)
 
 
-def count_unrecorded(records: Iterable[OrphanVM]) -> dict[str, int]:
-    notes = ((each.spec.cluster, each.notes.unrecorded or "") for each in records if each.suspect)
-    return {cluster: int(note) for cluster, note in notes if note.isdecimal()}
-
-
-def describe_breaker(cluster: str, records: Iterable[OrphanVM], overview: Overview) -> str:
-    """The breaker's message if it has tripped; empty if not. The records serve where there is no status."""
+def describe_breaker(cluster: str, overview: Overview) -> str:
+    """The breaker's message if it has tripped; empty if not."""
     condition = overview.status(cluster).condition(ConditionType.BREAKER_TRIPPED)
-    if condition and condition.status == "True":
-        return condition.message
-    for each in records:
-        if each.spec.cluster == cluster and each.suspect:
-            if each.notes.breaker:
-                return f"The mass-deletion breaker has tripped, because {each.notes.breaker}."
-            if each.status.reason == Reason.MASS_DELETION and not each.notes.suspect_since:  # from 0.1.0
-                return f"The mass-deletion breaker has tripped: {each.status.message}."
-    return ""
+    return condition.message if condition and condition.status == "True" else ""
 
 
 def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: datetime) -> Selection:
@@ -86,8 +73,8 @@ def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: 
     else:
         records = [each for each in finder.records if needs_approval(each, now)]
     clusters = sorted({each.spec.cluster for each in records})
-    breakers = {cluster: describe_breaker(cluster, finder.records, overview) for cluster in clusters}
-    unrecorded = {} if names else count_unrecorded(finder.records)
+    breakers = {cluster: describe_breaker(cluster, overview) for cluster in clusters}
+    unrecorded = {} if names else {c: n for c in overview.guarded if (n := overview.status(c).unrecorded)}
     return Selection(records, {cluster: text for cluster, text in breakers.items() if text}, unrecorded)
 
 
@@ -102,9 +89,9 @@ def approve(requester: Requester, overview: Overview, seen: SignedRecord) -> App
             raise Failure(vm, "was kept or closed meanwhile, so it is not approved")
         if current.status.reason in _NEW_DOUBTS and current.status.reason != seen.status.reason:
             raise Failure(vm, f"is not approved, because of a new hold: {current.status.message}")
-        # The controller would otherwise add this note itself, with one more write for each VM.
-        notes = {NEEDS_APPROVAL: "true"} if current.notes.breaker else {}
-        return {"metadata": {"annotations": notes}, "spec": {"approvedAt": signature.at}}
+        if not current.stored.status.state:
+            raise Failure(vm, "cannot be approved until a controller has given its record a status again")
+        return {"approvedAt": signature.at}
 
     record = requester.write(seen, signature, change)
     lifted = Reason(record.status.reason) if record.status.reason in _NEW_DOUBTS else None
@@ -119,7 +106,7 @@ def undo_approval(requester: Requester, finder: RecordFinder, name: str) -> list
         now = f"it is {' and '.join(states)}" if states else "`mcm status` shows which VMs have one"
         raise Failure(f"VM {name}", f"has no approval in {finder.place}; {now}")
     signature = requester.signature(Verb.UNDO_APPROVE)
-    undone = [requester.write(each, signature, lambda _: {"spec": {"approvedAt": None}}) for each in records]
+    undone = [requester.write(each, signature, lambda _: {"approvedAt": None}) for each in records]
     if any(each.status.state in (State.DELETING, State.DELETED) for each in undone):
         raise Failure(f"VM {name}", "is no longer approved, but its deletion had begun; check the cloud")
     return undone
@@ -145,12 +132,14 @@ def _find_named(finder: RecordFinder, name: str, now: datetime) -> list[SignedRe
 
 def _outlook(record: OrphanVM, overview: Overview) -> Outlook:
     status, cluster = record.status, record.spec.cluster
+    deletion = overview.status(cluster).condition(ConditionType.AUTO_DELETION)
+    blocked = deletion and deletion.reason in ("Blocked", "NotJudged")
     waits = (
         (Outlook.RESUME, overview.pause(cluster)),
         (Outlook.CORDON, status.reason == Reason.LIVE_NODE),
         (Outlook.READABLE_PROVIDER_ID, status.reason == Reason.UNKNOWN_PROVIDER_ID),
-        (Outlook.END_OF_BLOCK, record.notes.blocked or status.reason == Reason.DELETING),
-        (Outlook.RETRY, status.state == State.DELETE_FAILED),
+        (Outlook.END_OF_BLOCK, blocked or status.reason == Reason.DELETING),
+        (Outlook.RETRY, status.state in (State.DELETE_FAILED, State.STOP_FAILED)),
         (Outlook.END_OF_QUARANTINE, record.quarantined),
         (Outlook.QUARANTINE, overview.status(cluster).quarantine),
     )

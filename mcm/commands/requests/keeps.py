@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from mcm.api.orphan_vm import PREFIX, STOPPED_BY_MCM, OrphanVM, State, Status, record_name
-from mcm.api.signatures import FOREVER, Signature, SignedRecord, Verb, sign
+from mcm.api.orphan_vm import STOPPED_BY_MCM, OrphanVM, OrphanVMStatus, Signature, State, record_name
+from mcm.api.signatures import FOREVER, SignedRecord, Verb
 from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import Overview, Presence
@@ -28,8 +28,6 @@ from mcm.safety.executor import Executor
 from mcm.sources.base import Cluster
 from mcm.sources.vm_records import read_records_of
 from mcm.text import format_time, parse_time, round_up
-
-_RESTORE, _STOP = PREFIX + "restore", PREFIX + "stop"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +73,7 @@ def undo_keep(requester: Requester, finder: RecordFinder, name: str) -> list[Sig
     records = finder.records_of(name, lambda each: has_keep(each) and not each.closed)
     if not (records := records or finder.records_of(name, has_keep)):
         raise Failure(f"VM {name}", f"is not kept in {finder.place}; `mcm status` shows what is")
-    patch = {"spec": {"keep": None, "keepUntil": None, "approvedAt": None}}
+    patch = {"keep": None, "keepUntil": None, "approvedAt": None}
     return [requester.write(each, requester.signature(Verb.UNDO_KEEP), lambda _: patch) for each in records]
 
 
@@ -84,7 +82,7 @@ def restore(
 ) -> Restored:
     """Keep a VM, and have it started if mcm stopped it. Without a running controller, start it here."""
     kept = _keep(requester, finder, name, seconds, Verb.RESTORE)
-    stopped = [each for each in kept.records if each.notes.stop in STOPPED_BY_MCM]
+    stopped = [each for each in kept.records if each.status.stop in STOPPED_BY_MCM]
     if not stopped:
         return Restored(kept, Start.NOT_STOPPED_HERE)
     if any(overview.controller(each.spec.cluster).presence == Presence.RUNNING for each in stopped):
@@ -93,9 +91,9 @@ def restore(
         _start(requester, finder, stopped[0])
     except Failure as failure:
         return Restored(kept, Start.FAILED, failure.problem)
-    patch = {"metadata": {"annotations": {_STOP: None, _RESTORE: None}}}
+    # The record goes on owing the start, so that a controller or a second restore repeats one that fails.
     for each in stopped:
-        requester.write(each, requester.signature(Verb.START), lambda _: patch)
+        requester.write(each, requester.signature(Verb.START), lambda _: {})
     return Restored(kept, Start.DONE)
 
 
@@ -153,7 +151,7 @@ def _keep(requester: Requester, finder: RecordFinder, name: str, seconds: float 
     stopped_by = {
         each.spec.cluster
         for each in not_restored
-        if each.notes.stop in STOPPED_BY_MCM and not each.notes.restore
+        if each.status.stop in STOPPED_BY_MCM and not each.spec.restore_at
     }
     return Kept(records, until, sorted(stopped_by), warnings)
 
@@ -196,11 +194,8 @@ def _spec(signature: Signature) -> dict[str, Any]:
 
 def _write(requester: Requester, record: SignedRecord, signature: Signature) -> SignedRecord:
     def change(current: SignedRecord) -> dict[str, Any]:
-        start = signature.verb == Verb.RESTORE and current.notes.stop in STOPPED_BY_MCM
-        return {
-            "spec": _spec(signature),
-            "metadata": {"annotations": {_RESTORE: signature.at} if start else {}},
-        }
+        start = signature.verb == Verb.RESTORE and current.status.stop in STOPPED_BY_MCM
+        return {**_spec(signature), "restoreAt": signature.at} if start else _spec(signature)
 
     return requester.write(record, signature, change)
 
@@ -208,13 +203,12 @@ def _write(requester: Requester, record: SignedRecord, signature: Signature) -> 
 def _create(requester: Requester, cluster: Cluster, finding: Finding, signature: Signature) -> SignedRecord:
     """Write the keep of a VM that had no open record."""
     clock, client, name = requester.connection.clock, requester.client, record_name(finding.key)
-    status = describe(Status(), finding, State.KEPT, clock.now(), KEPT_MESSAGE)
-    status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value)
-    ledger = OrphanVMStore(client, clock, cluster.name, cluster.namespace)
+    status = describe(OrphanVMStatus(), finding, State.KEPT, clock.now(), KEPT_MESSAGE)
+    status = msgspec.structs.replace(status, reason=Reason.PROTECTED.value, last_signed=str(signature))
+    store = OrphanVMStore(client, clock, cluster.name, cluster.namespace)
     try:
-        created = ledger.create(
-            finding.key, finding.vm.provider_id, status, _spec(signature), sign(None, signature)
-        )
+        spec = {name: value for name, value in _spec(signature).items() if value} | {"requests": [signature]}
+        created = store.create(finding.key, finding.vm.provider_id, status, spec)
     except Conflict:
         return _write(requester, client.get(ORPHAN_VMS, SignedRecord, name, cluster.namespace), signature)
     record = msgspec.convert(msgspec.to_builtins(created), SignedRecord)

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from mcm.api.orphan_vm import MAX_REASON, VM_LABEL, vm_label
-from mcm.api.signatures import Signature, SignedRecord, Verb, sign
+from mcm.api.orphan_vm import MAX_REASON, MAX_REQUESTS, VM_LABEL, Signature, vm_label
+from mcm.api.signatures import SignedRecord, Verb
 from mcm.controllers.orphans.store import EVENT_BURST
 from mcm.errors import Failure
 from mcm.kube.api import Client, Conflict, Identity, Resource
@@ -72,20 +72,21 @@ class Requester:
     def write(
         self, record: SignedRecord, signature: Signature, change: Callable[[SignedRecord], Mapping[str, Any]]
     ) -> SignedRecord:
-        """Apply the patch `change(record)` and the signature in one write, and emit an Event.
+        """Write the spec's fields `change(record)` together with the signature, and emit an Event.
 
         If the record has changed since it was read, `change` gets the new one. It raises Failure to refuse.
         """
         name, namespace = record.metadata.name, record.metadata.namespace
 
         def patch(current: SignedRecord) -> dict[str, Any]:
-            body = change(current)
-            annotations = {**body.get("metadata", {}).get("annotations", {}), **sign(current, signature)}
-            metadata = {"annotations": annotations, "labels": {VM_LABEL: vm_label(current.key)}}
+            requests = (*current.stored.spec.requests, signature)[-MAX_REQUESTS:]
+            signed = {
+                "metadata": {"labels": {VM_LABEL: vm_label(current.key)}},
+                "spec": {**change(current), "requests": requests},
+                "status": {"lastSigned": str(signature)},
+            }
             version = current.metadata.resource_version
-            return self.client.patch(
-                ORPHAN_VMS, name, {**body, "metadata": metadata}, namespace, version=version
-            )
+            return self.client.patch(ORPHAN_VMS, name, signed, namespace, version=version)
 
         try:
             stored = retry_on_conflict(

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from functools import cached_property, partial
 
+from mcm.api.guarded_cluster import read_pause
 from mcm.api.orphan_vm import OrphanVM
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
@@ -134,7 +135,9 @@ class Scan:
     def _assess(
         self, found: DiscoveredCluster, result: ScanResult, done: Progress, listed: Progress
     ) -> Assessment:
-        cluster, clock, history = self._connection.open(found), self._connection.clock, PassHistory()
+        cluster, clock = self._connection.open(found), self._connection.clock
+        stored = read_pause(self._connection.control, found.name, clock.now(), dry_run=True).status
+        history = PassHistory(wrong_target=stored.wrong_target)
         calls = CloudCalls(clock, self._rates, MetricSet(), self._timeouts)
         listing = list_cloud(cluster.bindings, calls, listed)
         locks = (

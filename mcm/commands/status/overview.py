@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from mcm.api.guarded_cluster import (
-    CRD_MISSING,
     GuardedCluster,
     GuardedStatus,
     Pause,
@@ -11,8 +10,7 @@ from mcm.api.guarded_cluster import (
     namespace_of,
 )
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Forbidden, NotFound, NotInstalled, Wire
-from mcm.kube.calls import Unauthorized
+from mcm.kube.api import NotFound, Wire
 from mcm.kube.lease import Lease, LeaseSettings, LeaseSpec
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
 from mcm.sources.connection import Connection
@@ -34,13 +32,7 @@ class ControllerState(Wire, frozen=True):
 
 def read_guarded_clusters(connection: Connection) -> dict[str, GuardedCluster]:
     """Read the objects that a controller would find, by cluster. Raises Failure."""
-    control = connection.control
-    try:
-        stored = control.list(GUARDED_CLUSTERS, GuardedCluster, connection.namespace).items
-    except (Forbidden, NotInstalled) as refusal:
-        if isinstance(refusal, Unauthorized) or control.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind):
-            raise
-        raise NotInstalled(CRD_MISSING.object, CRD_MISSING.message) from None
+    stored = connection.control.list(GUARDED_CLUSTERS, GuardedCluster, connection.namespace).items
     return {
         each.spec.cluster: each
         for each in stored

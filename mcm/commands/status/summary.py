@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from msgspec import field
+
 from mcm.api.guarded_cluster import Condition, LockCounts, Pause, namespace_of
-from mcm.api.orphan_vm import Action, State
-from mcm.api.signatures import Signature, SignedRecord, Verb
-from mcm.commands.requests.approvals import count_unrecorded, describe_breaker
+from mcm.api.orphan_vm import Action, Signature, State
+from mcm.api.signatures import SignedRecord, Verb
+from mcm.commands.requests.approvals import describe_breaker
 from mcm.commands.status.overview import ControllerState, Overview
 from mcm.kube.api import Wire
 from mcm.kube.resources import ORPHAN_VMS
@@ -22,10 +24,8 @@ class Request(Wire, frozen=True):
     reason: str = ""
 
 
-class OpenVM(
-    Wire, frozen=True, rename={"provider_id": "providerID", "due_at": "dueAt", "keep_until": "keepUntil"}
-):
-    provider_id: str
+class OpenVM(Wire, frozen=True):
+    provider_id: str = field(name="providerID")
     record: str
     machine: str
     size: str
@@ -37,6 +37,8 @@ class OpenVM(
     approval: Request | None
     keep: Request | None
     keep_until: str | None
+    stop: str | None
+    power_failure: str | None
 
 
 class ClusterState(Wire, frozen=True):
@@ -61,10 +63,10 @@ class FleetState(Wire, frozen=True):
     warnings: Sequence[str]
 
 
-class HistoryEntry(Wire, frozen=True, rename={"provider_id": "providerID", "by_controller": "byController"}):
+class HistoryEntry(Wire, frozen=True):
     at: str
     cluster: str
-    provider_id: str
+    provider_id: str = field(name="providerID")
     machine: str
     action: str
     """A person's request in lower case, or what mcm did: Quarantined, Started or Deleted."""
@@ -77,7 +79,7 @@ def read_status(connection: Connection) -> FleetState:
     """Raises Failure if the records cannot be read. Anything else that is missing becomes a warning."""
     by_cluster: dict[str, list[SignedRecord]] = defaultdict(list)
     for record in _read_records(connection):
-        if not record.closed:
+        if not record.closed or (record.status.state == State.RECLAIMED and record.status.power_failure):
             by_cluster[record.spec.cluster].append(record)
     overview, now = Overview(connection), connection.clock.now()
     clusters = []
@@ -91,8 +93,8 @@ def read_status(connection: Connection) -> FleetState:
             quarantine=status.quarantine,
             vms=status.vms,
             suspects=status.suspects,
-            unrecorded=count_unrecorded(records).get(cluster, 0),
-            breaker=describe_breaker(cluster, records, overview),
+            unrecorded=status.unrecorded,
+            breaker=describe_breaker(cluster, overview),
             pause=overview.pause(cluster),
             locks=status.locks,
             conditions=status.conditions,
@@ -133,6 +135,8 @@ def _describe_vm(record: SignedRecord, now: datetime) -> OpenVM:
         approval=_request(record.approver()) if record.is_approved(now) else None,
         keep=_request(record.keeper()) if kept else None,
         keep_until=record.spec.keep_until if kept and not record.spec.keep else None,
+        stop=status.stop,
+        power_failure=status.power_failure,
     )
 
 
@@ -144,16 +148,12 @@ def _history_of(record: SignedRecord) -> Iterator[HistoryEntry]:
             at, spec.cluster, spec.provider_id, status.machine, action, by_controller, request
         )
 
-    actions = record.notes.past_actions()
-    for each in _in_order(record.signatures, actions):
+    for each in _in_order(spec.requests, status.actions):
         if isinstance(each, Signature):
             yield entry(each.at, each.verb, _request(each), by_controller=False)
         else:
             approval = _request(record.approver_of(each)) if each.approved_at else None
             yield entry(each.at, each.action, approval)
-    if status.state == State.DELETED and not any(each.action == State.DELETED for each in actions):
-        # Release 0.1.0 recorded only the state.
-        yield entry(status.since or "", State.DELETED.value, _request(None) if status.approved else None)
 
 
 def _in_order(signatures: Sequence[Signature], actions: Sequence[Action]) -> list[Signature | Action]:

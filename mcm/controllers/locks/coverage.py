@@ -50,11 +50,11 @@ class Coverage:
         reading = read_pause(context.control, context.cluster, context.clock.now())
         if reading.problem:
             raise Failure(reading.problem.object, reading.problem.message)
-        if reading.installed and not reading.stored:
+        if not reading.stored:
             with suppress(Conflict):  # the collector has just created it
                 body = {"metadata": {"name": name}, "spec": {"cluster": context.cluster}}
                 context.control.create(GUARDED_CLUSTERS, body, context.namespace)
-        if reading.installed and counts != (reading.stored and reading.stored.status.locks):
+        if counts != reading.status.locks:
             patch = {"status": {"locks": counts}}
             context.control.patch(GUARDED_CLUSTERS, name, patch, context.namespace, status=True)
         self._published = counts

@@ -28,8 +28,11 @@ class EvidenceReader:
 
         With `keeps_ended`, it also returns the records that say that their VM was locked for a keep.
         """
-        clock = self._clock
-        paused = self._context.refusal() or read_pause(self._control, self._cluster.name, clock.now()).refusal
+        clock, context = self._clock, self._context
+        paused = (
+            context.refusal()
+            or read_pause(self._control, context.cluster, clock.now(), dry_run=context.dry_run).refusal
+        )
         if paused:
             return Evidence(now=clock.now(), paused=paused), {}
         snapshot = self._read_machines()

@@ -10,11 +10,11 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from mcm.api.orphan_vm import BREAKER_MEMORY, STOPPED_BY_MCM, Action, Notes, OrphanVM, State, Status, Stop
+from mcm.api.orphan_vm import BREAKER_MEMORY, STOPPED_BY_MCM, Action, OrphanVM, OrphanVMStatus, State, Stop
 from mcm.cloud.calls import CallFailed
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.metrics import CollectorMetrics
-from mcm.controllers.orphans.plan import describe, moved
+from mcm.controllers.orphans.plan import describe, moved, shorten
 from mcm.controllers.orphans.quarantine import describe_quarantine
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.driver import PowerState, UnstoppableError
@@ -51,7 +51,7 @@ class Actions:
 
     def __init__(
         self,
-        ledger: OrphanVMStore,
+        store: OrphanVMStore,
         executor: Executor,
         clock: Clock,
         metrics: CollectorMetrics,
@@ -61,7 +61,7 @@ class Actions:
         quarantine: float,
     ) -> None:
         """`objection` reads the cluster once more, for a keep or a pause that no watch has reported."""
-        self._ledger, self._executor, self._clock, self._metrics = ledger, executor, clock, metrics
+        self._store, self._executor, self._clock, self._metrics = store, executor, clock, metrics
         self._objection, self._leading, self._quarantine = objection, leading, quarantine
         self._lock = threading.Lock()
         self._unapproved: dict[Key, tuple[float, bool]] = {}
@@ -103,7 +103,7 @@ class Actions:
                 raise CalledOff
         except Exception:
             with contextlib.suppress(Failure):
-                self._ledger.update(record, order.record.status, order.record.notes, force=True)
+                self._store.update(record, order.record.status, force=True)
             raise
         if not finding.approved:
             with self._lock:
@@ -112,7 +112,7 @@ class Actions:
 
     def _record_attempt(self, order: Order) -> OrphanVM:
         """Write the attempt. It is called off if anybody has edited the record since the read."""
-        finding, old, notes, now = order.finding, order.record.status, order.record.notes, self._clock.now()
+        finding, old, now = order.finding, order.record.status, self._clock.now()
         stamp = format_time(round_up(now))
         if order.step == Step.DELETE:
             status = describe(old, finding, State.DELETING, now)
@@ -122,9 +122,9 @@ class Actions:
             found_stopped = finding.vm.state == PowerState.STOPPED
             stop = Stop.REQUESTED
             if found_stopped:
-                stop = Stop.CONFIRMED if notes.stop in STOPPED_BY_MCM else Stop.NOT_NEEDED
-            notes = replace(notes, quarantined_at=stamp, quarantined_until=until, stop=stop)
-            status = self._quarantined(old, finding, notes)
+                stop = Stop.CONFIRMED if old.stop in STOPPED_BY_MCM else Stop.NOT_NEEDED
+            status = replace(old, quarantined_at=stamp, quarantined_until=until, stop=stop)
+            status = self._describe_stop(status, finding, old.power_failure if stop == old.stop else None)
         status = replace(
             status,
             orphan_since=old.orphan_since,
@@ -132,7 +132,7 @@ class Actions:
             unapproved_at=old.unapproved_at if finding.approved else stamp,
         )
         try:
-            return self._ledger.update(order.record, status, notes)
+            return self._store.update(order.record, status)
         except (Conflict, NotFound):
             raise CalledOff from None
 
@@ -142,55 +142,66 @@ class Actions:
         except (CallFailed, Refused) as failure:
             status = moved(record.status, State.DELETE_FAILED, failure.problem.message, self._clock.now())
             status = replace(status, orphan_since=record.status.orphan_since, due_at=record.status.due_at)
-            self._record_result(record, status, record.notes, announce_attempt=True)
+            self._record_result(record, status, announce_attempt=True)
             raise
         self._metrics.deletions.labels(str(finding.approved).lower()).inc()
         status = moved(record.status, State.DELETED, finding.verdict.message, self._clock.now())
-        notes = self._with_action(record.notes, State.DELETED, finding, record)
-        self._record_result(record, status, notes, announce_attempt=True)
+        self._record_result(record, self._with_action(status, finding, record), announce_attempt=True)
 
     def _stop(self, finding: Finding, record: OrphanVM, permit: Permit[ListedVM]) -> None:
-        notes = record.notes
+        status, cause = record.status, None
         try:
-            if notes.stop == Stop.REQUESTED:
+            if status.stop == Stop.REQUESTED:
                 self._executor.stop(permit)
-                notes = replace(notes, stop=Stop.ACCEPTED)
+                status = replace(status, stop=Stop.ACCEPTED)
         except (CallFailed, Refused) as failure:
+            cause = failure.problem.message
             if isinstance(failure, Refused) or not failure.caused_by(UnstoppableError):
-                message = (
-                    f"it could not be stopped, and its quarantine has not begun: {failure.problem.message}"
-                )
-                self._record_result(record, replace(record.status, message=message), notes)
+                self._record_result(record, self._describe_stop(status, finding, cause))
                 raise
             structlog.get_logger().warning("cannot be stopped", vm=finding.vm.provider_id, cause=str(failure))
-            notes = replace(notes, stop=Stop.IMPOSSIBLE)
+            status = replace(status, stop=Stop.IMPOSSIBLE)
         self._metrics.quarantines.inc()
-        status = self._quarantined(record.status, finding, notes)
-        self._record_result(record, status, self._with_action(notes, State.QUARANTINED, finding, record))
+        status = self._describe_stop(status, finding, cause)
+        self._record_result(record, self._with_action(status, finding, record))
 
     def _start(self, order: Order) -> None:
+        """The record goes on owing the start until a listing shows the VM running."""
         finding, record = order.finding, order.record
-        self._executor.start(finding.listed)
+        try:
+            self._executor.start(finding.listed)
+        except CallFailed as failure:
+            status = replace(record.status, power_failure=shorten(failure.problem.message))
+            with contextlib.suppress(Failure):
+                self._store.update(record, status, force=True)
+            raise
         self._metrics.starts.inc()
-        notes = self._with_action(replace(record.notes, stop=None, restore=None), "Started", finding, record)
-        started = self._ledger.update(record, None, notes, force=True)
-        self._ledger.emit(started, "Started", f"mcm started it again, because {finding.verdict.message}")
+        status = replace(record.status, stop=Stop.STARTING, start_accepted_at=format_time(self._clock.now()))
+        if record.status.stop != Stop.STARTING:
+            status = replace(status, power_failure=None)
+        started = self._store.update(record, status, force=True)
+        self._store.emit(started, "Started", f"mcm is starting it again, because {finding.verdict.message}")
 
-    def _quarantined(self, old: Status, finding: Finding, notes: Notes) -> Status:
-        message = f"{finding.verdict.message}; {describe_quarantine(notes)}"
-        status = describe(old, finding, State.QUARANTINED, self._clock.now(), message)
-        return replace(status, orphan_since=old.orphan_since, due_at=notes.quarantined_until)
+    def _describe_stop(self, old: OrphanVMStatus, finding: Finding, failure: str | None) -> OrphanVMStatus:
+        status = replace(old, power_failure=failure and shorten(failure))
+        failed = failure and status.stop == Stop.REQUESTED
+        message = f"{finding.verdict.message}; {describe_quarantine(status)}"
+        state = State.STOP_FAILED if failed else State.QUARANTINED
+        status = describe(status, finding, state, self._clock.now(), message)
+        return replace(
+            status, orphan_since=old.orphan_since, due_at=None if failed else old.quarantined_until
+        )
 
-    def _with_action(self, notes: Notes, action: str, finding: Finding, record: OrphanVM) -> Notes:
+    def _with_action(self, status: OrphanVMStatus, finding: Finding, record: OrphanVM) -> OrphanVMStatus:
         approval = record.spec.approved_at if finding.approved else None
-        return notes.with_action(Action(format_time(self._clock.now()), action, approval))
+        return status.with_action(Action(format_time(self._clock.now()), status.state, approval))
 
     def _record_result(
-        self, record: OrphanVM, status: Status, notes: Notes, *, announce_attempt: bool = False
+        self, record: OrphanVM, status: OrphanVMStatus, *, announce_attempt: bool = False
     ) -> None:
         try:
-            result = self._ledger.update(
-                record, status, notes, end_approval=status.state == State.DELETED, force=True
+            result = self._store.update(
+                record, status, end_approval=status.state == State.DELETED, force=True
             )
         except Failure as failure:  # the next pass finds out from the listing
             structlog.get_logger().warning(
@@ -198,8 +209,8 @@ class Actions:
             )
             return
         if announce_attempt:  # only now, because an Event that hangs before the call would outlast the read
-            self._ledger.announce(record)
-        self._ledger.announce(result)
+            self._store.announce(record)
+        self._store.announce(result)
 
 
 def _evidence(order: Order, permit: Permit[ListedVM]) -> dict[str, object]:

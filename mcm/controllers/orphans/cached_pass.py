@@ -109,24 +109,27 @@ class CacheShortcut:
             if first_pass:  # a new process checks its suspects against the server at least once
                 return None
             findings = dict(assess_cluster(self._cluster.name, reading, history, self._limits).findings)
-        if all(self._changes_nothing(each, records.get(key), history) for key, each in findings.items()):
+        if all(self._changes_nothing(each, reading, history) for each in findings.values()):
             return reading
         return None
 
-    def _changes_nothing(self, finding: Finding, record: OrphanVM | None, history: PassHistory) -> bool:
+    def _changes_nothing(self, finding: Finding, reading: Reading, history: PassHistory) -> bool:
+        record = reading.records.get(finding.key)
         if finding.suspect:
             return record is not None and self._waits_for_a_person(finding, record)
         if record is None:
             return finding.key not in history.suspects
         claimed = finding.verdict.reason in OWNED
-        return not record.suspect and not owes_start(record.notes, finding.vm, claimed=claimed)
+        if record.suspect or (claimed and record.status.needs_approval):
+            return False
+        return not owes_start(record, finding.vm, reading.now, claimed=claimed)
 
     def _waits_for_a_person(self, finding: Finding, record: OrphanVM) -> bool:
         """A LiveNode hold never passes this test, because without Nodes its VM gets another reason."""
         as_recorded = (
             record.status.state in _WAITING_STATES and record.status.reason == finding.verdict.reason
         )
-        goes_by_itself = finding.orphan and not self._approval_only
+        goes_by_itself = finding.orphan and not (self._approval_only or record.status.needs_approval)
         return as_recorded and record.spec.approved_at is None and not goes_by_itself
 
 
@@ -138,7 +141,7 @@ def watched_vms(assessment: Assessment) -> list[Key]:
         for key, record in records.items()
         if key in findings
         and findings[key].verdict.reason not in OWNED
-        and (record.suspect or record.notes.stop)
+        and (record.suspect or record.status.stop)
     ]
     # The limit bounds the cost of each event. While a suspect has no record, no pass ends on a cache.
     new = (

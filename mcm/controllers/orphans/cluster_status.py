@@ -5,10 +5,8 @@ from collections.abc import Iterable, Set
 from datetime import datetime
 
 import msgspec
-import structlog
 
 from mcm.api.guarded_cluster import (
-    CRD_MISSING,
     Condition,
     ConditionType,
     GuardedCluster,
@@ -39,45 +37,37 @@ class StatusPublisher:
         self._settings = GuardedStatus(
             lease=lease, quarantine=format_duration(quarantine) if quarantine else ""
         )
-        self._warned = False
         self._last: GuardedStatus | None = None
         gauge = context.metrics.gauge
         self._paused = gauge("paused", "1 while a person's pause is in force.")
         self._paused_since = gauge(
             "pause_start_timestamp_seconds", "When the pause began; 0 if there is none."
         )
-        self._crd_missing = gauge("pause_unavailable", "1 while the GuardedCluster CRD is not installed.")
 
     def read_from_watch(self) -> PauseReading | None:
         """The GuardedCluster as the watch last saw it, for a pass that ends on a cache and only reports.
 
-        None if the watch lacks the last pass's status. It lags then, and would cause a write in every pass.
+        None in the first pass, which must check the CRDs. Also None if the watch lacks the last pass's
+        status. It lags then, and would cause a write in every pass.
         """
         context, name = self._context, guarded_name(self._context.cluster)
         watched = context.control_watches.cached(GUARDED_CLUSTERS, GuardedCluster, context.namespace)
         if watched is None:
             return None
         stored = next((each for each in watched.items if each.metadata.name == name), None)
-        if self._last and (
-            stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last
-        ):
+        if stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last:
             return None
-        return PauseReading(stored=stored, pause=stored and stored.pause_in_force(context.clock.now()))
+        return PauseReading(stored=stored, pause=stored.pause_in_force(context.clock.now()))
 
     def publish(self, outcome: Outcome, reading: PauseReading, *, once: bool) -> list[Problem]:
         """Write the status if it differs from the stored one. Returns what failed."""
         if reading.problem:
             return []
-        old = reading.stored.status if reading.stored else GuardedStatus()
+        old = reading.status
         new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once, locks=old.locks))
         self._last = msgspec.structs.replace(new, locks=None)
         self._measure(reading, new)
-        if not reading.installed and not self._warned:
-            structlog.get_logger().warning(
-                "CRD missing", object=CRD_MISSING.object, cause=CRD_MISSING.message
-            )
-        self._warned = not reading.installed
-        if not reading.installed or self._context.dry_run:
+        if self._context.dry_run:
             return []
         listing = outcome.assessment.listing
         try:
@@ -107,7 +97,6 @@ class StatusPublisher:
             since = parse_time(reading.pause.at) or parse_time(noticed.last_transition_time)
         self._paused.set(reading.pause is not None)
         self._paused_since.set(since.timestamp() if since else 0)
-        self._crd_missing.set(not reading.installed)
 
 
 def remove_leftovers(
@@ -135,7 +124,7 @@ def _remove(client: Client, stored: GuardedCluster) -> None:
 def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) -> GuardedStatus:
     """The status after a pass. What the pass could not judge stays as it was."""
     assessment, policy = outcome.assessment, outcome.policy
-    old = reading.stored.status if reading.stored else GuardedStatus()
+    old = reading.status
 
     def condition(type: ConditionType, status: bool | None, reason: str, message: object = "") -> Condition:
         before, text = old.condition(type), "Unknown" if status is None else str(status)
@@ -161,18 +150,20 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
     else:
         paused = condition(ConditionType.PAUSED, True, "Paused", reading.pause)
 
-    tripped = assessment.breaker is not None and assessment.breaker.tripped
+    tripped = assessment.tripped
     if assessment.breaker is None:
         breaker = condition(ConditionType.BREAKER_TRIPPED, None, "NotJudged")
     else:
         reason = "MassDeletion" if tripped else "BelowLimits"
-        breaker = condition(ConditionType.BREAKER_TRIPPED, tripped, reason, assessment.breaker)
+        breaker = condition(
+            ConditionType.BREAKER_TRIPPED, bool(tripped), reason, tripped or assessment.breaker
+        )
 
     obstacles = (
         ("Paused", reading.refusal),
         ("Blocked", policy.blocked),
         ("NotJudged", "" if assessment.breaker else "no VMs could be listed and judged"),
-        ("BreakerTripped", assessment.breaker if tripped else ""),
+        ("BreakerTripped", tripped if tripped is assessment.breaker else ""),
         (
             "ApprovalRequired",
             policy.approval_only and f"only approved VMs are deleted: {policy.approval_only}",
@@ -187,5 +178,8 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
         mode=(Deletion.APPROVED if policy.approval_only else Deletion.AUTO).value,
         vms=len(assessment.findings) if judged else old.vms,
         suspects=sum(each.suspect for each in assessment.findings.values()) if judged else old.suspects,
+        unrecorded=outcome.unrecorded if judged else old.unrecorded,
+        unrecorded_waits=outcome.unrecorded_waits,
+        wrong_target=assessment.wrong_target,
         conditions=(ready, paused, breaker, deletion),
     )

@@ -4,7 +4,7 @@ A VM is deleted only if it passes the gate (`mcm/safety/`), and all of these hol
 
 1. The cloud was listed before the cluster was read, and that read was consistent (`reading.py`).
 2. A person has approved it, or nothing holds it: a restart in quarantine (`findings.py`), its unusual
-   network or tags (`lookalikes.py`), the breaker, or a wait that the breaker left behind (`assessment.py`).
+   network or tags (`lookalikes.py`), the breaker, or an earlier wait for a person (`assessment.py`).
 3. The cluster's Nodes could be read from the right target (`policy.py`).
 4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
 5. Its quarantine, if there is one, is over (`quarantine.py`).
@@ -22,7 +22,7 @@ from functools import partial
 import structlog
 
 from mcm.api.guarded_cluster import PauseReading
-from mcm.api.orphan_vm import Notes, OrphanVM
+from mcm.api.orphan_vm import OrphanVM, OrphanVMStatus
 from mcm.cloud.calls import Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controllers.base import Context
@@ -32,7 +32,6 @@ from mcm.controllers.orphans.cluster_status import StatusPublisher
 from mcm.controllers.orphans.grace import GraceClocks, GracePeriod
 from mcm.controllers.orphans.judging.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
 from mcm.controllers.orphans.metrics import CollectorMetrics
@@ -85,12 +84,12 @@ class Collector:
         self._cluster, self._context, self._settings, self._setup = cluster, context, settings, setup
         clock = self._clock = context.clock
         self._calls, metrics = executor.calls, CollectorMetrics(context.metrics)
-        self._ledger = OrphanVMStore(
+        self._store = OrphanVMStore(
             context.control, clock, cluster.name, cluster.namespace, required=not context.dry_run
         )
-        self._objections = Objections(self._ledger, everywhere, clock, cluster.name)
+        self._objections = Objections(self._store, everywhere, context)
         self._actions = Actions(
-            self._ledger,
+            self._store,
             executor,
             clock,
             metrics,
@@ -111,7 +110,7 @@ class Collector:
         self.workers = Workers(
             self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
         )
-        self._reporter = PassReporter(self._ledger, metrics)
+        self._reporter = PassReporter(self._store, metrics)
         self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
         self._grace = GraceClocks(clock, settings.grace)
         self._history = PassHistory()
@@ -158,13 +157,17 @@ class Collector:
         permits, objections = self._ask_gate(read, due, assessment, reading)
 
         # Record
-        records, written, ledger_problems = self._record(assessment, policy, grace, permits.keys(), busy)
+        records, written, unrecorded = self._record(assessment, policy, grace, permits.keys(), busy, pause)
+        all_records = {**assessment.records, **written.records}
+        unrecorded_waits = _has_unrecorded_waits(assessment, all_records, busy, pause)
 
         # Act
-        backoffs = self._act(assessment, permits, records, busy | written.withheld, spawn)
+        # Fewer suspects could clear the breaker, so a later process must first be able to see who waits.
+        withheld = unrecorded_waits and not (pause.status.unrecorded_waits or self._context.dry_run)
+        backoffs = self._act(assessment, permits, records, {*busy, *permits} if withheld else busy, spawn)
 
         # Report
-        problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *ledger_problems)
+        problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *written.problems)
         waits = [
             *backoffs.values(),
             *waits_for_vms(assessment, policy, grace, busy, self._clock.monotonic() - read.began),
@@ -175,9 +178,17 @@ class Collector:
         next_in = self._schedule.next_pass_in(waits, bad_pass=bad_pass)
         if reading.consistent:
             self.shortcut.note_consistent_pass(assessment)
-        all_records = {**assessment.records, **written.records}
         self._settled_records = None if problems or permits or busy else all_records
-        outcome = Outcome(assessment, policy, all_records, problems, next_in, reading.consistent)
+        outcome = Outcome(
+            assessment,
+            policy,
+            all_records,
+            problems,
+            next_in,
+            unrecorded,
+            unrecorded_waits,
+            reading.consistent,
+        )
         outcome = replace(outcome, problems=(*problems, *self._publisher.publish(outcome, pause, once=once)))
         self._reporter.report(outcome, written.records, self._clock.monotonic() - began)
         return outcome
@@ -191,10 +202,18 @@ class Collector:
         """Returns the reading, the pause, and the VMs that workers have handled since the listing began."""
         busy = self.workers.drop_queue()
         history = self._history = replace(self._history, deleted=self._actions.unapproved_lately())
+        pause = None
         if reading := self.shortcut.read(listing, self._read_records_if_changed, history):
-            return reading, self._publisher.read_from_watch() or self._objections.read_pause(), busy
-        reading = read_cluster(self._cluster, listing, self._ledger.read, history, self._clock)
-        return reading, self._objections.read_pause(), busy
+            pause = self._publisher.read_from_watch() or self._objections.read_pause()
+        if not (reading and pause) or pause.status.wrong_target:  # only Nodes can end that doubt
+            reading = read_cluster(self._cluster, listing, self._store.read, history, self._clock)
+            pause = self._objections.read_pause()
+        self._history = replace(
+            history,
+            wrong_target=history.wrong_target or pause.status.wrong_target,
+            unrecorded_waits=pause.status.unrecorded_waits,
+        )
+        return reading, pause, busy
 
     def _read_records_if_changed(self) -> Mapping[Key, OrphanVM]:
         """Read the records from the server, unless the watch shows just those that the last pass left."""
@@ -203,7 +222,7 @@ class Collector:
             own = {each.key: each for each in watched.items if each.spec.cluster == self._cluster.name}
             if own == self._settled_records:
                 return own
-        return self._ledger.read()
+        return self._store.read()
 
     def _wake_for_a_claim(self, wake: Callable[[float], object]) -> None:
         self.shortcut.distrust()  # the Machine may be another namespace's, which the shortcut does not see
@@ -233,9 +252,10 @@ class Collector:
         steps = {}
         for key, period in grace.items():
             finding, record = assessment.findings[key], assessment.records.get(key)
-            if finding.approved or (period.left <= 0 and not policy.approval_only):
-                notes = record.notes if record else Notes()
-                if step := next_step(notes, finding.vm, assessment.now, self._settings.quarantine):
+            needs_approval = policy.approval_only or key in assessment.need_approval
+            if finding.approved or (period.left <= 0 and not needs_approval):
+                status = record.status if record else OrphanVMStatus()
+                if step := next_step(status, finding.vm, assessment.now, self._settings.quarantine):
                     steps[key] = step
         return steps
 
@@ -266,8 +286,9 @@ class Collector:
         grace: Mapping[Key, GracePeriod],
         permitted: Set[Key],
         busy: Set[Key],
-    ) -> tuple[Mapping[Key, OrphanVM], Written, list[Problem]]:
-        """Bring the records up to date. Returns the up-to-date ones, what was written, and what failed."""
+        pause: PauseReading,
+    ) -> tuple[Mapping[Key, OrphanVM], Written, int]:
+        """Write the records. Returns the up-to-date ones, what was written, and how many got none."""
         planned = plan(
             PlanInput(
                 assessment=assessment,
@@ -279,18 +300,19 @@ class Collector:
             )
         )
         self._history = remember(self._history, assessment)
-        written = (
-            Written({}) if self._context.dry_run else self._ledger.apply(planned.entries, assessment.acted_on)
-        )
+        entries = planned.entries
+        if assessment.wrong_target and not pause.status.wrong_target:  # an old record may hold that doubt
+            entries = [each for each in entries if not (each.record and each.record.unconverted)]
+        written = Written({}) if self._context.dry_run else self._store.apply(entries)
         unchanged = {each.key: each.record for each in planned.entries if each.record and not each.changes}
-        self._reporter.report_ledger({**assessment.records, **written.records}.values(), planned)
+        self._reporter.report_records({**assessment.records, **written.records}.values(), planned)
         problems, cluster = list(written.problems), f"cluster {self._cluster.name}"
         if planned.unrecorded:
             cause = f"{count(planned.unrecorded, 'suspect')} got no record, as {MAX_OPEN:,} are open already"
             problems.append(Problem(cluster, f"{cause}; approve or keep some of those to make room"))
         if planned.evicted:
             structlog.get_logger().error("records removed early", records=planned.evicted, limit=MAX_CLOSED)
-        return {**unchanged, **written.records}, written, problems
+        return {**unchanged, **written.records}, Written(written.records, tuple(problems)), planned.unrecorded
 
     def _act(
         self,
@@ -301,9 +323,7 @@ class Collector:
         spawn: Spawn,
     ) -> Mapping[Key, float]:
         """Hand the orders to the workers. Returns the seconds until each one that failed is tried again."""
-        starts = sorted(
-            key for key, record in records.items() if _owes_start(record, assessment.findings.get(key))
-        )
+        starts = sorted(key for key, record in records.items() if _owes_start(record, assessment))
         backoffs = self.workers.backoffs({*starts, *permits})
         ready = [key for key in (*starts, *sorted(permits)) if key not in backoffs and key not in skipped]
         if self._context.dry_run:
@@ -328,7 +348,18 @@ class Collector:
         return backoffs
 
 
-def _owes_start(record: OrphanVM, finding: Finding | None) -> bool:
+def _owes_start(record: OrphanVM, assessment: Assessment) -> bool:
+    finding = assessment.findings.get(record.key)
     if finding is None or finding.suspect:
         return False
-    return owes_start(record.notes, finding.vm, claimed=finding.verdict.reason in OWNED)
+    return owes_start(record, finding.vm, assessment.now, claimed=finding.verdict.reason in OWNED)
+
+
+def _has_unrecorded_waits(
+    assessment: Assessment, records: Mapping[Key, OrphanVM], busy: Set[Key], pause: PauseReading
+) -> bool:
+    """Whether a VM needs an approval, and no record says so. A pass that cannot tell leaves it as it was."""
+    if pause.status.unrecorded_waits and not assessment.listing.complete:
+        return True
+    waiting = (assessment.need_approval.keys() & assessment.findings.keys()) - busy
+    return any(key not in records or not records[key].status.needs_approval for key in waiting)

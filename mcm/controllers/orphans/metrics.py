@@ -51,20 +51,20 @@ class CollectorMetrics:
         for listed in assessment.listing.scopes:
             self._good.labels(listed.binding.scope).set(assessment.now.timestamp())
         if assessment.breaker or assessment.listing.complete:
-            self._tripped.set(
-                any(each and each.tripped for each in (assessment.breaker, assessment.parts_breaker))
-            )
+            self._tripped.set(assessment.tripped is not None)
             self._suspects.set(assessment.breaker.suspects if assessment.breaker else 0)
         self._blocked.set(blocked)
 
-    def record_ledger(self, records: Collection[OrphanVM], plan: Plan) -> None:
+    def count_records(self, records: Collection[OrphanVM], plan: Plan) -> None:
         states = Counter(record.status.state for record in records)
         for state in State:
             self._records.labels(state).set(states[state])
         self._unrecorded.set(plan.unrecorded)
         self._evicted.inc(plan.evicted)
         # A quarantine is a wait that was asked for, so its VM counts only from its end.
-        since = (each.notes.quarantined_until or each.notes.suspect_since for each in records if each.suspect)
+        since = (
+            each.status.quarantined_until or each.status.suspect_since for each in records if each.suspect
+        )
         self._oldest.set(min((time.timestamp() for time in map(parse_time, since) if time), default=0))
 
     def record_pass(self, errors: int, seconds: float) -> None:

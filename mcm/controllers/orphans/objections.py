@@ -5,13 +5,13 @@ from types import MappingProxyType
 
 from mcm.api.guarded_cluster import PauseReading, read_pause
 from mcm.api.orphan_vm import OrphanVM, State
+from mcm.controllers.base import Context
 from mcm.controllers.orphans.judging.assessment import Reading
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.model import Key
-from mcm.runtime.clock import Clock
 from mcm.safety.paths import APPROVED, DELETE_ORPHAN, STOP_ORPHAN, Path, Step
 from mcm.safety.vetoes import Evidence, Objection, Veto
 from mcm.sources.shared_read import SharedRead
@@ -35,16 +35,17 @@ def choose_path(finding: Finding, step: Step) -> Path:
 class Objections:
     """Two clusters with the same tags both list a VM, and a person may keep it in either. Raises Failure."""
 
-    def __init__(self, ledger: OrphanVMStore, everywhere: Reader, clock: Clock, cluster: str) -> None:
-        self._ledger, self._everywhere, self._clock, self._cluster = ledger, everywhere, clock, cluster
+    def __init__(self, store: OrphanVMStore, everywhere: Reader, context: Context) -> None:
+        self._store, self._everywhere = store, everywhere
+        self._clock, self._cluster, self._dry_run = context.clock, context.cluster, context.dry_run
         self._shared_pause = SharedRead(self.read_pause)
 
     def read_pause(self) -> PauseReading:
-        return read_pause(self._everywhere, self._cluster, self._clock.now())
+        return read_pause(self._everywhere, self._cluster, self._clock.now(), dry_run=self._dry_run)
 
     def read_evidence(self, due: Collection[Key], reading: Reading) -> Evidence:
         """Add all clusters' records to a reading. This cluster's own waits are for the pass to decide."""
-        records, now = self._ledger.read_everywhere(self._everywhere, list(due)), self._clock.now()
+        records, now = self._store.read_everywhere(self._everywhere, list(due)), self._clock.now()
         binding = [each for each in records if each.spec.cluster != self._cluster or each.is_kept(now)]
         assert reading.snapshot, "only a consistent reading makes a VM due"
         return Evidence(now=now, snapshot=reading.snapshot, records=binding)

@@ -27,16 +27,20 @@ class Outcome:
     problems: tuple[Problem, ...]
     next_in: float
     """Seconds until the next pass is wanted."""
+    unrecorded: int = 0
+    """How many suspects have no record, because the limit is reached."""
+    unrecorded_waits: bool = False
+    """Whether a VM needs an approval, and its record may not say so."""
     consistent: bool = True
     """False if the pass ended on a cache."""
 
 
 class PassReporter:
-    def __init__(self, ledger: OrphanVMStore, metrics: CollectorMetrics) -> None:
-        self._ledger, self._metrics = ledger, metrics
+    def __init__(self, store: OrphanVMStore, metrics: CollectorMetrics) -> None:
+        self._store, self._metrics = store, metrics
 
-    def report_ledger(self, records: Collection[OrphanVM], plan: Plan) -> None:
-        self._metrics.record_ledger(records, plan)
+    def report_records(self, records: Collection[OrphanVM], plan: Plan) -> None:
+        self._metrics.count_records(records, plan)
 
     def report(self, outcome: Outcome, written: Mapping[Key, OrphanVM], seconds: float) -> None:
         self._announce(outcome.assessment, written)
@@ -53,7 +57,7 @@ class PassReporter:
                 self._metrics.reclaimed.inc()
             if working and (not old or (old.status.state, old.status.reason) != (new.state, new.reason)):
                 note = str(assessment.breaker) if new.reason == Reason.MASS_DELETION else ""
-                working = self._ledger.announce(record, note)
+                working = self._store.announce(record, note)
 
 
 def _log(outcome: Outcome, seconds: float) -> None:

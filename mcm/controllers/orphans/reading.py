@@ -35,7 +35,7 @@ def read_cluster(
             return Reading(listing=listing, now=clock.now(), records=records)
         # Other clusters' Machines are read only if they may claim a suspect or a VM that mcm has stopped.
         claim_matters = bool(history.suspects) or any(
-            each.suspect or (each.notes.stop in STOPPED_BY_MCM and each.status.state != State.DELETED)
+            each.suspect or (each.status.stop in STOPPED_BY_MCM and each.status.state != State.DELETED)
             for each in records.values()
         )
         snapshot = cluster.snapshot(wide=claim_matters)

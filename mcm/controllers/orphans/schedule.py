@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import datetime
 
 from mcm.api.guarded_cluster import PauseReading
+from mcm.api.orphan_vm import Stop
 from mcm.controllers.orphans.grace import GracePeriod
 from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.controllers.orphans.judging.verdicts import OWNED
 from mcm.controllers.orphans.policy import Policy
+from mcm.controllers.orphans.quarantine import TIME_TO_START
 from mcm.model import Key
 from mcm.runtime.ratelimit import backoff
 from mcm.text import parse_time
@@ -43,8 +45,10 @@ def waits_for_vms(
     if not policy.approval_only:
         yield from (each.left - read_age for each in grace.values() if each.left > 0)
     for key, record in assessment.records.items():
-        until = parse_time(record.notes.quarantined_until)
+        until = parse_time(record.status.quarantined_until)
         if until and key in grace and (left := (until - assessment.now).total_seconds()) > -_RECHECK_STOP_FOR:
             yield left if left > 0 else _RECHECK_STOP
+        if record.status.stop == Stop.STARTING and key in assessment.findings:
+            yield TIME_TO_START.total_seconds()
     if any(key in assessment.findings and assessment.findings[key].verdict.reason in OWNED for key in busy):
         yield 1  # a worker may have stopped the VM just as it was claimed

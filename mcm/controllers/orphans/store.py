@@ -1,19 +1,19 @@
 """Reads and writes a cluster's OrphanVM objects."""
 
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import structlog
 
+from mcm.api import migration
 from mcm.api.orphan_vm import (
     CLUSTER_LABEL,
     VM_LABEL,
-    Notes,
     OrphanVM,
+    OrphanVMStatus,
     State,
-    Status,
     cluster_label,
     record_name,
     vm_label,
@@ -32,7 +32,7 @@ EVENT_BURST = 100
 _MAX_PROBLEMS = 10
 _MAX_FAILED_CREATES = 10
 _MAX_OUTAGES = 3
-_WARNINGS = frozenset((State.HELD, State.DELETE_FAILED, State.UNREACHABLE))
+_WARNINGS = frozenset((State.HELD, State.STOP_FAILED, State.DELETE_FAILED, State.UNREACHABLE))
 
 
 def read_records(reader: Reader, cluster: str, namespace: str) -> dict[Key, OrphanVM]:
@@ -49,15 +49,13 @@ class Written:
 
     records: Mapping[Key, OrphanVM]
     problems: tuple[Problem, ...] = ()
-    withheld: Set[Key] = frozenset()
-    """VMs that a person acted on, and that must wait because the others' wait could not be recorded."""
 
 
 class OrphanVMStore:
     def __init__(
         self, client: Client, clock: Clock, cluster: str, namespace: str, *, required: bool = True
     ) -> None:
-        """Unless the ledger is `required`, a cluster without our CRD has an empty one."""
+        """Unless the store is `required`, a cluster without our CRD has an empty one."""
         self._required = required
         self._client, self._cluster, self._namespace = client, cluster, namespace
         self._events = Events(client, clock, burst=EVENT_BURST)
@@ -80,67 +78,44 @@ class OrphanVMStore:
             return []
 
     def create(
-        self,
-        key: Key,
-        provider_id: str,
-        status: Status,
-        spec: Mapping[str, Any] | None = None,
-        annotations: Mapping[str, str | None] | None = None,
+        self, key: Key, provider_id: str, status: OrphanVMStatus, spec: Mapping[str, Any] | None = None
     ) -> OrphanVM:
         identity = {"provider": key.provider, "providerID": provider_id, "vmID": key.vm_id, "uid": key.uid}
         body = {
             "metadata": {
                 "name": record_name(key),
                 "labels": {CLUSTER_LABEL: cluster_label(self._cluster), VM_LABEL: vm_label(key)},
-                "annotations": _without_none(annotations or {}),
             },
-            "spec": {"cluster": self._cluster, **identity, **_without_none(spec or {})},
-            "status": _without_none(msgspec.to_builtins(status)),
+            "spec": {"cluster": self._cluster, **identity, **(spec or {})},
+            "status": _changes(OrphanVMStatus(), status),
         }
         return msgspec.convert(self._client.create(ORPHAN_VMS, body, self._namespace), OrphanVM)
 
     def update(
-        self,
-        record: OrphanVM,
-        status: Status | None,
-        notes: Notes,
-        *,
-        end_approval: bool = False,
-        force: bool = False,
+        self, record: OrphanVM, status: OrphanVMStatus, *, end_approval: bool = False, force: bool = False
     ) -> OrphanVM:
-        """Write the status, if given, and the notes that differ from the record's.
+        """Write the fields that differ from the record's, and with them a conversion that is not stored yet.
 
         Unless `force` is set, it raises Conflict if anybody has edited the record since it was read.
         """
-        before = msgspec.to_builtins(record.notes)
-        changed = {name: value for name, value in msgspec.to_builtins(notes).items() if value != before[name]}
-        patch: dict[str, Any] = {
-            "metadata": {"labels": {VM_LABEL: vm_label(record.key)}, "annotations": changed}
+        patch = {
+            "metadata": {"labels": {VM_LABEL: vm_label(record.key)}},
+            "spec": _changes(record.stored.spec, record.spec_after(status, end_approval=end_approval)),
+            "status": _changes(record.stored.status, status),
         }
-        if status:
-            patch["status"] = status
-        if end_approval:
-            patch["spec"] = {"approvedAt": None}
+        if record.unconverted:
+            patch["metadata"]["annotations"] = dict.fromkeys(migration.ANNOTATIONS)
         version = "" if force else record.metadata.resource_version
         stored = self._client.patch(ORPHAN_VMS, record.metadata.name, patch, self._namespace, version=version)
         return msgspec.convert(stored, OrphanVM)
 
-    def apply(self, entries: Iterable[Entry], acted_on: Set[Key] = frozenset()) -> Written:
-        """Write the entries that change something. One that fails does not stop the others.
-
-        The records in `acted_on` are written only once all VMs that start to wait for a person say so.
-        Until then, a later process must be able to see that a person acted.
-        """
-        changes = [each for each in entries if each.changes]
-        unwritten_waits = {each.key for each in changes if each.starts_waiting} - acted_on
-        changes.sort(key=lambda each: each.key not in unwritten_waits)
+    def apply(self, entries: Iterable[Entry]) -> Written:
+        """Write the entries that change something. One that fails does not stop the others."""
         written: dict[Key, OrphanVM] = {}
         problems: list[Problem] = []
         failed_creates = outages = 0
-        for entry in changes:
-            key, record, status, notes = entry.key, entry.record, entry.status, entry.notes
-            if key in acted_on and unwritten_waits:
-                continue
+        for entry in (each for each in entries if each.changes):
+            key, record, status = entry.key, entry.record, entry.status
             if not record and failed_creates >= _MAX_FAILED_CREATES:
                 continue
             if problems and record and record.suspect and status and status.state == State.RECLAIMED:
@@ -148,11 +123,9 @@ class OrphanVMStore:
                 status = msgspec.structs.replace(record.status, orphan_since=None, due_at=None)
             try:
                 if record and status:
-                    written[key] = self.update(record, status, notes, end_approval=entry.end_approval)
+                    written[key] = self.update(record, status, end_approval=entry.end_approval)
                 elif status:
-                    written[key] = self.create(
-                        key, entry.provider_id, status, None, msgspec.to_builtins(notes)
-                    )
+                    written[key] = self.create(key, entry.provider_id, status)
                     failed_creates = 0
                 elif record:
                     version = record.metadata.resource_version
@@ -161,12 +134,9 @@ class OrphanVMStore:
                 problems.append(failure.problem)
                 failed_creates += record is None and not isinstance(failure, Conflict)  # as with a full quota
                 outages += isinstance(failure, Unreachable)
-                if outages == _MAX_OUTAGES:  # the rest would fail too, each after its time-out
+                if outages == _MAX_OUTAGES or isinstance(failure, NotInstalled):  # the rest would fail too
                     break
-            else:
-                unwritten_waits.discard(key)
-        withheld = acted_on if unwritten_waits else frozenset()
-        return Written(written, tuple(problems[:_MAX_PROBLEMS]), withheld)
+        return Written(written, tuple(problems[:_MAX_PROBLEMS]))
 
     def announce(self, record: OrphanVM, note: str = "") -> bool:
         """Log the record's new state and emit its Event. Returns False if the Event failed."""
@@ -187,5 +157,6 @@ class OrphanVMStore:
         return self._events.emit(ORPHAN_VMS, about, reason, message, warning=reason in _WARNINGS)
 
 
-def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+def _changes(old: msgspec.Struct, new: msgspec.Struct) -> dict[str, Any]:
+    before = msgspec.to_builtins(old)
+    return {name: value for name, value in msgspec.to_builtins(new).items() if value != before[name]}

@@ -9,6 +9,7 @@ from types import MappingProxyType
 import structlog
 
 from mcm.controllers.orphans.actions import Actions, CalledOff, Order
+from mcm.controllers.orphans.quarantine import TIME_TO_START
 from mcm.errors import Failure, Problem, explain
 from mcm.model import Key
 from mcm.runtime.clock import Clock
@@ -140,6 +141,8 @@ class Workers:
         call()
         with self._changed:
             self._setbacks.pop(order.finding.key, None)
+        if order.step == Step.START:  # to see whether the VM runs
+            self._wake(TIME_TO_START.total_seconds())
 
     def _set_back(self, order: Order, cause: str) -> None:
         key = order.finding.key

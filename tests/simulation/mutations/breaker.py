@@ -22,13 +22,10 @@ MUTANTS = (
            "and parts_breaker.tripped:", "and False:"),
     Mutant("breaker-parts-share", "breaker", "do_not_dilute", "evaluate_breaker",
            "(deleted & parts)", "deleted"),
-    Mutant("one-at-a-time", "one at a time", "releases_no_other", "_hold_for_breaker",
-           "elif key in need_approval:", "elif False:"),
-    Mutant("one-at-a-time-keep", "one at a time", "releases_no_other", "_acted_on",
-           "finding.verdict.reason == Reason.PROTECTED", "False"),
-    Mutant("one-at-a-time-stored", "one at a time", "releases_no_other", "assess_cluster",
-           "if each.notes.needs_approval", "if False"),
-    Mutant("one-at-a-time-memory", "one at a time", "records_are_lost", "assess_cluster",
-           "*history.need_approval,", ""),
+    Mutant("breaker-hold-lasts", "needs a person", "releases_no_other", "assess_cluster",
+           "waits[key] = Wait.MASS_DELETION", "pass"),
+    Mutant("wait-stored", "needs a person", "releases_no_other", "assess_cluster", "{**stored, ", "{"),
+    Mutant("wait-memory", "needs a person", "records_are_lost", "assess_cluster",
+           ", **history.need_approval}", "}"),
 )
 # fmt: on

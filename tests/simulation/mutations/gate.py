@@ -13,7 +13,7 @@ MUTANTS = (
     Mutant("record-version", "approval", "withdrawn_after_the_read", "OrphanVMStore.update",
            '"" if force else record.metadata.resource_version', '""'),
     Mutant("record-first", "record", "a_machine_that_only_names", "Actions._record_attempt",
-           "self._ledger.update(order.record, status, notes)", "order.record"),
+           "self._store.update(order.record, status)", "order.record"),
     Mutant("uid-in-record", "record", "a_machine_that_only_names", "_key", "printable(vm.uid))", '"")'),
     Mutant("confirm-verdict", "unowned", "a_call_that_stalls", "Permit.refusal",
            'return "the VM is no longer due"', 'return ""'),

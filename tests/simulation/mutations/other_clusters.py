@@ -8,7 +8,7 @@ MUTANTS = (
            "records=records,", ""),
     Mutant("keeps-before-attempt", "kept", "holds_in_its_twin", "Objections.check_vm",
            "version = attempt.metadata.resource_version", 'version = "1"'),
-    Mutant("twin-approval", "one at a time", "through_a_twin", "Evidence._waits_of",
+    Mutant("twin-approval", "needs a person", "through_a_twin", "Evidence._waits_of",
            "if record.suspect and", "if False and"),
     Mutant("twin-quarantine", "quarantine", "holds_in_a_twin", "Evidence._waits_of",
            "if record.quarantined:", "if False:"),

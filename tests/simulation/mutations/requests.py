@@ -4,7 +4,7 @@ from tests.simulation.mutation import Mutant
 
 # fmt: off
 MUTANTS = (
-    Mutant("keep-retention", "kept", "outlasts_a_week", "_until_expired",
+    Mutant("keep-retention", "kept", "outlasts_a_week", "_has_expired",
            "now) and not record.is_kept(now)", "now)"),
     Mutant("keep-too-late", "kept", "reports_no_success", "_keep",
            "in (State.DELETING, State.DELETED):", "in ():"),

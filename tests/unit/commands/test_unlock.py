@@ -5,7 +5,6 @@ import io
 import pytest
 import typer
 
-from mcm.api.orphan_vm import PREFIX
 from mcm.cli.subcommands import unlock as command
 from mcm.cloud.calls import Timeouts
 from mcm.commands.unlock import Unlock
@@ -79,9 +78,7 @@ def test_all_spares_kept_and_quarantined_vms_and_says_why(run, capsys):
     scene.healthy("tagged", tags={KEEP_TAG: ""})
     scene.start()
     scene.record("kept", keep=True), scene.record("kept-elsewhere", namespace="twin", keep=True)
-    scene.record(
-        "quarantined", state="Quarantined", notes={f"{PREFIX}quarantined-at": "2026-01-01T00:00:00Z"}
-    )
+    scene.record("quarantined", state="Quarantined")
 
     assert run(scene, yes=True) == 0
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from mcm.api.orphan_vm import OrphanVM, State
+from mcm.api.migration import WRONG_TARGET
+from mcm.api.orphan_vm import OrphanVM, State, Wait
 from mcm.controllers.orphans.judging.breaker import Breaker, Limits
 from mcm.controllers.orphans.judging.findings import Approval, Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.lookalikes import hold_lookalikes
-from mcm.controllers.orphans.judging.verdicts import Reason
+from mcm.controllers.orphans.judging.verdicts import OWNED, Reason
 from mcm.errors import Problem
 from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, ScopeListing, Snapshot
 
@@ -53,10 +54,8 @@ class Assessment:
     """None if nothing was judged."""
     parts_breaker: Breaker | None = None
     """Counts the NICs and disks that have no VM, so that they do not stop the collection of VMs."""
-    acted_on: Set[Key] = frozenset()
-    """The suspects that a person has approved or kept, and that are about to leave the breaker's count."""
-    need_approval: Set[Key] = frozenset()
-    """The VMs that the breaker held when a person approved or kept another."""
+    need_approval: Mapping[Key, str] = field(default_factory=dict)
+    """The VMs that only an approval or a claim releases, each with its `Wait`."""
     wrong_target: bool = False
     fault: Problem | None = None
     """Why the read cannot justify a deletion."""
@@ -75,6 +74,11 @@ class Assessment:
         """What this read shows that forbids all deletions; empty if nothing does."""
         return self.paused or (str(self.fault) if self.fault else "")
 
+    @property
+    def tripped(self) -> Breaker | None:
+        """The breaker that has tripped, if one has."""
+        return next((each for each in (self.breaker, self.parts_breaker) if each and each.tripped), None)
+
     def breaker_cause(self, finding: Finding) -> str:
         """Why the breaker holds this VM unless it is approved; empty if it does not."""
         return _breaker_cause(finding, self.breaker, self.parts_breaker)
@@ -83,14 +87,16 @@ class Assessment:
 def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Limits) -> Assessment:
     listing, records, snapshot = reading.listing, reading.records, reading.snapshot
     doubted = history.wrong_target or any(
-        each.notes.wrong_target and each.suspect for each in records.values()
+        WRONG_TARGET in each.metadata.annotations and each.suspect for each in records.values()
     )
+    stored = {key: cause for key, each in records.items() if (cause := each.status.needs_approval)}
+    waits = {**stored, **history.need_approval}
     if snapshot is None:
         return Assessment(
             listing=listing,
             now=reading.now,
             records=records,
-            need_approval=history.need_approval,
+            need_approval=waits,
             wrong_target=doubted,
             fault=reading.failure,
         )
@@ -98,20 +104,25 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
     hidden = not listing.complete and any(machine.provider_id for machine in snapshot.machines)
     findings = hold_lookalikes(reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden)
     breaker, parts_breaker = evaluate_breaker(reading, history, limits, has_machines=bool(snapshot.machines))
-    acted_on = _acted_on(reading, history)
-    need_approval = {
-        *history.need_approval,
-        *(key for key, each in records.items() if each.notes.needs_approval),
-    }
-    if acted_on:  # the count is about to fall, and that must not release the other VMs
-        need_approval |= _counted_while_tripped(reading, history, breaker, parts_breaker)
-    need_approval -= {key for key, each in findings.items() if not each.suspect}
-    held = _hold_for_breaker(findings, need_approval, breaker, parts_breaker)
-
     wrong_target, fault = is_wrong_target(snapshot, doubted=doubted), snapshot.problem
     if wrong_target and not fault:
         cause = "the target cluster has none of the Nodes that the Machines name"
         fault = Problem(f"cluster {name}", f"{cause}; check that its kubeconfig is the right one")
+
+    held = {}
+    for key, finding in findings.items():
+        if not finding.suspect:
+            if key in waits and finding.verdict.reason in OWNED and reading.consistent:
+                del waits[key]
+        elif cause := _breaker_cause(finding, breaker, parts_breaker):
+            waits[key] = Wait.MASS_DELETION
+            held[key] = finding.held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
+        elif waits.get(key) == Wait.MASS_DELETION:
+            held[key] = finding.held(Reason.MASS_DELETION, "the breaker has held it, so it needs an approval")
+        elif wrong_target:
+            waits.setdefault(key, Wait.WRONG_TARGET)
+        elif history.unrecorded_waits and key not in history.suspects:
+            waits.setdefault(key, Wait.RECORD_LOST)
     return Assessment(
         listing=listing,
         now=reading.now,
@@ -120,8 +131,7 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
         unlisted=reading.unlisted,
         breaker=breaker,
         parts_breaker=parts_breaker,
-        acted_on=acted_on,
-        need_approval=need_approval,
+        need_approval=waits,
         wrong_target=wrong_target,
         fault=fault,
         paused=snapshot.paused,
@@ -153,7 +163,7 @@ def evaluate_breaker(
             for key in known - findings.keys() - deleted
             if not _is_long_live_node_hold(records.get(key), now)
         }
-    parts = {key for key, each in records.items() if each.notes.parts_only}
+    parts = {key for key, each in records.items() if each.status.parts_only}
     parts |= {key for key, parts_only in history.deleted.items() if parts_only}
     parts |= {key for key, each in (*findings.items(), *reading.unlisted.items()) if each.vm.parts_only}
 
@@ -199,12 +209,12 @@ def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
     if not complete:
         unseen = history.suspects - findings.keys()
         suspects |= {key for key in unseen if history.scope_of.get(key) not in listed}
-    held = {key for key, each in findings.items() if each.suspect and assessment.breaker_cause(each)}
     return PassHistory(
         suspects=suspects,
         ended_approvals=ended,
-        held_by_breaker=held | (history.held_by_breaker & (suspects - findings.keys())),
-        need_approval=assessment.need_approval & (suspects | records.keys()),
+        need_approval={
+            key: each for key, each in assessment.need_approval.items() if key in suspects or key in records
+        },
         wrong_target=assessment.wrong_target,
         listings=_last_good_listings(history, assessment.listing),
         scope_of={
@@ -224,60 +234,12 @@ def _last_good_listings(history: PassHistory, listing: ClusterListing) -> tuple[
     return (*listing.scopes, *listing.not_renewed(history.listings))
 
 
-def _hold_for_breaker(
-    findings: Mapping[Key, Finding], need_approval: Set[Key], breaker: Breaker, parts_breaker: Breaker
-) -> dict[Key, Finding]:
-    """Hold the orphans that a tripped breaker covers, and those that need an approval of their own."""
-    held = {}
-    for key, finding in findings.items():
-        if not finding.orphan:
-            continue
-        if cause := _breaker_cause(finding, breaker, parts_breaker):
-            held[key] = finding.held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
-        elif key in need_approval:
-            doubt = (
-                "the breaker held it when a person dealt with another VM, so it needs an approval of its own"
-            )
-            held[key] = finding.held(Reason.MASS_DELETION, doubt)
-    return held
-
-
 def _breaker_cause(finding: Finding, breaker: Breaker | None, parts_breaker: Breaker | None) -> str:
     if breaker and breaker.tripped:
         return breaker.cause
     if finding.vm.parts_only and parts_breaker and parts_breaker.tripped:
         return "too many NICs and disks are left without a VM"
     return ""
-
-
-def _acted_on(reading: Reading, history: PassHistory) -> set[Key]:
-    """The earlier suspects that are now protected, or approved and not yet in quarantine."""
-    acted_on = set()
-    for key in history.suspects | reading.records.keys():
-        record, finding = reading.records.get(key), reading.findings.get(key)
-        if finding and (key in history.suspects or (record and record.suspect)):
-            newly_approved = finding.approved and not (record and record.quarantined)
-            if newly_approved or finding.verdict.reason == Reason.PROTECTED:
-                acted_on.add(key)
-    return acted_on
-
-
-def _counted_while_tripped(
-    reading: Reading, history: PassHistory, breaker: Breaker, parts_breaker: Breaker
-) -> set[Key]:
-    """The suspects that a tripped breaker covers now, or covered in the last pass."""
-    recorded = {
-        key
-        for key, each in reading.records.items()
-        # Records of 0.1.0 have no notes, so the reason counts too.
-        if each.suspect and (each.notes.breaker or each.status.reason == Reason.MASS_DELETION)
-    }
-    now = {
-        key
-        for key, each in reading.findings.items()
-        if each.suspect and _breaker_cause(each, breaker, parts_breaker)
-    }
-    return {*recorded, *now, *history.held_by_breaker}
 
 
 def _is_exempt(finding: Finding, record: OrphanVM | None, now: datetime) -> bool:

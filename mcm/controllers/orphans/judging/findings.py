@@ -66,8 +66,8 @@ def judge_vms(
             approved = restarted = False
             if record := records.get(key):
                 approved = record.is_approved(now) and (key, record.spec.approved_at) not in ended_approvals
-                restarted = observe_stop(record.notes, vm, now) == Stop.UNDONE
-                if restarted and record.notes.stop != Stop.UNDONE:
+                restarted = observe_stop(record.status, vm, now) == Stop.UNDONE
+                if restarted and record.status.stop != Stop.UNDONE:
                     approved = False  # the approval was given before somebody started the VM
             kept = keeps.covering(key, vm) is not None
             verdict = judge(vm, key.vm_id, claims, now, kept=kept, approved=approved)

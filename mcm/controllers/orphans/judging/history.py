@@ -16,9 +16,10 @@ class PassHistory:
     """The VMs deleted or stopped without approval in the last hour, each with its `parts_only`."""
     ended_approvals: Set[Approval] = frozenset()
     """Approvals whose VM has been found claimed or protected since."""
-    held_by_breaker: Set[Key] = frozenset()
-    need_approval: Set[Key] = frozenset()
-    """The VMs that the breaker held when a person approved or kept another."""
+    need_approval: Mapping[Key, str] = field(default_factory=dict)
+    """The VMs that only an approval or a claim releases, each with its `Wait`."""
+    unrecorded_waits: bool = False
+    """The GuardedCluster says that some such VM has no record that says so."""
     wrong_target: bool = False
     listings: tuple[ScopeListing, ...] = ()
     """The last good listing of each scope."""

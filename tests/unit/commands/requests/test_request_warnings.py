@@ -1,11 +1,5 @@
 """What mcm tells a person whose request, or whose hand edit, does not do what they may think."""
 
-import pytest
-import typer
-
-from mcm.api.orphan_vm import PREFIX
-from mcm.cli.command import load_command
-from mcm.cli.commands import COMMANDS
 from mcm.commands.requests import approvals, keeps, pauses
 from tests.unit.commands.requests.test_requests import Person, leaky
 
@@ -22,7 +16,7 @@ def test_kubectls_table_shows_no_earlier_name_beside_an_unsigned_request():
 
     world.run(), world.run()
 
-    shown = {each.spec.vm_id: each.notes.last_signed for each in world.records if each.notes.last_signed}
+    shown = {each.spec.vm_id: each.status.last_signed for each in world.records if each.status.last_signed}
     assert {name: text.partition(" at ")[0] for name, text in shown.items()} == {
         "signed": "approve by ann",
         "kept": "keep by ann",
@@ -65,38 +59,3 @@ def test_resume_names_the_approvals_that_take_effect():
         assert [each.spec.vm_id for each in pauses.resume(person.requester).approved] == ["approved"]
         world.run(after=1)
         assert world.deleted == deleted
-
-
-def test_an_unreadable_end_of_a_quarantine_does_not_reach_the_status():
-    world = leaky("edited", "leak", approval_only=True)
-    world.edit("edited", metadata={"annotations": {PREFIX + "quarantined-until": "soon"}})
-
-    world.approve("leak"), world.run(after=1)
-
-    assert (world.deleted, world.record("edited").status.due_at) == (["leak"], None)
-
-
-@pytest.mark.parametrize(
-    ("variable", "words", "warns"),
-    [
-        ("MCM_UNDO=true", "keep vm --for=1h", True),
-        ("MCM_FOR=1s", "keep vm --undo", True),
-        ("MCM_ALL=true", "approve vm", True),
-        ("MCM_NAMESPACE=old", "pause -A --reason=why", False),
-    ],
-)
-def test_a_forgotten_variable_is_named(monkeypatch, capsys, variable, words, warns):
-    variable, value = variable.split("=")
-    monkeypatch.setenv(variable, value)
-    monkeypatch.setenv("MCM_YES", "false")
-    # A command otherwise changes these for the whole process.
-    monkeypatch.setattr("mcm.runtime.logs.configure_logs", lambda _: None)
-    monkeypatch.setattr("gc.freeze", lambda: None)
-    name, *arguments = words.split()
-    command = load_command(next(each for each in COMMANDS if each.name == name))
-
-    with pytest.raises(typer.BadParameter, match=f"comes from the variable {variable}"):
-        command.invoke(command.make_context(name, arguments))
-
-    lines = capsys.readouterr().err.splitlines()
-    assert [line.partition("because ")[2] for line in lines] == [f"the variable {variable} is set"] * warns

@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from mcm.api.orphan_vm import PREFIX, VM_LABEL
-from mcm.api.signatures import MAX_REQUESTS
+from mcm.api.orphan_vm import MAX_REQUESTS, VM_LABEL
 from mcm.commands.requests import approvals, keeps, pauses
 from mcm.commands.requests.approvals import Outlook
 from mcm.commands.requests.keeps import Start
@@ -140,7 +139,7 @@ def test_the_history_is_bounded_and_outlives_the_controllers_writes():
     for number in range(MAX_REQUESTS + 2):
         Person(world, user=f"user\t{number}").ask(keeps.keep, "leak")
         world.run(after=1)
-    assert Person(world).history() == [("keep", f"user\\t{number}") for number in range(2, MAX_REQUESTS + 2)]
+    assert Person(world).history() == [("keep", f"user\t{number}") for number in range(2, MAX_REQUESTS + 2)]
 
 
 @pytest.mark.parametrize("reason", ["two\nlines", "\x1b[2J", "\u202eevil", "x" * 201])
@@ -164,14 +163,10 @@ def test_an_undone_approval_deletes_nothing_unless_the_deletion_had_begun():
 
 def test_a_selection_names_the_breaker_and_the_suspects_without_a_record():
     world = leaky(*"abcd")
-    world.edit("a", metadata={"annotations": {PREFIX + "unrecorded-vms": "7"}})
+    world.cluster.patch(GUARDED_CLUSTERS, "default", {"status": {"unrecorded": 7}}, "default", status=True)
     selection = Person(world).select()
     assert (len(selection.records), selection.unrecorded) == (4, {"default": 7})
     assert selection.breakers["default"].startswith("4 of 5 VMs are unclaimed")
-
-    world.cluster.remove_machine("anchor"), world.cluster.uninstall(GUARDED_CLUSTERS)
-    world.restart(), world.run()
-    assert "the cluster has no Machine" in Person(world).select("a").breakers["default"]
 
 
 def test_the_outlook_tells_of_a_quarantine_a_lifted_hold_and_a_pause():
@@ -252,13 +247,14 @@ def test_without_a_controller_restore_starts_the_vm_or_leaves_the_request_for_th
     world = quarantined("first", "second")
     ann = Person(world)
     assert ann.restore("first").start == Start.DONE
-    assert ann.restore("first").start == Start.NOT_STOPPED_HERE
+    world.driver.set_state("fake:///first", PowerState.STOPPED)  # the start was accepted, and then failed
+    assert ann.restore("first").start == Start.DONE
     world.driver.fail_start(UnavailableError("the cloud is down"))
     failed = ann.restore("second")
     assert (failed.start, "the cloud is down" in failed.problem.message) == (Start.FAILED, True)
 
     world.run()
-    assert [vm.machine_name for vm in world.driver.started] == ["first", "second"]
+    assert [vm.machine_name for vm in world.driver.started] == ["first", "first", "second"]
 
 
 def test_a_dry_run_changes_nothing():
@@ -303,7 +299,7 @@ def test_a_pause_that_would_reach_no_cluster_is_refused():
     with pytest.raises(Failure, match="cluster typo: is not in namespace default"):
         pauses.pause(Person(world).requester, ["default", "typo"])
     world.cluster.uninstall(GUARDED_CLUSTERS)
-    with pytest.raises(Failure, match="mcm crds"):
+    with pytest.raises(Failure, match="the CRD is not installed"):
         pauses.pause(Person(world).requester)
     assert world.cluster.writes == writes
 

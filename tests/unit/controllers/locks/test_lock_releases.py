@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 from structlog.testing import capture_logs
 
-from mcm.api.orphan_vm import PREFIX
 from mcm.controllers.locks.rules import LockMode
 from mcm.driver import KEEP_TAG, Lock, UnavailableError
 from mcm.kube.lease import LeaseSettings
@@ -73,7 +72,7 @@ def keep_elsewhere(scene):
 
 
 def quarantine(scene):
-    scene.record("held", state="Quarantined", notes={PREFIX + "quarantined-at": "2026-01-01T00:00:00Z"})
+    scene.record("held", state="Quarantined")
 
 
 OBSTACLES = [claim_here, claim_elsewhere, keep_here, keep_elsewhere, quarantine]

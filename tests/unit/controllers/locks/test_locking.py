@@ -6,7 +6,6 @@ import pytest
 from structlog.testing import capture_logs
 
 from mcm.api.guarded_cluster import LockCounts
-from mcm.api.orphan_vm import PREFIX
 from mcm.controllers.locks.locker import DRIFT_ROTATION
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
@@ -17,8 +16,6 @@ from mcm.operator.config import ORPHAN_VMS, VM_LOCKS
 from mcm.runtime.ratelimit import RateLimit
 from mcm.testing import FakeClock, FakeCloudDriver, FakeDriver
 from tests.support.locks_scene import Scene
-
-QUARANTINED = {PREFIX + "quarantined-at": "2026-01-01T00:00:00Z"}
 
 
 class MarksOnly(FakeCloudDriver):
@@ -37,7 +34,7 @@ def mixed_scene():
         scene.vm(name)
     scene.vm("tagged", tags={KEEP_TAG: ""}, protected=True)
     scene.record("kept", keep=True)
-    scene.record("quarantined", state="Quarantined", notes=QUARANTINED)
+    scene.record("quarantined", state="Quarantined")
     return scene
 
 

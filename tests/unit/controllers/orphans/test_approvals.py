@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from mcm.api.orphan_vm import Status
+from mcm.api.orphan_vm import OrphanVMStatus
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Key
@@ -138,7 +138,7 @@ def test_a_keep_in_another_cluster_that_lists_the_vm_counts():
     world = World(grace=0)
     vm, _ = world.vm("shared"), world.vm("leak")
     twin = OrphanVMStore(world.cluster, world.clock, "twin", "twin")
-    twin.create(Key("fake", "shared", vm.uid), vm.provider_id, Status(state="Kept"), {"keep": True})
+    twin.create(Key("fake", "shared", vm.uid), vm.provider_id, OrphanVMStatus(state="Kept"), {"keep": True})
 
     (problem,) = world.run().problems
 

@@ -34,7 +34,7 @@ def leak(world, *names, **options):
         world.vm(name, **options)
 
 
-def test_holds_all_and_clears_by_itself():
+def test_holds_all_and_releases_none_when_it_clears():
     world = World(grace=0)
     leak(world, "a", "b", "c", "d")
 
@@ -43,7 +43,11 @@ def test_holds_all_and_clears_by_itself():
 
     world.driver.remove_machine("fake:///d")
     world.run()
-    assert (world.deleted, world.series("breaker_tripped")) == (["a", "b", "c"], [0])
+    assert (world.waiting, world.series("breaker_tripped")) == (["a", "b", "c"], [0])
+
+    leak(world, "later"), world.driver.remove_machine("fake:///c")
+    world.run()
+    assert world.deleted == ["later"]
 
 
 @pytest.mark.parametrize("loss", ["nothing", "the process", "the ledger", "the right time"])
@@ -63,8 +67,9 @@ def test_a_slow_drip_is_counted_for_an_hour(loss):
     world.run(after=3599)
     assert world.deleted == ["a", "b", "c"]
 
+    leak(world, "e")
     world.run(after=2)
-    assert world.deleted == ["a", "b", "c", "d"]
+    assert world.deleted == ["a", "b", "c", "e"]
 
 
 def test_one_breaker_covers_all_scopes_and_clouds():
@@ -78,8 +83,8 @@ def test_one_breaker_covers_all_scopes_and_clouds():
     assert world.deleted == []
 
     other.remove_machine("fake:///d")
-    world.run()
-    assert world.deleted == ["a", "b", "c"]
+    world.run(), world.approve("a"), world.run()
+    assert (world.deleted, world.waiting) == (["a"], ["b", "c"])
 
 
 @pytest.mark.parametrize("restarted", [False, True])
@@ -94,11 +99,11 @@ def test_a_scope_that_fails_does_not_clear_it(restarted):
     other.fail_list(UnavailableError("down"), times=2)
 
     world.run(), world.run()
-    assert (world.reason("a"), world.deleted) == ("MassDeletion", [])
+    assert (world.reason("a"), world.state("a"), world.deleted) == ("MassDeletion", "Held", [])
 
     other.remove_machine("fake:///d")
-    world.run()
-    assert world.deleted == ["a", "b", "c"]
+    world.run(), world.approve("a"), world.run()
+    assert (world.deleted, world.waiting) == (["a"], ["b", "c"])
 
 
 def test_other_owners_vms_do_not_dilute_the_percentage():
@@ -120,8 +125,9 @@ def test_live_nodes_stop_counting_after_a_day():
     world.run(), world.run(after=86400)
     assert world.deleted == []
 
+    leak(world, "later")
     world.run(after=1)
-    assert world.deleted == ["leak"]
+    assert world.deleted == ["later"]
 
 
 def test_approved_deletions_do_not_count():
@@ -154,12 +160,13 @@ def test_machines_that_vanish_count_even_if_their_scope_fails_just_then(fault):
         world.cluster.delete(SECRETS, "other", "default")
 
     world.run(), world.run()
-    assert (world.reason("a"), world.deleted) == ("MassDeletion", [])
+    assert (world.reason("a"), world.state("a"), world.deleted) == ("MassDeletion", "Held", [])
 
     for name in names:
         world.cluster.add_machine(name, provider_id=f"fake:///{name}")
+    world.vm("later")
     world.run()
-    assert world.deleted == ["a"]
+    assert world.deleted == ["later"]
 
 
 def test_a_claim_in_a_failed_scope_restarts_the_clocks_too():

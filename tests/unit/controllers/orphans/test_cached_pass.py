@@ -58,19 +58,6 @@ def test_suspects_that_wait_for_a_person_cost_no_read_until_one_is_approved(wait
     assert (world.reads(), world.deleted) == ({"Machine", "Node"}, ["a"])
 
 
-def test_a_breaker_that_clears_is_confirmed_by_a_read():
-    world = Cached(grace=0)
-    for name in "abcd":
-        world.vm(name)
-    world.reads(), world.reads()
-    world.driver.remove_machine("fake:///d")
-    world.cluster.add_machine("a", phase="CrashLoopBackOff")
-
-    world.reads(watching=False)
-
-    assert world.deleted == ["b", "c"]
-
-
 def test_a_live_node_is_read_in_every_pass():
     world = Cached(grace=0)
     world.vm("leak"), world.cluster.add_node("n", provider_id="fake:///leak")
@@ -167,9 +154,9 @@ def test_a_pass_without_nodes_does_not_lift_the_doubt_about_a_wrong_target():
     world.reads()
     assert world.deleted == []
 
-    world.cluster.add_node("ours")
+    world.cluster.add_node("ours"), world.vm("later")
     world.reads()
-    assert world.deleted == ["leak"]
+    assert (world.deleted, world.waiting) == (["later"], ["leak"])
 
 
 def test_a_stalled_watch_of_the_records_does_not_revive_an_approval_that_a_claim_ended():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcm.api.orphan_vm import Status
+from mcm.api.orphan_vm import OrphanVMStatus
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.kube.api import Forbidden
 from mcm.kube.calls import Unauthorized
@@ -44,7 +44,9 @@ def happen_at(world, moment, event):
 
 def keep_elsewhere(world, vm):
     twin = OrphanVMStore(world.cluster, world.clock, "twin", "twin")
-    return twin.create(Key("fake", "wanted", vm.uid), vm.provider_id, Status(state="Kept"), {"keep": True})
+    return twin.create(
+        Key("fake", "wanted", vm.uid), vm.provider_id, OrphanVMStatus(state="Kept"), {"keep": True}
+    )
 
 
 @pytest.mark.parametrize("moment", MOMENTS)

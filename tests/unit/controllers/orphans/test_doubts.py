@@ -48,12 +48,12 @@ def test_a_wrong_target_stays_blocked_until_it_shows_a_node_that_a_machine_names
         world.restart(grace=0)
 
     world.run(), world.run()
-    assert world.deleted == []
+    assert (world.deleted, world.state("leak")) == ([], "Held")
 
     world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="ours")
-    world.cluster.add_node("ours")
+    world.cluster.add_node("ours"), world.vm("later")
     world.run()
-    assert world.deleted == ["leak"]
+    assert (world.deleted, world.waiting) == (["later"], ["leak"])
 
 
 def test_another_namespaces_machine_claims_a_vm_by_its_node():

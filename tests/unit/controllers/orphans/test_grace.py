@@ -101,7 +101,7 @@ def test_a_restore_that_trickles_in_loses_no_vm(world):
         world.run(after=GRACE / 2)
         assert world.deleted == []
 
-    world.run(after=GRACE)
+    world.approve("leak"), world.run()
     assert world.deleted == ["leak"]
 
 

@@ -3,6 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
+from mcm.api.guarded_cluster import read_pause
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN
 from mcm.driver import Protection, UnavailableError
@@ -81,8 +82,8 @@ def test_parts_are_held_while_the_breaker_of_vms_is_tripped():
     assert world.deleted == []
 
     world.driver.remove_machine("fake:///d")
-    world.run()
-    assert world.deleted == ["a", "b", "c", "nic"]
+    world.run(), world.approve("nic"), world.run()
+    assert (world.deleted, world.waiting) == (["nic"], ["a", "b", "c"])
 
 
 def test_unreachable_records_leave_room_for_new_orphans():
@@ -109,7 +110,7 @@ def test_reaching_the_limit_on_records_is_an_error_with_a_metric():
 
     assert "7 suspects got no record" in problem.message
     assert world.series("unrecorded_vms") == [7]
-    assert [each.notes.unrecorded for each in world.records if each.notes.unrecorded] == ["7"]
+    assert read_pause(world.cluster, "default", world.clock.now()).status.unrecorded == 7
 
 
 def test_closed_records_are_capped_oldest_first():

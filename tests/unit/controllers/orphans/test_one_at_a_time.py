@@ -40,18 +40,22 @@ def test_the_others_go_on_waiting_for_a_person(world, act, process):
     assert set(world.deleted) - {"a"} == {"b"}
 
 
-@pytest.mark.parametrize("act", ACTS)
-def test_the_act_takes_effect_only_once_the_wait_is_recorded(world, act):
-    ACTS[act](world)
-    world.cluster.fail("patch", "OrphanVM")
-    world.run()
-    assert (world.deleted, world.state("a")) == ([], "Held")
+@pytest.mark.parametrize("also_failing", ["OrphanVM", "GuardedCluster"])
+def test_an_approval_takes_effect_only_once_the_others_wait_is_stored(also_failing):
+    world = World(grace=0, approval_only=True)
+    world.vm("a"), world.run(), world.approve("a")
+    for name in "bcd":
+        world.vm(name)
+    world.cluster.fail("create", "OrphanVM", times=None)
+    if also_failing == "GuardedCluster":
+        world.cluster.fail("patch", "GuardedCluster", times=None)
 
-    world.restart(grace=0, trust_ledger=True)
     world.run(), world.run()
+    assert world.deleted == (["a"] if also_failing == "OrphanVM" else [])
 
-    assert world.deleted == (["a"] if act == "approve" else [])
-    assert [world.state(name) for name in "bcd"] == ["AwaitingApproval"] * 3
+    world.cluster.clear_faults(), world.restart(grace=0)
+    world.run(), world.run(), world.run()
+    assert (world.deleted, [world.state(name) for name in "bcd"]) == (["a"], ["AwaitingApproval"] * 3)
 
 
 def test_keeping_a_vm_that_a_live_node_holds_releases_none_either(world):

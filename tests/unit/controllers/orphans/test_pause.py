@@ -1,12 +1,13 @@
 """The pause, and the GuardedCluster that holds it."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from mcm.api.guarded_cluster import GuardedCluster, guarded_name
 from mcm.kube.api import Forbidden, NotInstalled
-from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES, REQUIRED
 from mcm.testing import FakeCloudDriver
 from mcm.text import format_time
 from tests.support.world import GRACE, World
@@ -123,8 +124,8 @@ def test_a_pause_does_not_stop_the_start_of_a_claimed_vm():
 
     set_pause(world, {"reason": "stop"})
     world.cluster.add_machine("leak", provider_id="fake:///leak")
-    world.run()
-    assert [each.action for each in world.record("leak").notes.past_actions()] == ["Quarantined", "Started"]
+    world.run(), world.run()
+    assert [each.action for each in world.record("leak").status.actions] == ["Quarantined", "Started"]
 
 
 @pytest.mark.parametrize("error", [None, Forbidden("GuardedCluster", "denied"), NotInstalled("it", "404")])
@@ -140,18 +141,21 @@ def test_a_pause_that_cannot_be_read_blocks_deletions_even_after_a_restart(world
     assert world.deleted == ["leak"]
 
 
-@pytest.mark.parametrize("old_rbac", [False, True])
-def test_a_crd_that_vanishes_is_an_error_but_one_that_was_never_there_is_not(world, old_rbac):
-    world.run()
-    world.cluster.uninstall(GUARDED_CLUSTERS)
-    if old_rbac:
-        world.cluster.fail("get", "GuardedCluster", Forbidden("GuardedCluster", "denied"), times=None)
-    assert world.run(after=GRACE).problems
-    assert world.deleted == []
-
+@pytest.mark.parametrize("kind", REQUIRED, ids=lambda each: each.kind)
+@pytest.mark.parametrize("fault", ["not installed", "too old"])
+def test_nothing_is_deleted_until_the_crds_are_current(world, kind, fault):
+    if fault == "too old":
+        world.cluster.install(replace(kind, fields=frozenset([".spec"])))
+    else:
+        world.cluster.uninstall(kind)
     world.restart()
-    assert not world.run_past_grace().problems
-    assert (world.deleted, world.series("pause_unavailable")) == (["leak"], [1])
+
+    problems = " ".join(map(str, world.run_past_grace().problems))
+    assert (world.deleted, fault in problems, "`mcm crds | kubectl apply" in problems) == ([], True, True)
+
+    world.cluster.install(kind)
+    world.run_past_grace()
+    assert world.deleted == ["leak"]
 
 
 def test_the_object_of_a_cluster_that_is_gone_is_removed_unless_it_holds_a_pause():

@@ -2,13 +2,13 @@ from datetime import timedelta
 
 import pytest
 
+from mcm.commands.status.summary import read_status
 from mcm.driver import PermissionDeniedError, PowerState
 from mcm.testing import FakeCloudDriver, FakeDriver
 from mcm.text import format_time
 from tests.support.world import World, once
 
 DAY = 86400
-RESTORE = "safety.mcm.internal/restore"
 
 
 class Quarantining(World):
@@ -22,7 +22,7 @@ class Quarantining(World):
         return vm.state
 
     def actions(self, name="leak"):
-        return [each.action for each in self.record(name).notes.past_actions()]
+        return [each.action for each in self.record(name).status.actions]
 
 
 @pytest.fixture(params=["run", "once"])
@@ -73,6 +73,27 @@ def test_a_vm_that_a_machine_claims_is_started_again(world, machine):
     )
 
 
+@pytest.mark.parametrize("seen_starting", [False, True])
+def test_a_start_that_is_accepted_and_then_fails_is_shown_and_repeated(world, seen_starting):
+    world.run()
+    world.cluster.add_machine("leak", provider_id="fake:///leak")
+    world.run()
+    if seen_starting:  # a cloud lists a VM as running while it looks for capacity
+        assert world.run(after=5).next_in == 60
+    world.driver.set_state("fake:///leak", PowerState.STOPPED)
+
+    world.run(after=60)
+    assert (len(world.driver.started), "Started" in world.actions()) == (2, seen_starting)
+    (shown,) = read_status(world.manual.connection).clusters[0].records
+    assert shown.power_failure == "the cloud accepted its start, but it is stopped"
+
+    world.run(after=600)
+    assert read_status(world.manual.connection).clusters[0].records == []
+    world.driver.set_state("fake:///leak", PowerState.STOPPED)
+    world.run(after=600)
+    assert (world.power(), world.actions()) == ("stopped", ["Quarantined", "Started"])
+
+
 def test_the_claim_brings_the_next_pass_forward():
     world = Quarantining()
     world.deliver_events(), world.run(), world.run()
@@ -92,9 +113,9 @@ def test_a_keep_leaves_the_vm_stopped_and_a_restore_starts_it(world):
     world.run(after=2 * DAY)
     assert (world.power(), world.state("leak")) == ("stopped", "Kept")
 
-    world.edit("leak", metadata={"annotations": {RESTORE: "now"}})
-    world.run()
-    assert (world.power(), world.state("leak"), world.record("leak").notes.restore) == (
+    world.edit("leak", spec={"restoreAt": format_time(world.clock.now())})
+    world.run(), world.run(after=600)
+    assert (world.power(), world.state("leak"), world.record("leak").spec.restore_at) == (
         "running",
         "Kept",
         None,
@@ -167,7 +188,12 @@ def test_the_quarantine_begins_only_with_a_stop_that_works(world):
     world.driver.fail_stop(PermissionDeniedError("grant StopInstances"), times=2)
 
     world.run(), world.run(after=2 * DAY)
-    assert "grant StopInstances" in world.record("leak").status.message
+    status = world.record("leak").status
+    assert (status.state, status.due_at, "grant StopInstances" in status.message) == (
+        "StopFailed",
+        None,
+        True,
+    )
     world.run(after=DAY), world.run(after=DAY - 1)
     assert (world.deleted, world.power()) == ([], "stopped")
 

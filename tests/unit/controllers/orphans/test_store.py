@@ -1,12 +1,9 @@
-import json
-from pathlib import Path
-
 import pytest
 
 from mcm.api.orphan_vm import record_name
 from mcm.controllers.orphans.plan import MAX_OPEN
 from mcm.driver import UnavailableError
-from mcm.kube.resources import MACHINE_CLASSES, ORPHAN_VMS
+from mcm.kube.resources import MACHINE_CLASSES
 from mcm.model import Key
 from mcm.testing import FakeDriver
 from tests.support.world import GRACE, NO_BREAKER, World
@@ -162,22 +159,6 @@ def test_any_vm_gets_a_valid_name_of_its_own(vm_id):
         len(name) < 64 and name.replace("-", "").isalnum() and name[0] != "-" and name.isascii()
         for name in names
     )
-
-
-def test_records_of_the_first_release_open_unchanged():
-    world = World(trust_ledger=True)
-    for stored in json.loads((Path(__file__).parents[3] / "fixtures/orphanvms-0.1.0.json").read_text()):
-        world.cluster.create(ORPHAN_VMS, stored, "default")
-        world.vm(stored["spec"]["vmID"], uid=stored["spec"]["uid"])
-        assert (
-            record_name(Key(*(stored["spec"][part] for part in ("provider", "vmID", "uid"))))
-            == stored["metadata"]["name"]
-        )
-
-    world.run()
-
-    assert world.deleted == ["approved", "due"]
-    assert (world.state("kept"), world.state("kept-until"), len(world.records)) == ("Kept", "Kept", 4)
 
 
 def test_a_vm_that_only_seems_to_be_going_keeps_its_record_open():

@@ -126,9 +126,9 @@ def test_deletes_nothing_on_the_wrong_target_cluster():
     assert "none of the Nodes" in problem.message
     assert (world.deleted, world.state("leak")) == ([], "Held")
 
-    world.cluster.add_node("ours")
+    world.cluster.add_node("ours"), world.vm("later")
     world.run()
-    assert world.deleted == ["leak"]
+    assert (world.deleted, world.waiting) == (["later"], ["leak"])
 
 
 def test_deletes_nothing_while_a_machine_cannot_be_decoded():
