@@ -1,17 +1,18 @@
 """The flags that choose cloud accounts and say which clusters are known, for an audit or a sweep."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any
 
 import typer
 
-from mcm.sources.connection import NONE, Connection, ConnectionOptions, LiveConnection
+from mcm.commands.audit.prices import CloudPrices, PriceFile, PriceSource, default_cache_folder
+from mcm.runtime.clock import Clock
+from mcm.sources.connection import NONE, Connection, ConnectionOptions
+from mcm.sources.contexts import find_contexts
 
 _ACCOUNT_FLAGS = MappingProxyType({"aws": "--profile", "gcp": "--project", "azure": "--subscription"})
-_DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
 def _not_empty(values: list[str] | None) -> list[str] | None:
@@ -23,6 +24,10 @@ def _not_empty(values: list[str] | None) -> list[str] | None:
 
 def repeated(flag: str, metavar: str, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, show_default=False, callback=_not_empty)
+
+
+def single(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
 
 
 def split_names(values: Sequence[str] | None) -> tuple[str, ...]:
@@ -40,12 +45,7 @@ Regions = Annotated[list[str] | None, repeated("--region", "NAME", "Default: eve
 Accounts = Annotated[
     list[str] | None, repeated("--account", "ID", "An account of any provider. Default: the SDK's.")
 ]
-RoleName = Annotated[
-    str,
-    typer.Option(
-        "--role-name", metavar="NAME", help="The AWS role to assume in each account.", show_default=False
-    ),
-]
+RoleName = Annotated[str, single("--role-name", "NAME", "The AWS role to assume in each account.")]
 Profiles = Annotated[list[str] | None, repeated("--profile", "NAME", "An AWS profile. Default: the SDK's.")]
 Projects = Annotated[list[str] | None, repeated("--project", "ID", "A GCP project. Default: the SDK's.")]
 Subscriptions = Annotated[
@@ -56,6 +56,12 @@ Kubeconfigs = Annotated[
     list[str] | None,
     repeated("--kubeconfig", "FILE", "Shows which clusters exist, or none. Default: kubectl's, if any."),
 ]
+Contexts = Annotated[
+    list[str] | None, repeated("--context", "NAME", "A context to read. Default: each file's current one.")
+]
+AllContexts = Annotated[bool, typer.Option("--all-contexts", help="Read every context of each kubeconfig.")]
+Prices = Annotated[str, single("--prices", "FILE", "Your own, or none. Default: the price API.")]
+PriceCache = Annotated[str, single("--price-cache", "FOLDER", "Default: ~/.cache/mcm.")]
 Known = Annotated[list[str] | None, repeated("--known", "NAME", "A cluster that you know to exist.")]
 
 
@@ -76,18 +82,21 @@ def choose_accounts(
     return tuple(dict.fromkeys(given or [""]))
 
 
-def connect_kubeconfigs(paths: Sequence[str] | None, options: ConnectionOptions) -> dict[str, Connection]:
-    """Connect to all namespaces of each kubeconfig, by the name that messages give it. Raises Failure.
+def choose_prices(prices: str, cache: str, clock: Clock) -> PriceSource | None:
+    if prices == NONE:
+        return None
+    return PriceFile(prices) if prices else CloudPrices(Path(cache or default_cache_folder()), clock)
+
+
+def connect_kubeconfigs(
+    paths: Sequence[str] | None,
+    options: ConnectionOptions,
+    contexts: Sequence[str] | None = None,
+    all_contexts: bool = False,
+) -> dict[str, Connection]:
+    """Connect to each chosen context, by the name that messages give it. Raises Failure.
 
     With no path, kubectl's default is used if it exists. A pod's own service account is used only on request.
     """
-    options = replace(options, all_namespaces=True)
-    if paths:
-        chosen = [path for path in paths if path not in (NONE, os.devnull)]
-        return {f"kubeconfig {path}": LiveConnection(replace(options, kubeconfig=path)) for path in chosen}
-    if listed := os.environ.get("KUBECONFIG"):
-        exists = bool(set(listed.split(os.pathsep)) - {"", os.devnull})  # connecting refuses a wrong path
-    else:
-        path = os.path.expanduser(_DEFAULT_KUBECONFIG)
-        exists = os.path.isfile(path) and os.path.getsize(path) > 0
-    return {f"kubeconfig {listed or _DEFAULT_KUBECONFIG}": LiveConnection(options)} if exists else {}
+    found = find_contexts(paths or (), contexts or (), everything=all_contexts)
+    return {each.label: each.connect(options) for each in found if each.chosen}
