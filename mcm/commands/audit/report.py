@@ -1,15 +1,17 @@
 """The result of an audit, which every output format reads."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import Self, TypeVar
 
 from mcm.commands.audit.scope import BY_ACCOUNT, AuditedAccount, AuditRequest
 from mcm.driver import Resource, ResourceKind
 from mcm.errors import Problem
+
+T = TypeVar("T")
 
 
 class Status(StrEnum):
@@ -114,6 +116,10 @@ class Share(Collection):
     value: str | None
 
     @property
+    def name(self) -> str:
+        return "(no such tag)" if self.value is None else self.value or "(empty)"
+
+    @property
     def clusters(self) -> list[str]:
         return sorted({each.cluster for each in self.resources} - {""})
 
@@ -211,37 +217,50 @@ class AuditReport:
         An account with nothing in it has an empty share, and so has a team whose resources have all gone.
         """
         accounts = {each.id: each for each in self.accounts if self.request.group_by == BY_ACCOUNT}
-        by_value: dict[str | None, list[AuditedResource]] = defaultdict(list, {id: [] for id in accounts})
-        for change in self.changes.items if self.changes else ():
-            by_value.setdefault(change.latest.group, [])
-        for each in self.resources():
-            by_value[each.group].append(each)
+        by_value = _by_group(self.resources(), lambda each: each)
+        for value in (
+            *accounts,
+            *(each.latest.group for each in (self.changes.items if self.changes else ())),
+        ):
+            by_value.setdefault(value, [])
         anywhere, shares = self.failed_kinds, []
         for value, members in by_value.items():
             failed = accounts[value].failed_kinds() if value in accounts else anywhere
             shares.append(Share(value=value, resources=tuple(members), summary=Summary.of(members, failed)))
         return sorted(shares, key=lambda share: (share.summary.rank, share.value or ""))
 
-    def split(self, share: Share, name: str) -> Self:
-        """The report of one share alone."""
-        clusters = []
+    def split(self) -> Iterator[tuple[Share, Self]]:
+        """Yield each share with a report of that share alone."""
+        clusters = defaultdict(list)
         for cluster in self.clusters:
-            if own := tuple(each for each in cluster.resources if each.group == share.value):
+            for value, own in _by_group(cluster.resources, lambda each: each).items():
                 summary = Summary.of(own, cluster.summary.failed_kinds)
-                clusters.append(replace(cluster, resources=own, summary=summary))
-        changes = self.changes and replace(
-            self.changes,
-            items=tuple(each for each in self.changes.items if each.latest.group == share.value),
-            not_compared=tuple(each for each in self.changes.not_compared if each.group == share.value),
-        )
-        is_account = self.request.group_by == BY_ACCOUNT
-        accounts = (each for each in self.accounts if not is_account or each.id == share.value)
-        return replace(
-            self,
-            request=replace(self.request, group_by=""),
-            accounts=tuple(replace(each, unmarked={}) for each in accounts),
-            failed_accounts=() if is_account else self.failed_accounts,
-            clusters=tuple(sorted(clusters, key=lambda cluster: cluster.summary.rank)),
-            changes=changes,
-            share=name,
-        )
+                clusters[value].append(replace(cluster, resources=tuple(own), summary=summary))
+        changes, by_account = self.changes, self.request.group_by == BY_ACCOUNT
+        items = _by_group(changes.items if changes else (), lambda change: change.latest)
+        not_compared = _by_group(changes.not_compared if changes else (), lambda each: each)
+        for share in self.shares():
+            value = share.value
+            accounts = (each for each in self.accounts if not by_account or each.id == value)
+            report = replace(
+                self,
+                request=replace(self.request, group_by=""),
+                accounts=tuple(replace(each, unmarked={}) for each in accounts),
+                failed_accounts=() if by_account else self.failed_accounts,
+                clusters=tuple(sorted(clusters[value], key=lambda cluster: cluster.summary.rank)),
+                changes=changes
+                and replace(changes, items=tuple(items[value]), not_compared=tuple(not_compared[value])),
+                share=self.name_share(share),
+            )
+            yield share, report
+
+    def name_share(self, share: Share) -> str:
+        return f"{self.request.tag or BY_ACCOUNT}: {share.name}"
+
+
+def _by_group(items: Iterable[T], resource_of: Callable[[T], AuditedResource]) -> dict[str | None, list[T]]:
+    """Sort items by their resource's value for `--group-by`. A value that none has gives an empty list."""
+    groups = defaultdict(list)
+    for each in items:
+        groups[resource_of(each).group].append(each)
+    return groups

@@ -8,7 +8,6 @@ from urllib.parse import quote
 from mcm.commands.audit.formats.documents import render_json
 from mcm.commands.audit.formats.markdown import render_markdown
 from mcm.commands.audit.formats.page import render_html
-from mcm.commands.audit.formats.sentences import name_share
 from mcm.commands.audit.report import AuditReport
 from mcm.errors import Failure
 
@@ -28,9 +27,8 @@ def prepare_folder(folder: Path) -> None:
 def write_folder(report: AuditReport, folder: Path) -> None:
     try:
         _write(folder / "audit.html", render_html(report))
-        for share in report.shares() if report.request.group_by else ():
-            markdown = render_markdown(report.split(share, name_share(report, share)))
-            _write(folder / _name_file(share.value), markdown)
+        for share, own in report.split() if report.request.group_by else ():
+            _write(folder / _name_file(share.value), render_markdown(own))
         _write(folder / "audit.json", render_json(report))
     except OSError as error:
         raise _cannot_write(folder, error) from None

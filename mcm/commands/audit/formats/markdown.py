@@ -37,9 +37,7 @@ def render_markdown(report: AuditReport) -> Iterator[str]:
             f"Shares by {report.request.tag or 'account'}", tables.share_table(report, shares)
         )
         for share in shares:
-            yield from _findings(
-                f"Findings for {sentences.name_share(report, share)}", report, share.resources
-            )
+            yield from _findings(f"Findings for {report.name_share(share)}", report, share.resources)
     yield from _next_steps(report)
 
 

@@ -6,8 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from mcm.commands.audit.findings import ATTACHABLE
-from mcm.commands.audit.report import AuditReport, Changes, Finding, Share, Status, Summary
-from mcm.commands.audit.scope import BY_ACCOUNT
+from mcm.commands.audit.report import AuditReport, Changes, Finding, Status, Summary
 from mcm.driver import ResourceKind
 from mcm.sources.connection import NONE
 from mcm.text import count, format_time
@@ -78,11 +77,6 @@ def format_total(summary: Summary) -> str:
 
 def format_difference(cost: float | None) -> str:
     return "?" if cost is None else f"{cost:+z,.2f}"
-
-
-def name_share(report: AuditReport, share: Share) -> str:
-    value = "(no such tag)" if share.value is None else share.value or "(empty)"
-    return f"{report.request.tag or BY_ACCOUNT}: {value}"
 
 
 def name_total(report: AuditReport) -> str:

@@ -58,9 +58,8 @@ def share_table(report: AuditReport, shares: Iterable[Share]) -> Table:
     kinds = report.kinds
 
     def row(share: Share) -> list[str]:
-        value = "(no such tag)" if share.value is None else share.value or "(empty)"
         figures = [*_counts_and_cost(share.summary, kinds), format_total(share.flagged)]
-        return [value, *figures, ", ".join(share.clusters)]
+        return [share.name, *figures, ", ".join(share.clusters)]
 
     title = report.request.group_by if report.request.tag else "Account"
     return Table([title, *_COUNT_COLUMNS, COST, FLAGGED_COST, "Clusters"], map(row, shares))
