@@ -8,6 +8,7 @@ from operator import attrgetter
 from types import MappingProxyType
 
 import structlog
+from prometheus_client import Counter
 
 from mcm.cloud.calls import CloudCalls
 from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
@@ -52,6 +53,7 @@ class Shared:
     """Apart from the passes, so that a guard with a silent target delays no other cluster's pass."""
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
+    locks_left_behind: Counter
     vm_mutex: VMMutex = field(default_factory=VMMutex)
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
     """Held while a controller changes a cloud resource that several clusters may use."""
@@ -108,7 +110,15 @@ def _vm_locks(shared: Shared, found: DiscoveredCluster, context: Context) -> Con
         release_workers=config.orphans.workers,
         lease=config.lease,
     )
-    return VMLocks(context, found.open(None), settings, shared.executor(context), everywhere, shared.passes)
+    return VMLocks(
+        context,
+        found.open(None),
+        settings,
+        shared.executor(context),
+        everywhere,
+        shared.passes,
+        shared.locks_left_behind,
+    )
 
 
 def _overshooting(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
@@ -209,6 +219,12 @@ class ClusterControllers:
         for name, controller in self.controllers.items():
             pool = CONTROLLERS[name].pool
             controller.start(self.tasks.pooled(pool(self._shared)) if pool else self.tasks)
+
+    def drop(self) -> None:
+        """Stop because the cluster has gone, or is no longer selected."""
+        self.tasks.stop()
+        if isinstance(locks := self.controllers.get(VM_LOCKS), VMLocks):
+            locks.leave()
 
     def notify(self, event: Event) -> None:
         for listener in self._listeners:

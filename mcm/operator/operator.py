@@ -35,6 +35,8 @@ class Operator:
     def __init__(self, config: Config, connection: Connection, *, identity: str = "") -> None:
         self._config, self._connection = config, connection
         clock, runner = connection.clock, connection.runner
+        self.metrics = Metrics()
+        self._own_metrics = self.metrics.add()
         self._shared = Shared(
             config=config,
             connection=connection,
@@ -43,9 +45,11 @@ class Operator:
             passes=Pool(*_PASSES_AT_ONCE, runner),
             guards=Pool(*_GUARDS_AT_ONCE, runner),
             probes=Pool(*_PROBES_AT_ONCE, runner),
+            locks_left_behind=self._own_metrics.counter(
+                "locks_left_behind_total",
+                "Locked VMs whose cluster or class has gone.",
+            ),
         )
-        self.metrics = Metrics()
-        self._own_metrics = self.metrics.add()
         self._tasks = Tasks(clock, runner)
         elector = None
         if config.lease and not config.dry_run:

@@ -84,7 +84,7 @@ class Supervisor:
         wanted = {each.name: each for each in fleet.clusters}
         for name, each in self.clusters.items():
             if each.found.api not in fleet.unknown and wanted.get(name) != each.found:
-                each.tasks.stop()
+                each.drop()
                 structlog.get_logger().info("cluster dropped", cluster=name)
         self.clusters = {
             name: each for name, each in self.clusters.items() if not each.tasks.stopping.is_set()

@@ -48,6 +48,7 @@ CASES = [
     Case("McmTerminatingMachineLocked", "terminating_machines_locked", SHOOT, 5),
     Case("McmVMsNotLocked", "vm_locks", SHOOT | {"state": "unlocked"}, 15, unsaid=("state",)),
     Case("McmVMsUnlockable", "vm_locks", SHOOT | {"state": "unlockable"}, 60, unsaid=("state",)),
+    Case("McmLocksLeftBehind", "locks_left_behind_total", {}, 0),
     Case("McmLockListingFailing", "lock_listing_errors", SHOOT, 15),
     Case("McmMachineSetFrozen", "machine_sets_frozen", SHOOT, 30),
     Case(

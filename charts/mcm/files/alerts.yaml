@@ -177,6 +177,12 @@ groups:
         annotations:
           summary: The cloud or the driver has no deletion lock for some VMs.
           description: '{{ $labels.$CLUSTER }} has {{ $value }}, such as Spot instances on AWS.'
+      - alert: McmLocksLeftBehind
+        expr: sum(increase(mcm_safety_locks_left_behind_total{$RELEASE}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster has gone from this seed, and its VMs are still locked.
+          description: Gardener cannot delete them. The log names the cluster, and the command that lifts the locks.
       - alert: McmLockListingFailing
         expr: max by ($CLUSTER) (mcm_safety_lock_listing_errors{$RELEASE}) > 0
         for: 15m

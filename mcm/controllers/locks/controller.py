@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import structlog
+from prometheus_client import Counter
 
-from mcm.api.orphan_vm import OrphanVM
+from mcm.api.orphan_vm import OrphanVM, State
 from mcm.controllers.base import Context
 from mcm.controllers.locks.coverage import Coverage
 from mcm.controllers.locks.evidence import EvidenceReader
@@ -19,8 +20,9 @@ from mcm.controllers.locks.locker import Locker
 from mcm.controllers.locks.presence import announce_presence
 from mcm.controllers.locks.releaser import LONGEST_BACKOFF, Releaser
 from mcm.controllers.locks.rules import LockMode
-from mcm.controllers.locks.table import LockTable
+from mcm.controllers.locks.table import Entry, LockTable
 from mcm.controllers.locks.watched import WatchedCluster
+from mcm.driver import Lock
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.kube.lease import LeaseSettings
@@ -35,6 +37,7 @@ from mcm.sources import events
 from mcm.sources.base import Cluster
 
 _LOCK_WORKERS = 16
+_MOST_NAMED = 20
 _RELEASE_GAP = 0.2
 """Machines that are deleted within this time share one read."""
 
@@ -56,9 +59,13 @@ class VMLocks:
         executor: Executor,
         everywhere: Reader,
         pool: Pool,
+        left_behind: Counter,
     ) -> None:
-        """`cluster` need not read Nodes. `everywhere` reads all namespaces. Listings take turns in `pool`."""
-        self._pool = pool
+        """`cluster` need not read Nodes. `everywhere` reads all namespaces. Listings take turns in `pool`.
+
+        `left_behind` belongs to the process, because it must outlast the cluster's own metrics.
+        """
+        self._pool, self._left_behind = pool, left_behind
         self._context, self._settings, self._runner = context, settings, executor.calls.runner
         mode, period = settings.mode, settings.period
         self._listing = self._loop("lock listing", self._list, period, LISTING_GAP)
@@ -66,7 +73,7 @@ class VMLocks:
         self._releasing = self._loop("release decisions", self._decide_releases, period, _RELEASE_GAP)
         self._reporting = self._loop("lock report", self._report, period, 1)
         self._table, self._watched = LockTable(), WatchedCluster(context)
-        self._lister = Lister(cluster, executor.calls, self._table, context.clock)
+        self._lister = Lister(cluster, executor.calls, self._table, context.clock, self._report_left_behind)
         self._coverage = Coverage(context, self._table, mode)
         shared = (context, executor, self._table, self._watched)
         self._locker = Locker(*shared, mode=mode, period=period, on_result=self._wake)
@@ -121,6 +128,27 @@ class VMLocks:
                 self._wake()
             case events.ClusterEdited():
                 self._listing.wake()
+
+    def leave(self) -> None:
+        """Report the locks that stay, now that this process no longer looks after the cluster."""
+        self._report_left_behind(self._table.entries().values())
+
+    def _report_left_behind(self, entries: Iterable[Entry]) -> None:
+        """A shoot that migrates loses its Machines without terminating them, so nothing releases its VMs."""
+        deleted = {each.key for each in self._watched.records() if each.status.state == State.DELETED}
+        locked = [
+            each.listed for each in entries if each.lock is Lock.OURS and each.listed.key not in deleted
+        ]
+        if locked:
+            self._left_behind.inc(len(locked))
+            structlog.get_logger().error(
+                "locks left behind, so Gardener cannot delete these VMs",
+                cluster=self._context.cluster,
+                count=len(locked),
+                vms=sorted(each.vm.provider_id for each in locked)[:_MOST_NAMED],
+                fix=f"unless vm-locks runs where the cluster is now, run `mcm unlock --all -n "
+                f"{self._context.namespace}` there, or `mcm unlock --all --from-file` with its classes",
+            )
 
     def _loop(self, name: str, step: Callable[[], None], period: float, gap: float) -> Loop:
         loop: Loop = Loop(name, lambda: step() if self._context.leading() else loop.wake(1), period, gap)

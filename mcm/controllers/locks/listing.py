@@ -1,6 +1,6 @@
 """Lists the cloud into the table: each period, and sooner for a Machine or a keep whose VM is not in it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import structlog
 
@@ -8,7 +8,7 @@ from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.cloud.listing import list_cloud
 from mcm.cloud.locks import can_lock, list_locks
 from mcm.controllers.locks.rules import ClusterState, LockMode
-from mcm.controllers.locks.table import LockTable
+from mcm.controllers.locks.table import Entry, LockTable
 from mcm.driver import Lock
 from mcm.errors import Problem
 from mcm.model import CRASH_LOOP_BACK_OFF, ClusterListing, Key, ListedVM
@@ -20,7 +20,16 @@ LISTING_GAP = 5.0
 
 
 class Lister:
-    def __init__(self, cluster: Cluster, calls: CloudCalls, table: LockTable, clock: Clock) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        calls: CloudCalls,
+        table: LockTable,
+        clock: Clock,
+        on_uncovered: Callable[[Iterable[Entry]], object],
+    ) -> None:
+        """`on_uncovered` gets the VMs that a listing lacks because no class covers their scope any more."""
+        self._on_uncovered = on_uncovered
         self._cluster, self._calls, self._table, self._clock = cluster, calls, table, clock
         self._began = float("-inf")
         self._under_way = False
@@ -50,7 +59,10 @@ class Lister:
                 locks, problems = {}, (*problems, failure.problem)
             for key, vm in scope.vms:
                 found.setdefault(key, (ListedVM(key, vm, scope.binding), locks.get(key)))
-        self._table.store_listing(found.values(), self._clock.now().timestamp(), complete=listing.complete)
+        now = self._clock.now().timestamp()
+        removed = self._table.store_listing(found.values(), now, complete=listing.complete)
+        covered = {fingerprint for scope in listing.scopes for fingerprint in scope.fingerprints}
+        self._on_uncovered(each for each in removed if each.listed.binding.fingerprint not in covered)
         self.complete = listing.complete and problems == listing.problems
         self.has_scopes = bool(listing.scopes)
         self._warn_of_drivers_without_locks(listing)

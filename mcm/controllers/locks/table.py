@@ -43,10 +43,10 @@ class LockTable:
 
     def store_listing(
         self, found: Iterable[tuple[ListedVM, Lock | None]], now: float, *, complete: bool
-    ) -> None:
+    ) -> list[Entry]:
         """Store the VMs, each with its lock or None if that could not be read.
 
-        Only a complete listing removes VMs.
+        Only a complete listing removes VMs. Returns those that it has removed.
         """
         with self._lock:
             entries = {} if complete else dict(self._entries)
@@ -60,7 +60,9 @@ class LockTable:
                     lock = _reconcile(old, shown)
                 checked = old.checked if old else now
                 entries[listed.key] = Entry(listed=listed, lock=lock, shown=shown, checked=checked)
+            removed = [each for key, each in self._entries.items() if key not in entries]
             self._entries = entries
+        return removed
 
     def store_result(self, key: Key, lock: Lock, now: float) -> None:
         with self._lock:
