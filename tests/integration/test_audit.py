@@ -218,7 +218,7 @@ def test_loose_csi_volumes_are_priced_and_one_that_a_persistent_volume_names_is_
 @pytest.mark.parametrize(
     ("flags", "commands"),
     [
-        (["--kubeconfig=KUBECONFIG"], ["sweep"]),
+        (["--kubeconfig=KUBECONFIG", "--all-contexts"], ["sweep"]),
         (["--kubeconfig=none"], ["audit"]),
         (["--kubeconfig=KUBECONFIG", f"--known={OLD}"], ["audit", "audit"]),
     ],

@@ -25,13 +25,12 @@ from mcm.commands.audit.formats.markdown import render_markdown
 from mcm.commands.audit.formats.page import render_html
 from mcm.commands.audit.formats.sentences import describe_kinds
 from mcm.commands.audit.orphans import scan_known_clusters
-from mcm.commands.audit.prices import CloudPrices, PriceFile, PriceSource, default_cache_folder
 from mcm.commands.audit.report import FLAGGED, AuditReport, Finding, Status
 from mcm.commands.audit.scope import BY_ACCOUNT, AuditRequest
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.kube.resources import PERSISTENT_VOLUMES
-from mcm.runtime.clock import Clock, SystemClock
+from mcm.runtime.clock import SystemClock
 from mcm.runtime.deadlines import in_parallel
 from mcm.sources.connection import ConnectionOptions
 from mcm.sources.known import read_known_clusters
@@ -46,12 +45,8 @@ class Format(StrEnum):
     HTML = "html"
 
 
-def _option(flag: str, metavar: str, help: str) -> object:
-    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
-
-
 def audit(
-    provider: Annotated[str, _option("--provider", "NAME", "aws, gcp, azure, or a plugin's.")],
+    provider: Annotated[str, audit_flags.single("--provider", "NAME", "aws, gcp, azure, or a plugin's.")],
     regions: audit_flags.Regions = None,
     account_names: audit_flags.Accounts = None,
     all_accounts: Annotated[
@@ -62,6 +57,8 @@ def audit(
     projects: audit_flags.Projects = None,
     subscriptions: audit_flags.Subscriptions = None,
     kubeconfigs: audit_flags.Kubeconfigs = None,
+    contexts: audit_flags.Contexts = None,
+    all_contexts: audit_flags.AllContexts = False,
     known_names: audit_flags.Known = None,
     clusters: Annotated[
         list[str] | None, audit_flags.repeated("--cluster", "NAME", "Only this cluster, with its resources.")
@@ -69,18 +66,21 @@ def audit(
     networks: audit_flags.Networks = None,
     output: Annotated[Format, typer.Option("--output", "-o", help="The report's format.")] = Format.TABLE,
     output_dir: Annotated[
-        Path | None, _option("--output-dir", "FOLDER", "Also save JSON, HTML, and Markdown for each share.")
+        Path | None,
+        audit_flags.single("--output-dir", "FOLDER", "Also save JSON, HTML, and Markdown for each share."),
     ] = None,
-    group_by: Annotated[str, _option("--group-by", "BY", "Split the cost by account or tag:KEY.")] = "",
+    group_by: Annotated[
+        str, audit_flags.single("--group-by", "BY", "Split the cost by account or tag:KEY.")
+    ] = "",
     compare: Annotated[
-        Path | None, _option("--compare", "FILE", "Show what has changed since this JSON report.")
+        Path | None, audit_flags.single("--compare", "FILE", "Show what has changed since this JSON report.")
     ] = None,
     fail_on: Annotated[
         list[str] | None,
-        _option("--fail-on", "FINDINGS", "Exit 3 for unknown-cluster, orphan, held, unattached."),
+        audit_flags.single("--fail-on", "FINDINGS", "Exit 3 for unknown-cluster, orphan, held, unattached."),
     ] = None,
-    prices: Annotated[str, _option("--prices", "FILE", "Your own, or none. Default: the price API.")] = "",
-    price_cache: Annotated[str, _option("--price-cache", "FOLDER", "Default: ~/.cache/mcm.")] = "",
+    prices: audit_flags.Prices = "",
+    price_cache: audit_flags.PriceCache = "",
     target_secret: flags.TargetSecret = "",
     ambient: flags.Ambient = False,
     list_timeout: Annotated[
@@ -92,7 +92,7 @@ def audit(
 ) -> None:
     """Show what each cluster has in a cloud account, and what it costs. Changes nothing.
 
-    Each flag that names a region, account, kubeconfig, cluster or network may be repeated.
+    Each flag that names a region, account, kubeconfig, context, cluster or network may be repeated.
 
     \b
     Examples:
@@ -116,7 +116,12 @@ def audit(
         networks=audit_flags.parse_networks(networks),
         clusters=audit_flags.split_names(clusters),
         group_by=_check_group_by(group_by),
-        witness_flags=(*_repeat("--kubeconfig", kubeconfigs), *_repeat("--known", known_names)),
+        witness_flags=(
+            *_repeat("--kubeconfig", kubeconfigs),
+            *_repeat("--context", contexts),
+            *["--all-contexts"] * all_contexts,
+            *_repeat("--known", known_names),
+        ),
     )
     # Nearly all that an audit allocates lives until its end, so collecting garbage often only costs time.
     gc.set_threshold(200_000)
@@ -124,12 +129,12 @@ def audit(
     limits = AccountLimits(list_timeout=list_timeout, qps=cloud_qps)
     options = ConnectionOptions(target_secret=target_secret, ambient=ambient, build_timeout=list_timeout)
     try:
-        price_source = _choose_prices(prices, price_cache, clock)
+        price_source = audit_flags.choose_prices(prices, price_cache, clock)
         earlier = EarlierReport.read(compare, request) if compare else None
         if output_dir:
             prepare_folder(output_dir)
         with _suggesting_no_kubeconfig(not kubeconfigs):
-            connections = audit_flags.connect_kubeconfigs(kubeconfigs, options)
+            connections = audit_flags.connect_kubeconfigs(kubeconfigs, options, contexts, all_contexts)
             readers = {name: each.control for name, each in connections.items()}
             known = read_known_clusters(readers, audit_flags.split_names(known_names))
             references, unread = _read_references(readers)
@@ -205,12 +210,6 @@ def _find_unchecked(report: AuditReport) -> Iterator[Problem]:
         if each.status is Status.MANAGED and each.unchecked and each.account.managed_service:
             fix = "correct that, or name it with --known"
             yield Problem(f"cluster {each.name}", f"{each.evidence} did not say whether it exists; {fix}")
-
-
-def _choose_prices(prices: str, cache: str, clock: Clock) -> PriceSource | None:
-    if prices == "none":
-        return None
-    return PriceFile(prices) if prices else CloudPrices(Path(cache or default_cache_folder()), clock)
 
 
 def _repeat(flag: str, values: Iterable[str] | None) -> list[str]:

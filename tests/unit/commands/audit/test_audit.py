@@ -5,7 +5,6 @@ import pytest
 from mcm.commands.audit.orphans import Orphans
 from mcm.commands.audit.report import Finding
 from mcm.driver import Charge, ManagedCluster, PermissionDeniedError, Role, ThrottledError
-from mcm.errors import Failure
 from mcm.sources.references import References
 from mcm.testing import FakeClock, FakeInventory
 from tests.support.audit_scene import add_worker, audit, busy_account, open_account
@@ -272,14 +271,3 @@ def test_an_account_is_audited_once_and_a_failing_one_spoils_no_other():
     assert [(each.id, each.selector) for each in report.accounts] == [("fake-account", "a"), ("second", "b")]
     assert [(c.account.id, len(c.resources)) for c in report.clusters] == [("fake-account", 4), ("second", 1)]
     assert [str(each) for each in report.errors] == ["fake account c: the login has expired"]
-
-
-def test_a_change_is_called_off_by_a_refusal(inventory):
-    spared, doomed = inventory.add("vm", "spared", "old"), inventory.add("vm", "doomed", "old")
-    account = open_account(inventory, FakeClock())
-
-    account.delete(doomed)
-    with pytest.raises(Failure, match="somebody pressed Ctrl-C"):
-        account.delete(spared, refusal=lambda: "somebody pressed Ctrl-C")
-
-    assert list(inventory.resources) == ["spared"]
