@@ -115,7 +115,7 @@ class Region:
     def fetch_page(self, kind: Collection[T], query: Mapping[str, str]) -> tuple[tuple[T, ...], str]:
         """Return one page and the next one's marker. A link itself is never followed."""
         path = kind.path() + kind.listing
-        page = _decode(self.send(kind.service, "GET", path, query=query), _page_type(kind), path)
+        page = self.get(kind.service, path, _page_type(kind), query)
         if not any(link.get("rel") == "next" for link in page.links):
             return page.items, ""
         if not page.items:
@@ -125,11 +125,16 @@ class Region:
     def read(self, kind: Collection[T], id: str) -> T | None:
         """Read one resource; None if it is gone."""
         try:
-            body = self.send(kind.service, "GET", kind.path(id))
+            item: T = self.get(kind.service, kind.path(id), _item_type(kind), {}).item
         except NotFoundError:
             return None
-        item: T = _decode(body, _item_type(kind), kind.path(id)).item
         return item
+
+    def get(self, service: str, path: str, type: Any, query: Mapping[str, str]) -> Any:
+        try:
+            return msgspec.json.decode(self.send(service, "GET", path, query=query), type=type)
+        except msgspec.DecodeError:
+            raise UnavailableError(f"the reply to GET {path} is not OpenStack's; check for a proxy") from None
 
     def send(
         self,
@@ -186,13 +191,6 @@ def _explain_failures(request: str) -> Iterator[None]:
     except (exceptions.ClientException, urllib3.exceptions.HTTPError, OSError) as error:
         cause = type(error).__name__
         raise UnavailableError(f"{request} failed ({cause}); check the way to the cloud's API") from None
-
-
-def _decode(body: bytes, type: Any, path: str) -> Any:
-    try:
-        return msgspec.json.decode(body, type=type)
-    except msgspec.DecodeError:
-        raise UnavailableError(f"the reply to GET {path} is not OpenStack's; check for a proxy") from None
 
 
 @cache

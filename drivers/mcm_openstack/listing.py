@@ -5,9 +5,12 @@ cell's servers, as stubs without a name. So no listing here has a filter.
 """
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
 
 from mcm.driver import UnavailableError, paginate
-from mcm_openstack.connection import Region
+from mcm_openstack.connection import COMPUTE, Region
 from mcm_openstack.wire import SERVER_NAMES, SERVERS, Server, Wire
 
 _MOST_MISSED = 50
@@ -32,6 +35,29 @@ def read_server(region: Region, id: str) -> Server | None:
         return None
     _refuse_stubs([server])
     return server if server.tenant_id == region.connection.project_id else None
+
+
+class _Action(msgspec.Struct):
+    action: str
+    request_id: str
+    start_time: datetime
+
+
+class _Actions(msgspec.Struct, rename="camel"):
+    instance_actions: list[_Action]
+    links: list[object] = []
+
+
+def read_last_start(region: Region, server: Server) -> datetime | None:
+    """When a server was last started. Only the list of its actions shows that, the latest first."""
+
+    def fetch(marker: str) -> tuple[list[_Action], str]:
+        path = f"{SERVERS.path(server.id)}/os-instance-actions"
+        page: _Actions = region.get(COMPUTE, path, _Actions, {"marker": marker} if marker else {})
+        return page.instance_actions, page.instance_actions[-1].request_id if page.links else ""
+
+    starts = (each for each in paginate(fetch) if each.action in ("start", "reboot", "unshelve", "rebuild"))
+    return next((each.start_time.replace(tzinfo=UTC) for each in starts), None)
 
 
 def _find_missed(region: Region, found: Iterable[str]) -> list[Server]:

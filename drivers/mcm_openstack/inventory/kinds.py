@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from mcm.driver import Charge, Lock, Protection, Resource, ResourceKind, Role
+from mcm.driver import Charge, Lock, PowerState, Protection, Resource, ResourceKind, Role
 from mcm_openstack import marks, wire
 from mcm_openstack.connection import Collection, Region
+from mcm_openstack.errors import NotFoundError
+from mcm_openstack.listing import read_last_start
 from mcm_openstack.locking import lock_of
 
 Fields = dict[str, Any]
@@ -50,6 +53,9 @@ def _describe_server(server: wire.Server, around: Surroundings) -> Fields:
         "taggable": server.status in ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED"),
         "provider_id": f"openstack:///{around.region.name}/{server.id}",
     }
+    if server.state is PowerState.STOPPED:
+        with suppress(NotFoundError):
+            fields["started"] = read_last_start(around.region, server)
     if lock_of(server) is Lock.FOREIGN:
         fields["protection"] = Protection.DELETION_PROTECTION
     if is_gardeners:
