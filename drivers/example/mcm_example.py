@@ -47,7 +47,7 @@ class ExampleDriver:
         return match[1] if match else None
 
     def list_vms(self) -> Iterator[mcm.VM]:
-        return (_vm(server) for server in mcm.paginate(self._fetch_page) if self._tag in server["tags"])
+        return (_vm(server) for server in mcm.paginate(self.fetch_page) if self._tag in server["tags"])
 
     def delete_vm(self, vm: mcm.VM) -> None:
         path = f"/servers/{vm.uid}"
@@ -58,7 +58,7 @@ class ExampleDriver:
         mcm.confirm_deletion()
         self._call("DELETE", path)
 
-    def _fetch_page(self, token: str) -> tuple[list[Any], str | None]:
+    def fetch_page(self, token: str) -> tuple[list[Any], str | None]:
         if (page := self._call("GET", f"/servers?page={token}")) is None:
             raise mcm.UnavailableError("/servers was not found; check MCM_EXAMPLE_ENDPOINT")
         return page["servers"], page["next"] and f"{page['next']:d}"

@@ -32,6 +32,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("example")
     (folder / "tests").mkdir()
     shutil.copy(EXAMPLE / "tests/example_cloud.py", folder / "tests")
+    shutil.copy(EXAMPLE / "mcm_example_inventory.py", folder)
     for name, text in GUIDE_FILES:
         (folder / name).write_text(text)
     return folder
@@ -122,3 +123,18 @@ def test_scan_uses_the_installed_driver(folder, site):
         (vm["providerID"], vm["verdict"], vm["reason"]) for vm in report["vms"] if vm["verdict"] != "keep"
     ]
     assert suspects == [("example:///2", "orphan", "NoMachine")]
+
+
+def test_audit_uses_the_installed_inventory_and_sweep_refuses_it(folder, site):
+    with runpy.run_path(str(folder / "tests/example_cloud.py"))["Cloud"]() as cloud:
+        cloud.add("worker-1", ["cluster/gone"])
+        env = {"PYTHONPATH": site, "MCM_EXAMPLE_ENDPOINT": cloud.url, "MCM_EXAMPLE_TOKEN": cloud.token}
+        env["XDG_CACHE_HOME"], account = str(folder / "cache"), ("--provider=example", "--kubeconfig=none")
+
+        report = json.loads(python("-m", "mcm", "audit", *account, "-o=json", cwd=folder, **env))
+        python(
+            "-m", "mcm", "sweep", *account, "--cluster=gone", "--confirm=gone", cwd=folder, status=1, **env
+        )
+
+    assert [(each["name"], each["monthlyCost"]) for each in report["clusters"]] == [("gone", 7.3)]
+    assert len(cloud.servers) == 1
