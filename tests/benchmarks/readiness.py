@@ -19,8 +19,8 @@ from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from tests.benchmarks.costs import Controller
 from tests.benchmarks.plane import Plane
+from tests.support.readiness_scene import TAINT, Scene
 from tests.support.waiting import eventually
-from tests.unit.controllers.readiness.test_readiness import TAINT, Scene
 
 WORKERS = 16
 

@@ -11,23 +11,9 @@ from mcm.runtime.runner import ThreadRunner
 from tests.support.clouds import gce_wire as wire
 from tests.support.clouds.gce import is_deletion
 from tests.support.clouds.gce_drivers import cloud_fixture  # noqa: F401
+from tests.support.clouds.gce_health_checks import PERMISSIONS, PROBERS, PROJECT, assert_serves_exactly, paths
 from tests.support.healthchecks_scene import Services, a_class
 from tests.support.waiting import eventually
-
-PROJECT = f"{wire.LINK}/projects/my-project/"
-PROBERS = ["130.211.0.0/22", "35.191.0.0/16", "209.85.152.0/22", "209.85.204.0/22"]
-VERBS = ("get", "create", "update", "delete")
-PERMISSIONS = {
-    *(
-        f"compute.{kind}.{verb}"
-        for kind in ("healthChecks", "regionHealthChecks", "firewalls")
-        for verb in VERBS
-    ),
-    "compute.networks.updatePolicy",
-    "compute.subnetworks.get",
-    "compute.globalOperations.get",
-    "compute.regionOperations.get",
-}
 
 
 def in_thread(call):
@@ -46,16 +32,6 @@ def build(found):
 def services(cloud):
     cloud.permissions = set(PERMISSIONS)
     return Services(mcm_gcp, [gcp_class(cloud)], threading.Lock())
-
-
-def paths(services, name):
-    """Of the Service's check and of its rule."""
-    check = services.link(name).removeprefix(PROJECT)
-    return check, f"global/firewalls/{check.rpartition('/')[2]}"
-
-
-def assert_serves_exactly(cloud, services, *names):
-    assert cloud.balancing.resources().keys() == {path for name in names for path in paths(services, name)}
 
 
 def test_its_location_has_the_project_as_the_account(cloud):

@@ -7,9 +7,9 @@ import pytest
 import mcm_gcp
 from mcm.kube.api import Named, Resource
 from mcm.kube.resources import SERVICES
-from tests.drivers.test_gcp_health_checks import PERMISSIONS, assert_serves_exactly, paths
 from tests.integration.process import run_mcm
 from tests.support.clouds.gce import GCE, is_deletion
+from tests.support.clouds.gce_health_checks import PERMISSIONS, assert_serves_exactly, paths
 from tests.support.healthchecks_scene import Services
 
 RBAC = "rbac.authorization.k8s.io"

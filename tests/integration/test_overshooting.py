@@ -1,17 +1,13 @@
 import pytest
 
-from mcm.kube.api import Resource
-from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import MACHINE_DEPLOYMENTS, MACHINE_SETS
-from mcm.kube.server import ApiServer
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from tests.support.overshoot_scene import FROZEN, THAWED, Pools
+from tests.support.restricted_client import GARDENER, client_with
 from tests.support.waiting import eventually
 
 SET, DEPLOYMENT = MACHINE_SETS, MACHINE_DEPLOYMENTS
-RBAC = "rbac.authorization.k8s.io"
-GARDENER = ["machine.sapcloud.io"]
 READS = [
     {
         "apiGroups": GARDENER,
@@ -28,22 +24,6 @@ WRITES = [
     },
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
 ]
-
-
-def client_with(rules, plane, scene, folder):
-    """The client of a ServiceAccount that has these rules in the scene's namespace, and no others."""
-    scene.put(Resource("", "v1", "serviceaccounts", "ServiceAccount"), "guard", {})
-    scene.put(Resource(RBAC, "v1", "roles", "Role"), "guard", {"rules": rules})
-    binding = {
-        "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "guard"},
-        "subjects": [{"kind": "ServiceAccount", "name": "guard", "namespace": scene.namespace}],
-    }
-    scene.put(Resource(RBAC, "v1", "rolebindings", "RoleBinding"), "guard", binding)
-    request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
-    tokens = Resource("", "v1", "serviceaccounts/guard/token", "TokenRequest")
-    token = plane.client.create(tokens, request, scene.namespace)["status"]["token"]
-    (folder / "kubeconfig").write_text(plane.kubeconfig_text(token))
-    return ApiServer(Kubeconfig(str(folder / "kubeconfig")), SystemClock())
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from mcm.kube.server import ApiServer
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.tasks import Tasks
 from tests.integration.process import run_mcm
+from tests.support.readiness_scene import BOOTSTRAPPED, KEY, TAINT, Scene, needs
 from tests.support.waiting import eventually
-from tests.unit.controllers.readiness.test_readiness import BOOTSTRAPPED, KEY, TAINT, Scene, needs
 
 THEIRS = {"key": "dedicated", "value": "gpu", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"}
 

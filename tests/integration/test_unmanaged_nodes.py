@@ -4,8 +4,8 @@ from mcm.controllers.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.runtime.clock import SystemClock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
-from tests.integration.test_overshooting import GARDENER, client_with
 from tests.support.contexts import new_context
+from tests.support.restricted_client import GARDENER, client_with
 from tests.support.unmanaged_nodes import marks
 from tests.support.waiting import eventually
 

@@ -15,8 +15,8 @@ from mcm.kube.resources import NODES
 from mcm.runtime.tasks import Tasks
 from mcm.testing.fakes.clock import FakeClock
 from mcm.testing.fakes.cluster import FakeCluster
+from tests.support.readiness_scene import FINALIZER, REFUSED, TAINT, Scene, needs
 from tests.support.waiting import eventually
-from tests.unit.controllers.readiness.test_readiness import FINALIZER, REFUSED, TAINT, Scene, needs
 
 
 class LaggingCluster(FakeCluster):
