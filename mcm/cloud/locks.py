@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import wait
 from functools import partial
 
-from mcm.cloud.calls import CloudCalls
+from mcm.cloud.calls import CallFailed, CloudCalls
 from mcm.driver import DriverError, Lock, LockingDriver
 from mcm.errors import Failure, Problem
-from mcm.model import Binding, Key, ScopeListing
+from mcm.model import Binding, ClusterListing, Key, ListedVM, ScopeListing
 from mcm.runtime.runner import ThreadRunner
 
 
@@ -33,6 +33,23 @@ def list_locks(calls: CloudCalls, scope: ScopeListing) -> dict[Key, Lock]:
         return {key: Lock(locks[vm.provider_id]) for key, vm in scope.vms}
 
     return calls.follow_listing(scope.binding, "list_locks", read)
+
+
+def list_vms_with_locks(
+    calls: CloudCalls, listing: ClusterListing
+) -> tuple[list[tuple[ListedVM, Lock | None]], list[Problem]]:
+    """Each listed VM once, with its lock or None if that could not be read; and why it could not."""
+    found: dict[Key, tuple[ListedVM, Lock | None]] = {}
+    problems = []
+    for scope in listing.scopes:
+        try:
+            locks = list_locks(calls, scope)
+        except CallFailed as failure:
+            locks = {}
+            problems.append(failure.problem)
+        for key, vm in scope.vms:
+            found.setdefault(key, (ListedVM(key, vm, scope.binding), locks.get(key)))
+    return list(found.values()), problems
 
 
 class BackgroundLockListing:

@@ -4,15 +4,15 @@ A VM that is kept or quarantined is unlocked only if the person names it.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from mcm.api.guarded_cluster import guarded_name, read_pause
 from mcm.api.orphan_vm import record_name
-from mcm.cloud.calls import CallFailed, CloudCalls, Timeouts
+from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
-from mcm.cloud.locks import list_locks
+from mcm.cloud.locks import list_vms_with_locks
 from mcm.controllers.locks.presence import leases_of, locking_holder
 from mcm.controllers.locks.table import OURS_OR_MAYBE
 from mcm.driver import Lock
@@ -93,7 +93,7 @@ class Unlock:
             problem = no_cluster_found(finder)
             raise Failure(problem.object, problem.message.replace(" and no Cluster", ""))
 
-    def select(self, names: Sequence[str] = ()) -> Selection:
+    def select(self, names: Sequence[str] = (), *, dry_run: bool = False) -> Selection:
         """List the cloud, for the named VMs or for all. Raises Failure if a name fits none or several."""
         results = in_parallel(
             [partial(self._list, each) for each in self.clusters], _PARALLEL_CLUSTERS, self._runner
@@ -106,7 +106,9 @@ class Unlock:
             found, problems = list({each.listed.key: each for each in named}.values()), []
         found.sort(key=lambda each: (each.cluster, each.listed.vm.machine_name, each.listed.key))
         locked = [each for each in found if each.lock in OURS_OR_MAYBE]
-        evidence, path = self._read_evidence(locked, bool(names)), UNLOCK_NAMED if names else UNLOCK_ALL
+        path, evidence = UNLOCK_NAMED if names else UNLOCK_ALL, Evidence(now=self._connection.clock.now())
+        with suppress(NotInstalled) if dry_run else nullcontext():  # a dry run needs no CRD
+            evidence = self._read_evidence(locked, bool(names))
         judged = [(each, evidence.objection(each.listed, path.overrides)) for each in locked]
         return Selection(
             named=bool(names),
@@ -184,29 +186,16 @@ class Unlock:
 
     def _read_evidence(self, vms: Sequence[FoundVM], named: bool) -> Evidence:
         """Read the VMs' records. Named VMs need no read, as they override all that it could show."""
-        records = []
-        if vms and not named:
-            with suppress(NotInstalled):  # without the CRD, no keep exists
-                records = read_records_of(
-                    self._connection.finder.everywhere, [each.listed.key for each in vms]
-                )
+        keys = [each.listed.key for each in vms if not named]
+        records = read_records_of(self._connection.finder.everywhere, keys) if keys else []
         return Evidence(now=self._connection.clock.now(), records=records)
 
     def _list(self, found: DiscoveredCluster) -> tuple[list[FoundVM], list[Problem]]:
         calls = CloudCalls(self._connection.clock, self._rates, MetricSet(), self._timeouts, self._runner)
         listing = list_cloud(found.open(None).bindings, calls)
-        vms, problems = [], [] if listing.complete else list(listing.problems)
-        for scope in listing.scopes:
-            try:
-                locks = list_locks(calls, scope)
-            except CallFailed as failure:
-                problems.append(failure.problem)
-            else:
-                vms += [
-                    FoundVM(found.name, ListedVM(key, vm, scope.binding), locks[key], Executor(calls))
-                    for key, vm in scope.vms
-                ]
-        return vms, problems
+        locks, problems = list_vms_with_locks(calls, listing)
+        vms = [FoundVM(found.name, listed, lock, Executor(calls)) for listed, lock in locks if lock]
+        return vms, problems if listing.complete else [*listing.problems, *problems]
 
 
 def _find_one(name: str, found: Sequence[FoundVM], problems: Sequence[Problem]) -> FoundVM:

@@ -119,7 +119,7 @@ def unlock(
         job = Unlock(live, timeouts, cloud_qps, lease, ignore_not_found=ignore_not_found)
     if wait and not dry_run:
         job.wait_for_controller(wait)
-    selection = job.select(vms or ())
+    selection = job.select(vms or (), dry_run=dry_run)
     _show(job, selection, as_table=everything)
     running = _warn_of_controller(job)
     if from_file and selection.ours:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Hashable, Iterable
 
 import structlog
 
-from mcm.cloud.calls import CallFailed, CloudCalls
+from mcm.cloud.calls import CloudCalls
 from mcm.cloud.listing import list_cloud
-from mcm.cloud.locks import can_lock, list_locks
+from mcm.cloud.locks import can_lock, list_vms_with_locks
 from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import Entry, LockTable
-from mcm.driver import Lock
 from mcm.errors import Problem
-from mcm.model import CRASH_LOOP_BACK_OFF, ClusterListing, Key, ListedVM
+from mcm.model import CRASH_LOOP_BACK_OFF, ClusterListing
 from mcm.runtime.clock import Clock
 from mcm.sources.base import Cluster
 
@@ -50,23 +49,15 @@ class Lister:
     def _list(self) -> tuple[Problem, ...]:
         self._table.begin_listing()
         listing = list_cloud(self._cluster.bindings, self._calls)
-        problems = listing.problems
-        found: dict[Key, tuple[ListedVM, Lock | None]] = {}
-        for scope in listing.scopes:
-            try:
-                locks = list_locks(self._calls, scope)
-            except CallFailed as failure:
-                locks, problems = {}, (*problems, failure.problem)
-            for key, vm in scope.vms:
-                found.setdefault(key, (ListedVM(key, vm, scope.binding), locks.get(key)))
+        found, problems = list_vms_with_locks(self._calls, listing)
         now = self._clock.now().timestamp()
-        removed = self._table.store_listing(found.values(), now, complete=listing.complete)
+        removed = self._table.store_listing(found, now, complete=listing.complete)
         covered = {fingerprint for scope in listing.scopes for fingerprint in scope.fingerprints}
         self._on_uncovered(each for each in removed if each.listed.binding.fingerprint not in covered)
-        self.complete = listing.complete and problems == listing.problems
+        self.complete = listing.complete and not problems
         self.has_scopes = bool(listing.scopes)
         self._warn_of_drivers_without_locks(listing)
-        return problems
+        return (*listing.problems, *problems)
 
     def next_in(self, state: ClusterState, mode: LockMode) -> float | None:
         """In how many seconds to list again for a VM that is missing; None if none is, or during a listing.

@@ -8,7 +8,6 @@ import structlog
 from mcm.cloud.calls import CallFailed
 from mcm.cloud.locks import can_lock
 from mcm.controllers.base import Context
-from mcm.controllers.locks.retries import Retries
 from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import Entry, LockTable
 from mcm.controllers.locks.watched import WatchedCluster
@@ -16,6 +15,7 @@ from mcm.driver import Lock, PermissionDeniedError, ThrottledError
 from mcm.errors import Problem
 from mcm.model import Key
 from mcm.runtime.ratelimit import backoff
+from mcm.runtime.retries import Retries
 from mcm.safety.executor import Executor
 
 DRIFT_ROTATION = 6 * 3600

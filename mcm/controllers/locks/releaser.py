@@ -13,7 +13,6 @@ import structlog
 from mcm.cloud.calls import CallFailed
 from mcm.controllers.base import Context
 from mcm.controllers.locks.evidence import EvidenceReader
-from mcm.controllers.locks.retries import Retries
 from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import OURS_OR_MAYBE, LockTable
 from mcm.controllers.locks.watched import REUSE_FOR, WatchedCluster
@@ -23,6 +22,7 @@ from mcm.kube.api import Identity, Resource
 from mcm.kube.events import Events
 from mcm.kube.resources import MACHINES, ORPHAN_VMS
 from mcm.model import Key, ListedVM
+from mcm.runtime.retries import Retries
 from mcm.safety.executor import Executor
 from mcm.safety.gate import Gate, Permit, Refused
 from mcm.safety.paths import RELEASE, RELEASE_AFTER_KEEP, Path

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass
 from types import MappingProxyType
 
 import structlog
@@ -13,18 +12,11 @@ from mcm.controllers.orphans.quarantine import TIME_TO_START
 from mcm.errors import Failure, Problem, explain
 from mcm.model import Key
 from mcm.runtime.clock import Clock
-from mcm.runtime.ratelimit import backoff
+from mcm.runtime.retries import Retries
 from mcm.safety.paths import Step
 
 Spawn = Callable[[Callable[[], None]], object]
 _PAST = MappingProxyType({Step.DELETE: "deleted", Step.STOP: "stopped", Step.START: "started"})
-
-
-@dataclass(frozen=True, slots=True)
-class _Setback:
-    failures: int
-    retry_at: float
-    problem: Problem
 
 
 class Workers:
@@ -38,8 +30,7 @@ class Workers:
         longest_backoff: float,
     ) -> None:
         """`wake` asks for a pass in so many seconds."""
-        self._actions, self._clock, self._wake = actions, clock, wake
-        self._most, self._longest_backoff = most, longest_backoff
+        self._actions, self._wake, self._most = actions, wake, most
         self._changed = threading.Condition()
         self._queue: deque[Order] = deque()
         self._running = self._preparing = 0
@@ -47,7 +38,7 @@ class Workers:
         """The VMs that a worker has in hand."""
         self._touched: set[Key] = set()
         """Those that were active at any time since `start_tracking`."""
-        self._setbacks: dict[Key, _Setback] = {}
+        self._retries = Retries(clock, longest_backoff)
         self.unfinished = False
         """Something that was due has not been begun, and needs a fresh verdict."""
         self.begun = 0
@@ -67,14 +58,11 @@ class Workers:
 
     def backoffs(self, wanted: Set[Key]) -> dict[Key, float]:
         """The seconds until each failed order may be tried again. Forgets those that are no longer wanted."""
-        now = self._clock.monotonic()
-        with self._changed:
-            self._setbacks = {key: each for key, each in self._setbacks.items() if key in wanted}
-            return {key: each.retry_at - now for key, each in self._setbacks.items() if each.retry_at > now}
+        self._retries.retain(wanted)
+        return {key: wait for key in wanted if (wait := self._retries.wait_left(key))}
 
     def problems(self) -> list[Problem]:
-        with self._changed:
-            return [each.problem for each in self._setbacks.values()]
+        return self._retries.problems()
 
     def submit(self, orders: Iterable[Order], spawn: Spawn, *, more_to_come: bool) -> None:
         """Queue the orders and start workers. With `more_to_come`, a pass follows when the queue is empty."""
@@ -139,18 +127,13 @@ class Workers:
         with self._changed:
             self.begun += 1
         call()
-        with self._changed:
-            self._setbacks.pop(order.finding.key, None)
+        self._retries.forget(order.finding.key)
         if order.step == Step.START:  # to see whether the VM runs
             self._wake(TIME_TO_START.total_seconds())
 
     def _set_back(self, order: Order, cause: str) -> None:
-        key = order.finding.key
         problem = Problem(f"VM {order.finding.vm.provider_id}", f"was not {_PAST[order.step]}: {cause}")
-        with self._changed:
-            failures = self._setbacks[key].failures + 1 if key in self._setbacks else 1
-            delay = backoff(failures, 1, self._longest_backoff)
-            self._setbacks[key] = _Setback(failures, self._clock.monotonic() + delay, problem)
+        delay = self._retries.postpone(order.finding.key, problem)
         self._actions.count_failure()
         event = "deletion failed" if order.step == Step.DELETE else f"{order.step} failed"
         structlog.get_logger().error(event, error=str(problem), retryInSeconds=delay)

@@ -58,7 +58,7 @@ MUTANTS = (
     Mutant("outage-end", "grace", "an_outage_restarts", "ApiServerProbe.probe",
            "self._on_outage_end()", "pass"),
     # Progress, and what the records say
-    Mutant("retry", "progress", "a_stop_that_failed", "Workers._set_back",
+    Mutant("retry", "progress", "a_stop_that_failed", "Retries.postpone",
            "self._clock.monotonic() + delay,", "1e18,"),
     Mutant("parts-apart", "progress", "do_not_stop_the_collection", "evaluate_breaker",
            "vms = (ours | alive | deleted) - parts", "vms = ours | alive | deleted"),

@@ -13,6 +13,7 @@ from mcm.errors import Failure
 from mcm.kube.api import Forbidden
 from mcm.kube.lease import LeaseSettings
 from mcm.kube.resources import MACHINE_CLASSES
+from mcm.kube.resources import ORPHAN_VMS as ORPHAN_VM_KIND
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS
 from mcm.sources.connection import Connection, ConnectionOptions
 from tests.support.locks_scene import Scene
@@ -117,6 +118,16 @@ def test_all_unlocks_nothing_if_the_keeps_cannot_be_read_but_a_named_vm_needs_no
         run(scene, yes=True)
     assert run(scene, "a") == 0
     assert scene.locked == {"b"}
+
+
+def test_a_missing_crd_does_not_show_that_nothing_is_kept(run):
+    scene = Scene("a").start()
+    scene.cluster.uninstall(ORPHAN_VM_KIND)
+
+    with pytest.raises(Failure, match="the CRD is not installed"):
+        run(scene, yes=True)
+    assert run(scene, dry_run=True) == 0
+    assert scene.locked == {"a"}
 
 
 def test_a_mistyped_namespace_is_an_error():
