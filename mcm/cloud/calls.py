@@ -1,4 +1,7 @@
-"""Adds a deadline, the rate limit, metrics and redaction to every driver call, so that drivers need none."""
+"""Adds a deadline, the rate limit, metrics and redaction to every driver call, so that drivers need none.
+
+What changes a VM or another resource comes here only through `mcm/safety/executor.py`.
+"""
 
 import contextvars
 import threading
@@ -10,10 +13,8 @@ from typing import TypeVar
 from mcm.driver import (
     VM,
     DriverError,
-    StoppingDriver,
     ThrottledError,
     UnavailableError,
-    UnstoppableError,
 )
 from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure
@@ -122,18 +123,6 @@ class CloudCalls:
 
         return self.call(binding, "list", collect)
 
-    def delete(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
-        """Delete a VM. Call `admit` first."""
-        self.change(binding, "delete", lambda: binding.driver.delete_vm(vm), refusal)
-
-    def stop(self, binding: Binding, vm: VM, refusal: Refusal = lambda: "") -> None:
-        """Stop a VM. Call `admit` first. A driver that cannot stop VMs fails as UnstoppableError."""
-        self.change(binding, "stop", lambda: _stopping(binding).stop_vm(vm), refusal)
-
-    def start(self, binding: Binding, vm: VM) -> None:
-        """Start a VM. Call `admit` first."""
-        self.change(binding, "start", lambda: _stopping(binding).start_vm(vm), lambda: "")
-
     def retain(self, scopes: Set[str]) -> None:
         """Forget all other scopes, and remove their metric series."""
         with self._lock:
@@ -177,12 +166,6 @@ class CloudCalls:
                 if access.scope in self._scopes:
                     self._calls.labels(access.scope, name, result).inc()
                     self._seconds.labels(access.scope, name).observe(self._clock.monotonic() - began)
-
-
-def _stopping(binding: Binding) -> StoppingDriver:
-    if not isinstance(binding.driver, StoppingDriver):
-        raise UnstoppableError("its driver cannot stop or start VMs")
-    return binding.driver
 
 
 def _key(binding: Binding, vm: VM) -> Key:

@@ -272,6 +272,15 @@ def test_approving_one_vm_releases_no_other_through_a_twin():
         assert [world.exists(each) for each in (approved, *others)] == [False, True, True, True]
 
 
+def test_a_vm_that_needs_a_person_is_not_deleted_through_a_twin_whose_breaker_is_clear():
+    with story(fleet="twins", grace=0, limits=(3, 0, 50)) as (simulation, world):
+        held = world.launch("listed by both", "east")
+        for number in range(3):
+            world.launch(f"leaked-{number}", "west")
+        simulation.cycle(MAIN), simulation.cycle(TWIN)
+        assert world.exists(held)
+
+
 def test_a_quarantine_holds_in_a_twin_whose_own_has_ended():
     with story(fleet="twins", grace=0, quarantine=900, limits=NO_BREAKER) as (simulation, world):
         vm = world.launch("leaked")
