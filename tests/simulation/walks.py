@@ -73,6 +73,8 @@ def walk(seed):
     steps = [Step(action, rng.randrange(240), at) for action, at in rng.choices(kinds, weights, k=LENGTH)]
     if seed % 4 == 0:  # only between the record and the call does the lease alone prevent a deletion
         steps[0] = Step("take over", 0, rng.choice(("worker gets pause done", "delete VM")))
+    elif setup.grace == 0:  # with a grace period, a VM that is misjudged for one pass comes to no harm
+        steps[:2] = Step("create machine and VM", 0, "list MachineClass"), Step("tick")
     return setup, steps
 
 
