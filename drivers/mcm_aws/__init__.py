@@ -1,6 +1,7 @@
 """The AWS driver. botocore is imported at the first call to the cloud, and not before."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from mcm.driver import (
     ConfigurationError,
@@ -16,11 +17,12 @@ from mcm.driver import (
 from mcm_aws import identities
 from mcm_aws.connection import check_region
 from mcm_aws.driver import AWSDriver
+from mcm_aws.inventory import accounts
 from mcm_aws.inventory.account import AWSInventory
 from mcm_aws.marks import CLUSTER_PREFIX, ROLE_PREFIX
 from mcm_aws.selection import ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
+__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
 
 VARIABLES = ("MCM_AWS_IDENTITY_NAMESPACE",)
 
@@ -52,11 +54,19 @@ def mcm_cluster_api_driver(cluster: InfraCluster, references: References, ambien
 
 
 @hookimpl
-def mcm_inventory(provider: str, account: str) -> Inventory | None:
+def mcm_inventory(provider: str, account: str, role_name: str) -> Inventory | None:
     if provider != "aws":
         return None
     require_extra("mcm-safety[aws]", "boto3")
-    return AWSInventory(identities.Ambient(account))
+    return AWSInventory(partial(accounts.log_in, account, role_name))
+
+
+@hookimpl
+def mcm_accounts(provider: str, role_name: str) -> Sequence[str] | None:
+    if provider != "aws":
+        return None
+    require_extra("mcm-safety[aws]", "boto3")
+    return accounts.list_accounts(role_name)
 
 
 def _eks_cluster_name(control_plane: InfraCluster) -> str:

@@ -24,10 +24,16 @@ class Credentials:
     botocore's refreshing credentials are not used, because they log STS's reply whenever a renewal fails.
     """
 
-    def __init__(self, identity: Identity, region: str) -> None:
+    def __init__(self, identity: Identity, region: str, source: "Credentials | None" = None) -> None:
+        """`source` gives the keys of a role's source identity, if they are at hand already."""
         self._identity = identity
-        self._region = region
-        self._source = Credentials(identity.source, region) if isinstance(identity, Role) else None
+        self.region = region
+        self._source = (
+            (source or Credentials(identity.source, region)) if isinstance(identity, Role) else None
+        )
+        self.profile: str = identity.profile if isinstance(identity, Ambient) else ""
+        if self._source:
+            self.profile = self._source.profile
         self._lock = threading.Lock()
         self._ambient: tuple[Any, Any] | None = None
         self._issued: tuple[Keys, datetime] | None = None
@@ -38,7 +44,7 @@ class Credentials:
             return identity
         with self._lock:
             if isinstance(identity, Ambient):
-                return self._ambient_keys(identity.profile)
+                return self._ambient_keys()
             if self._issued is None or self._issued[1] - datetime.now(UTC) < _MARGIN:
                 self._issued = self._assume(identity)
             return self._issued[0]
@@ -50,14 +56,14 @@ class Credentials:
         if self._source:
             self._source.forget()
 
-    def _ambient_keys(self, profile: str) -> Keys:
+    def _ambient_keys(self) -> Keys:
         from mcm_aws.sdk import find_default_credentials
         from mcm_aws.transport import Transport
 
         with translate_errors("loading ambient credentials"):
             if self._ambient is None:
-                transport = Transport(load_settings(profile).ca_bundle)
-                if (found := find_default_credentials(profile, self._region, transport)) is None:
+                transport = Transport(load_settings(self.profile).ca_bundle)
+                if (found := find_default_credentials(self.profile, self.region, transport)) is None:
                     raise ConfigurationError(
                         "no ambient AWS credentials were found; set AWS_PROFILE or AWS_ACCESS_KEY_ID, "
                         "or give the pod a role"
@@ -76,7 +82,7 @@ class Credentials:
             call = "sts:AssumeRoleWithWebIdentity"
             arguments["WebIdentityToken"] = _token(identity)
         source = self._source.keys() if self._source else None
-        with Connection(self._region, load_settings(), lambda: source) as sts:
+        with Connection(self.region, load_settings(self.profile), lambda: source) as sts:
             return sts.read(call, identity.arn, _read_session, **arguments)
 
 

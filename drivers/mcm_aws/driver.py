@@ -47,7 +47,7 @@ class AWSDriver:
         return match[1] if match else None
 
     def inventory(self) -> AWSInventory:
-        return AWSInventory(self._identity, self._region)
+        return AWSInventory(lambda: self._credentials)
 
     def list_vms(self) -> Iterator[VM]:
         with self._connect() as aws:

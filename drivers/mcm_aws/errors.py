@@ -42,8 +42,16 @@ _REJECTED = (
 )
 _DISABLED = ("OptInRequired", "Blocked", "PendingVerification", "RegionDisabledException")
 _INVALID = ("ValidationError", "MalformedPolicyDocument", "PackedPolicyTooLarge", "InvalidParameterValue")
-_NOT_FOUND = re.compile(r"(Invalid\w+\.|LoadBalancer|TargetGroup)NotFound")
-_IN_USE = ("VolumeInUse", "InvalidNetworkInterface.InUse", "InvalidIPAddress.InUse", "ResourceInUse")
+_NOT_FOUND = re.compile(r"(Invalid\w+\.|LoadBalancer|TargetGroup|NatGateway)NotFound")
+_IN_USE = (
+    "VolumeInUse",
+    "InvalidNetworkInterface.InUse",
+    "InvalidIPAddress.InUse",
+    "ResourceInUse",
+    "DependencyViolation",
+    "InvalidSnapshot.InUse",
+    "InvalidGroup.InUse",
+)
 _RESOURCE_ID = re.compile(r"\b[a-z]{1,8}-(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
 _CHECK_ROUTE = "check the region, AWS_ENDPOINT_URL and any proxy"
 
@@ -137,6 +145,10 @@ def _permanent_error(call: str, code: str, status: int) -> DriverError:
         return RefusedError(f"AWS refused {call} ({code}); remove one of its 50 tags")
     if code == "IncorrectInstanceState":
         return RefusedError(f"AWS refused {call} ({code}); it is tried again once the instance has settled")
+    if code == "AWSOrganizationsNotInUseException":
+        return ConfigurationError(
+            f"{call} failed, as this account is in no organisation; name each with --account"
+        )
     if code in _EXPIRED:
         return PermissionDeniedError(
             f"AWS found {call} expired ({code}); renew the token and check the clock"
@@ -150,6 +162,8 @@ def _permanent_error(call: str, code: str, status: int) -> DriverError:
         )
     if code in _DENIED or status == 403:
         policy = "the role's trust policy" if call.startswith("sts:") else "the credentials' IAM policy"
+        if call.startswith("organizations:"):
+            policy += ", and log in to the account that manages the organisation"
         return PermissionDeniedError(f"AWS denied {call} ({code}); allow it in {policy}")
     if code in _INVALID:
         return ConfigurationError(

@@ -48,7 +48,8 @@ class Lister:
         self, call: str, list_name: str, read_item: Callable[[Any], T], **arguments: object
     ) -> Iterator[T]:
         """Yield what `read_item` makes of each item as botocore parses it, which suits short lists."""
-        sent, received = ("Marker", "NextMarker") if call.startswith("elb") else ("NextToken", "NextToken")
+        tokens = {"elb": ("Marker", "NextMarker"), "eks": ("nextToken", "nextToken")}
+        sent, received = tokens.get(call[:3], ("NextToken", "NextToken"))
 
         def read(reply: Mapping[str, Any]) -> tuple[list[T], str]:
             if list_name not in reply:  # botocore makes an empty reply of what it does not know.

@@ -80,7 +80,7 @@ def read_marks(tags: Mapping[str, str], *, name: str = "", owner: str = "", eks_
         if key.startswith(_NAME_PREFIXES):
             clusters.add(key.partition("/cluster/")[2])
             shared = shared or value.lower() == "shared"
-        elif key in _NAME_KEYS:
+        elif key in _NAME_KEYS or (key == "io.cilium/cluster-name" and value != "default"):
             clusters.add(value)
         elif key.startswith(_ROLE_PREFIXES):
             roles.add(key.rpartition("/")[2])

@@ -86,6 +86,7 @@ class Settings:
         setting = session.get_config_variable
         self.region: str = os.environ.get("AWS_REGION") or setting("region") or ""
         self.ca_bundle: str | None = setting("ca_bundle")
+        self.profiles: list[str] = session.available_profiles
         self._configs = session.full_config, session.get_scoped_config()
         self._ignores_endpoints = setting("ignore_configured_endpoint_urls")
         self._variant = {

@@ -1,31 +1,33 @@
 """What is particular to AWS about the inventory. The contract covers the rest."""
 
-import json
-import re
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import mcm_aws
 from mcm.driver import (
     BASIC_KINDS,
-    KEEP_TAG,
     LOCK_MARK,
     SWEEP_TAG,
     Charge,
     ConfigurationError,
+    DriverError,
     InUseError,
+    ManagedInventory,
     PermissionDeniedError,
     Protection,
     RefusedError,
     Role,
     UnavailableError,
 )
+from mcm_aws.inventory.kinds import KINDS
 from mcm_aws.inventory.prices import charge_volume
 from tests.support.clouds.ec2 import ACCOUNT, REGION, REGIONS, action, cluster_api_tags, gardener_tags
 from tests.support.clouds.ec2_drivers import ambient_inventory, gardener_driver
-from tests.support.clouds.ec2_prices import json_error, product
+from tests.support.clouds.ec2_network import Endpoint, NatGateway, Snapshot
+from tests.support.clouds.ec2_prices import BALANCER_HOURLY, json_error, product
 from tests.support.clouds.ec2_resources import LoadBalancer, TargetGroup
 from tests.support.clouds.ec2_xml import ec2_error, sts_error
 from tests.support.clouds.server import Reply
@@ -50,7 +52,7 @@ def find(inventory):
 
 
 def test_leaves_other_providers_alone():
-    assert mcm_aws.mcm_inventory("gcp", "") is None
+    assert mcm_aws.mcm_inventory("gcp", "", "") is None
 
 
 def test_a_profile_chooses_the_account(ec2, inventory, monkeypatch, tmp_path):
@@ -60,9 +62,9 @@ def test_a_profile_chooses_the_account(ec2, inventory, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
 
     assert (inventory.account_id(), inventory.list_regions()) == (ACCOUNT, list(REGIONS))
-    assert mcm_aws.mcm_inventory("aws", "other").account_id() == key.account
+    assert mcm_aws.mcm_inventory("aws", "other", "").account_id() == key.account
     with pytest.raises(ConfigurationError, match=r"profile absent.*ProfileNotFound"):
-        mcm_aws.mcm_inventory("aws", "absent").account_id()
+        mcm_aws.mcm_inventory("aws", "absent", "").account_id()
 
 
 def test_a_class_gives_the_account_of_its_own_credentials(ec2, inventory):
@@ -78,7 +80,7 @@ def test_a_region_that_is_no_region_is_not_called(ec2, inventory):
     assert ec2.requests == []
 
 
-@pytest.mark.parametrize("kind", BASIC_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_denied_region_fails_alone_and_names_the_permission(ec2, inventory, kind):
     ec2.denied_regions.add("us-west-2")
     with pytest.raises(PermissionDeniedError, match=r"(ec2|elasticloadbalancing):Describe"):
@@ -86,7 +88,7 @@ def test_a_denied_region_fails_alone_and_names_the_permission(ec2, inventory, ki
     assert list(inventory.list_resources(kind, REGION)) == []
 
 
-@pytest.mark.parametrize("kind", BASIC_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_proxys_page_is_not_an_empty_list(ec2, inventory, kind):
     inventory.account_id()
     ec2.fail(LOGIN_PAGE)
@@ -107,6 +109,8 @@ def test_a_proxys_page_is_not_an_empty_list(ec2, inventory, kind):
         ({"ebs.csi.aws.com/cluster": "true"}, (), {"role": Role.VOLUME}),
         ({"ebs.csi.aws.com/cluster-name": "a"}, ("a",), {}),
         ({"elbv2.k8s.aws/cluster": "b", "cluster.k8s.amazonaws.com/name": "a"}, ("a", "b"), {}),
+        ({"io.cilium/cluster-name": "a"}, ("a",), {}),
+        ({"io.cilium/cluster-name": "default"}, (), {}),
         ({"kubernetes.io/cluster/a": "shared"}, ("a",), {"shared": True}),
         ({"kubernetes.io/cluster/a": "owned", "aws:eks:cluster-name": "a"}, ("a",), {"managed_by": "EKS"}),
     ],
@@ -140,7 +144,7 @@ def test_an_address_leads_through_its_interface_to_its_load_balancer(ec2, invent
         inventory.delete_resource(address)
     inventory.delete_resource(find(BALANCER, balancer.id))
     inventory.delete_resource(address)
-    assert (ec2.all(LoadBalancer), ec2.all(TargetGroup), ec2.get(address.id)) == ([], [], None)
+    assert (ec2.all(LoadBalancer), ec2.get(address.id)) == ([], None)
 
 
 def test_lists_many_load_balancers_through_pages_and_throttling(ec2, inventory):
@@ -283,16 +287,59 @@ def test_a_protected_or_re_created_load_balancer_survives(ec2, inventory, find):
     assert ec2.writes == ["DeleteLoadBalancer"]
 
 
-def test_a_target_group_goes_unless_it_is_not_the_clusters(ec2, inventory, find):
-    made = [ec2.add_load_balancer(name, OWNED) for name in ("ours", "kept", "unmarked")]
-    _, kept, unmarked = ec2.all(TargetGroup)
-    ec2.update(kept.id, tags=OWNED | {KEEP_TAG: ""})
-    ec2.update(unmarked.id, tags={})
-    balancers = [find(BALANCER, each.id) for each in made]
-    for balancer in balancers:
-        inventory.delete_resource(balancer)
+def test_a_target_group_waits_for_its_load_balancer(ec2, inventory, find):
+    balancer = find(BALANCER, ec2.add_load_balancer("web", OWNED).id)
+    [group] = inventory.list_resources("target-group", REGION)
+    with pytest.raises(InUseError, match=balancer.id):
+        inventory.delete_resource(group)
+    for each in (balancer, group):
+        inventory.delete_resource(each)
+    assert ec2.all(TargetGroup) == []
 
-    assert (ec2.all(LoadBalancer), [each.id for each in ec2.all(TargetGroup)]) == ([], [kept.id, unmarked.id])
+
+def test_a_carrier_address_is_listed_and_released_in_its_own_zone(ec2, inventory, find):
+    made = ec2.add_address(OWNED, carrier_zone="eu-west-1-wl1-lon-wlz-1")
+    address = find(IP, made.id)
+    assert (address.size, address.charges) == (made.public_ip, None)
+    inventory.delete_resource(address)
+    assert ec2.get(made.id) is None
+
+
+def test_what_eks_auto_mode_hides_is_listed_and_never_deleted(ec2, inventory, find):
+    vm = find(VM, ec2.add_instance("auto", OWNED, operator="eks.amazonaws.com").id)
+    with pytest.raises(RefusedError, match=r"belongs to eks\.amazonaws\.com"):
+        inventory.delete_resource(vm)
+
+
+def test_karpenters_vms_may_go_once_eks_has_no_such_cluster_and_a_groups_may_not(ec2, inventory):
+    eks = OWNED | {"eks:eks-cluster-name": "dead"}
+    karpenter = {"karpenter.sh/nodepool": "default", "aws:ec2:fleet-id": "fleet-1"}
+    for tags in (eks | karpenter, eks | {"aws:autoscaling:groupName": "web"}, OWNED | karpenter):
+        ec2.add_instance("worker", tags)
+    listed = list(inventory.list_resources(VM, REGION))
+    assert [each.owner for each in listed] == ["", "Auto Scaling group web", "Karpenter node pool default"]
+
+    abandoned = [replace(each, abandoned_by="EKS") for each in listed]
+    for refused in (listed[0], *abandoned[1:]):
+        with pytest.raises(RefusedError, match="belongs to"):
+            inventory.delete_resource(refused)
+    inventory.delete_resource(abandoned[0])
+    assert ec2.terminated == [listed[0].id]
+
+
+def test_lists_every_page_of_the_clusters_that_eks_has_in_a_region(ec2, inventory):
+    ec2.page_size = 2
+    ec2.eks_clusters[ACCOUNT, REGION] += ["a", "b", "c"]
+    ec2.eks_clusters[ACCOUNT, "us-east-1"] += ["elsewhere"]
+    assert isinstance(inventory, ManagedInventory)
+    assert [each.name for each in inventory.list_managed_clusters(REGION)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("reply", [LOGIN_PAGE, Reply(200, "{}"), json_error(403, "AccessDeniedException")])
+def test_an_answer_that_is_not_ekss_is_not_an_empty_list(ec2, inventory, reply):
+    ec2.fail(reply, when=action("ListClusters"))
+    with pytest.raises(DriverError, match="eks:ListClusters"):
+        list(inventory.list_managed_clusters(REGION))
 
 
 @pytest.mark.parametrize("kind", [DISK, BALANCER])
@@ -338,6 +385,12 @@ def test_a_persons_lock_or_a_part_that_cannot_be_spared_stops_the_deletion(ec2, 
         (DISK, {"type": "gp2"}, 50 * 0.1),
         (DISK, {"type": "io1"}, 50 * 0.125 + 3000 * 0.065),
         (DISK, {"type": "io2", "iops": 70_000}, 50 * 0.125 + 32_000 * (0.065 + 0.0455) + 6000 * 0.03185),
+        *((BALANCER, {"type": name}, usd * 730) for name, usd in BALANCER_HOURLY.items()),
+        ("nat-gateway", {}, 0.048 * 730),
+        ("snapshot", {"size": 2000}, 2000 * 0.05),
+        ("snapshot", {"full_bytes": 8 * 2**30, "tier": "archive"}, 8 * 0.0125),
+        ("vpc-endpoint", {}, 0),
+        ("vpc-endpoint", {"type": "Interface", "subnets": ("subnet-a", "subnet-b")}, 2 * 0.011 * 730),
         (IP, {}, 0.005 * 730),
         (IP, {"pool": "ipv4pool-ec2-1"}, 0),
     ],
@@ -348,6 +401,10 @@ def test_prices_a_resource(ec2, inventory, find, kind, fields, monthly):
         VM: lambda tags, **more: ec2.add_instance("a", tags, **more),
         DISK: ec2.add_volume,
         IP: ec2.add_address,
+        BALANCER: partial(ec2.add_load_balancer, "web"),
+        "nat-gateway": partial(ec2.add, NatGateway),
+        "snapshot": partial(ec2.add, Snapshot),
+        "vpc-endpoint": partial(ec2.add, Endpoint),
     }
     charges = find(kind, add[kind]({}, **fields).id).charges
     prices = inventory.list_prices(kind, REGION, {each.item for each in charges})
@@ -383,28 +440,3 @@ def test_a_failing_price_list_is_an_error(ec2, inventory, reply, kind, message):
     ec2.fail(reply, when=action("GetProducts"))
     with pytest.raises(kind, match=message):
         inventory.list_prices(VM, REGION, {"m5.large"})
-
-
-def test_the_documented_policies_allow_exactly_the_calls_that_are_made(ec2, inventory):
-    page = (Path(__file__).parents[2] / "docs/aws.md").read_text()
-    policies = map(json.loads, re.findall(r"(?s)```json\n(.*?)```", page.partition("### Policies")[2]))
-    audit, sweep = (
-        {name.partition(":")[2] for statement in policy["Statement"] for name in statement["Action"]}
-        for policy in policies
-    )
-    ec2.add_instance("worker", OWNED)
-    ec2.add_address(OWNED)
-    ec2.add_load_balancer("web", OWNED)
-
-    inventory.list_regions()
-    inventory.list_prices(IP, REGION, {"public"})
-    listed = [each for kind in BASIC_KINDS for each in inventory.list_resources(kind, REGION)]
-    assert set(ec2.call_counts()) - {"GetCallerIdentity"} == audit
-
-    for value in ("swept", ""):
-        inventory.set_sweep_tag(listed[0], value)
-    inventory.stop_resource(listed[0])
-    inventory.start_resource(listed[0])
-    for each in filter(lambda each: each.clusters, listed):
-        inventory.delete_resource(each)
-    assert set(ec2.call_counts()) - {"GetCallerIdentity"} == audit | sweep

@@ -3,7 +3,8 @@ import pytest
 from mcm.driver import ResourceKind
 from mcm.testing.contract.inventory import InventoryContract
 from mcm.testing.moto_scene import Moto, start_moto
-from mcm_aws.identities import Keys
+from mcm_aws.inventory.kinds import KINDS
+from tests.support.clouds import ec2_network
 from tests.support.clouds.ec2 import EC2, REGION
 from tests.support.clouds.ec2_drivers import ambient_inventory, moto_client
 from tests.support.clouds.ec2_xml import ec2_error
@@ -15,6 +16,7 @@ def tags_for(name, cluster):
 
 class TestOnTheEmulator(InventoryContract):
     page_size = 3
+    kinds = tuple(KINDS)
     regions = (REGION,)
 
     @pytest.fixture
@@ -38,6 +40,15 @@ class TestOnTheEmulator(InventoryContract):
                 ResourceKind.NIC: lambda: ec2.add_nic(tags),
                 ResourceKind.IP: lambda: ec2.add_address(tags),
                 ResourceKind.LOAD_BALANCER: lambda: ec2.add_load_balancer(name, tags),
+                ResourceKind.TARGET_GROUP: lambda: ec2.add_target_group(name, tags),
+                ResourceKind.SNAPSHOT: lambda: ec2.add(ec2_network.Snapshot, tags),
+                ResourceKind.NAT_GATEWAY: lambda: ec2.add(ec2_network.NatGateway, tags),
+                ResourceKind.VPC_ENDPOINT: lambda: ec2.add(ec2_network.Endpoint, tags),
+                ResourceKind.SECURITY_GROUP: lambda: ec2.add(ec2_network.SecurityGroup, tags),
+                ResourceKind.SUBNET: lambda: ec2.add(ec2_network.Subnet, tags),
+                ResourceKind.ROUTE_TABLE: lambda: ec2.add(ec2_network.RouteTable, tags),
+                ResourceKind.INTERNET_GATEWAY: lambda: ec2.add(ec2_network.InternetGateway, tags),
+                ResourceKind.NETWORK: lambda: ec2.add(ec2_network.Network, tags),
             }[kind]().id
 
         return add
@@ -58,8 +69,11 @@ def moto():
 
 
 class TestOnMoto(InventoryContract):
+    """The basic kinds. The sweep of whole clusters tries the others on moto."""
+
     page_size = 1
     regions = (REGION,)
+    test_lists_nothing_of_a_kind_that_the_cloud_lacks = None  # Each region has a default VPC.
 
     @pytest.fixture
     def inventory(self, moto, monkeypatch):
@@ -113,14 +127,6 @@ class TestOnMoto(InventoryContract):
 
     @pytest.fixture
     def break_cloud(self, monkeypatch):
-        """moto takes any key, so the endpoint moves to an EC2 that does not know ours.
-
-        New keys make the inventory build new clients, which read the endpoint again.
-        """
+        """moto takes any key, so the endpoint moves to an EC2 that does not know ours."""
         with EC2() as stranger:
-
-            def move():
-                monkeypatch.setenv("AWS_ENDPOINT_URL", stranger.url)
-                monkeypatch.setattr("mcm_aws.credentials.Credentials.keys", lambda self: Keys("new", "new"))
-
-            yield move
+            yield lambda: monkeypatch.setenv("AWS_ENDPOINT_URL", stranger.url)

@@ -1,39 +1,45 @@
 """The Inventory of one AWS account."""
 
+from __future__ import annotations
+
 import threading
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mcm.driver import (
     SWEEP_TAG,
     ConfigurationError,
+    ManagedCluster,
     Resource,
     UnavailableError,
-    check_deletion,
     check_resource,
     confirm_deletion,
 )
 from mcm_aws import stopping
 from mcm_aws.connection import Connection, check_region, load_settings
 from mcm_aws.credentials import Credentials
-from mcm_aws.errors import NotFoundError, with_retries
-from mcm_aws.identities import Ambient, Identity
-from mcm_aws.inventory import prices
+from mcm_aws.errors import NotFoundError
+from mcm_aws.inventory import accounts, kinds, managed, prices
 from mcm_aws.inventory.compute import instance_of
 from mcm_aws.inventory.kinds import KINDS, read_again
 from mcm_aws.inventory.region import Region
+
+if TYPE_CHECKING:
+    from mcm_aws.sdk import Settings
 
 
 class AWSInventory:
     lists_by_region = True
     kinds = tuple(KINDS)
+    managed_service = "EKS"
 
-    def __init__(self, identity: Identity, home: str = "") -> None:
-        """`home` is any region of the account's partition. By default it is the configured one."""
-        self._identity, self._home = identity, home
-        self._connections: dict[str, Connection] = {}
+    def __init__(self, log_in: Callable[[], Credentials]) -> None:
+        """`log_in` is called at the first use, because it may ask AWS."""
+        self._log_in = log_in
+        self._login: tuple[Credentials, Settings] | None = None
         self._caller: tuple[str, str] | None = None
+        self._connections: dict[str, Connection] = {}
         self._lock = threading.RLock()
 
     def account_id(self) -> str:
@@ -50,6 +56,10 @@ class AWSInventory:
         with self._open(check_region(region, "--region")) as opened:
             yield from KINDS[kind].find(opened, None)
 
+    def list_managed_clusters(self, region: str) -> Iterator[ManagedCluster]:
+        with self._open(check_region(region, "--region")) as opened:
+            yield from managed.list_clusters(opened)
+
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
         if (partition := self._identify()[0]) != "aws":
             raise ConfigurationError(
@@ -61,9 +71,7 @@ class AWSInventory:
 
     def delete_resource(self, resource: Resource, along: Sequence[Resource] = ()) -> None:
         with self._open(resource.region, last_look=True) as region:
-            if (current := read_again(region, resource)) and not current.deleting:
-                check_deletion(resource, current)
-                KINDS[resource.kind].delete(region, current, along)
+            kinds.delete(region, resource, along)
 
     def stop_resource(self, vm: Resource) -> None:
         with self._open(vm.region, last_look=True) as region:
@@ -87,32 +95,24 @@ class AWSInventory:
     def _open(self, region: str, *, last_look: bool = False) -> Iterator[Region]:
         """An empty `region` is the home region. Calls that overlap share their sockets."""
         with self._lock:
-            if not self._connections:
-                self._settings = load_settings(
-                    self._identity.profile if isinstance(self._identity, Ambient) else ""
-                )
-                configured = self._home or self._settings.region or "us-east-1"
-                self._home = check_region(configured, "the configured default region")
-                self._credentials = Credentials(self._identity, self._home)
-            region = region or self._home
+            credentials, settings = self._get_login()
+            region = region or credentials.region
             if region not in self._connections:
                 # A denial renews no keys: it is common in an audit, and a renewal can prompt for MFA.
-                self._connections[region] = Connection(region, self._settings, self._credentials.keys)
+                self._connections[region] = Connection(region, settings, credentials.keys)
         with self._connections[region] as aws:
             yield Region(aws, last_look, identify=self._identify)
 
     def _identify(self) -> tuple[str, str]:
         with self._lock:
-            if self._caller is None:
-                with self._open("") as home:
-                    self._caller = with_retries(
-                        lambda: home.aws.read("sts:GetCallerIdentity", "", _read_caller)
-                    )
+            self._caller = self._caller or accounts.identify(self._get_login()[0])
             return self._caller
 
-
-def _read_caller(caller: Mapping[str, Any]) -> tuple[str, str]:
-    return caller["Arn"].split(":")[1], caller["Account"]
+    def _get_login(self) -> tuple[Credentials, Settings]:
+        if self._login is None:
+            credentials = self._log_in()
+            self._login = credentials, load_settings(credentials.profile)
+        return self._login
 
 
 def _name_if_enabled(region: Mapping[str, str]) -> str:

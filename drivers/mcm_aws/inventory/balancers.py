@@ -1,12 +1,12 @@
-"""Lists and deletes load balancers: classic ones, and the application, network and gateway ones of v2."""
+"""Lists and deletes load balancers, both classic ones and those of v2, and their target groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, cast
+from typing import Any
 
-from mcm.driver import Protection, Resource, ResourceKind, confirm_deletion
+from mcm.driver import Charge, Protection, Resource, ResourceKind
 from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError
 from mcm_aws.inventory.region import UNKNOWN_USER, Region
@@ -30,16 +30,29 @@ def find(region: Region, only: Resource | None) -> Iterator[Resource]:
 
 
 def delete(region: Region, balancer: Resource, along: Sequence[Resource]) -> None:
-    confirm_deletion()
     if balancer.size == "classic":
-        region.aws.change("elb:DeleteLoadBalancer", balancer.name, LoadBalancerName=balancer.name)
+        region.delete("elb:DeleteLoadBalancer", balancer.name, LoadBalancerName=balancer.name)
     else:
-        region.aws.change("elbv2:DeleteLoadBalancer", balancer.name, LoadBalancerArn=balancer.id)
-    # Target groups outlive their load balancer.
-    for arn, tags in _read_tags(region, V2, cast(Sequence[str], balancer.original)).items():
-        marks = read_marks(tags)
-        if marks["clusters"] == balancer.clusters and not (marks["shared"] or marks["protection"]):
-            region.aws.change("elbv2:DeleteTargetGroup", arn, TargetGroupArn=arn)
+        region.delete("elbv2:DeleteLoadBalancer", balancer.name, LoadBalancerArn=balancer.id)
+
+
+def find_target_groups(region: Region, only: Resource | None) -> Iterator[Resource]:
+    arns = {"TargetGroupArns": [only.id]} if only else {}
+    found = dict(
+        region.list_parsed(
+            "elbv2:DescribeTargetGroups", "TargetGroups", lambda item: (item["TargetGroupArn"], item), **arns
+        )
+    )
+    for arn, tags in _read_tags(region, V2, list(found)).items():
+        yield Resource(
+            id=arn,
+            kind=ResourceKind.TARGET_GROUP,
+            region=region.name,
+            network=found[arn].get("VpcId", ""),
+            attached_to=tuple(found[arn].get("LoadBalancerArns", ())),
+            charges=(),
+            **read_marks(tags, name=arn.split("/")[1]),
+        )
 
 
 def set_tag(aws: Connection, arn: str, key: str, value: str) -> None:
@@ -96,6 +109,8 @@ def _read_balancer(
                 "elbv2:DescribeTargetGroups", "TargetGroups", dict, LoadBalancerArn=arn
             )
         users = [user for group in groups for user in targets.of_group(group)]
+    zones = item.get("AvailabilityZones", ()) if arn else ()
+    subnets = [*item.get("Subnets", ()), *(each["SubnetId"] for each in zones if "SubnetId" in each)]
     return Resource(
         id=arn or region.load_balancer_arn(name),
         kind=ResourceKind.LOAD_BALANCER,
@@ -107,7 +122,8 @@ def _read_balancer(
         aliases=tuple(filter(None, (item.get("DNSName", "").lower(), name))),
         network=item.get("VPCId") or item.get("VpcId", ""),
         attached_to=tuple(dict.fromkeys(users)),
-        original=tuple(group["TargetGroupArn"] for group in groups),
+        uses=(*subnets, *item.get("SecurityGroups", ())),
+        charges=(Charge(item.get("Type", "classic")),),
         **marks,
     )
 

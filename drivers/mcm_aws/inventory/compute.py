@@ -1,26 +1,26 @@
-"""Turns EC2's instances, volumes, network interfaces and addresses into the inventory's Resources."""
+"""Turns EC2's instances, volumes, snapshots, network interfaces and addresses into Resources."""
 
+import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 from xml.etree.ElementTree import Element
 
 from mcm.driver import Charge, Resource, ResourceKind, Role
 from mcm_aws.inventory import prices
-from mcm_aws.inventory.region import PAGE_SIZE, UNKNOWN_USER, Region
+from mcm_aws.inventory.networks import find_holder
+from mcm_aws.inventory.region import PAGE_SIZE, UNKNOWN_USER, WITH_MANAGED, Region
 from mcm_aws.listing import list_persistent_spot_requests, read_instance
 from mcm_aws.marks import CLUSTER_API_ROLE, manager_of, read_marks
 from mcm_aws.parsing.instances import Instance, operator_of
-from mcm_aws.parsing.replies import child, items_of, number, parse_time, required, tags_of, text
+from mcm_aws.parsing.replies import child, items_of, number, parse_time, required, tags_of, text, texts
 
 _ROOT_DEVICES = ("/dev/xvda", "/dev/sda1", "/dev/sda")
 
 
 def find_vms(region: Region, only: Resource | None) -> Iterator[Resource]:
-    instances = (
-        [read_instance(region.aws, only.id)] if only else region.list_instances({}, MaxResults=PAGE_SIZE)
-    )
+    instances = [read_instance(region.aws, only.id)] if only else region.list_instances({}, **WITH_MANAGED)
     return (_read_vm(region, instance) for instance in instances if instance)
 
 
@@ -52,7 +52,9 @@ def _read_vm(region: Region, instance: Instance) -> Resource:
 
 
 def _find_owner(region: Region, instance: Instance) -> str:
-    if owner := instance.operator or manager_of(instance.tags):
+    owner = instance.operator or manager_of(instance.tags)
+    # Karpenter runs in the cluster, so it is gone once EKS has none. Until then `managed_by` protects.
+    if owner and not (owner.startswith("Karpenter") and read_marks(instance.tags)["managed_by"]):
         return owner
     if instance.spot_request and instance.spot_request in region.once(list_persistent_spot_requests):
         return f"the persistent Spot request {instance.spot_request}"
@@ -91,42 +93,85 @@ def _is_root_device(attachment: Element) -> bool:
     return text(attachment, "device") in _ROOT_DEVICES and text(attachment, "deleteOnTermination") == "true"
 
 
+def read_snapshot(region: Region, item: Element) -> Iterator[Resource]:
+    snapshot_id, tier = required(item, "snapshotId"), text(item, "storageTier") or "standard"
+    # AWS does not tell how many blocks a snapshot shares with others, so this is the most that it can cost.
+    gibibytes = number(item, "fullSnapshotSizeInBytes") / 2**30 or number(item, "volumeSize")
+    marks = read_marks(tags_of(item), name=text(item, "description"))
+    marks["role"] = Role.UNSPECIFIED
+    yield Resource(
+        id=snapshot_id,
+        kind=ResourceKind.SNAPSHOT,
+        region=region.name,
+        created=parse_time(required(item, "startTime")),
+        size=sys.intern(f"{tier} {math.ceil(gibibytes)} GiB"),
+        attached_to=region.once(_list_images).get(snapshot_id, ()) if marks["clusters"] else (),
+        charges=(Charge(sys.intern(tier), gibibytes),) if gibibytes else None,
+        **marks,
+    )
+
+
+def _list_images(region: Region) -> dict[str, tuple[str, ...]]:
+    """For each snapshot that backs one of the account's images, that image."""
+
+    def read(image: Element) -> Iterator[tuple[str, tuple[str, ...]]]:
+        for device in items_of(child(image, "blockDeviceMapping")):
+            yield text(child(device, "ebs"), "snapshotId"), (required(image, "imageId"),)
+
+    arguments = {"Owners": ["self"], "IncludeDisabled": True, "MaxResults": PAGE_SIZE}
+    return dict(region.list_ec2("DescribeImages", "imagesSet", read, **arguments))
+
+
 def read_nic(region: Region, item: Element) -> Iterator[Resource]:
-    description = text(item, "description")
+    nic_id, description, tags = required(item, "networkInterfaceId"), text(item, "description"), tags_of(item)
     by_service = text(item, "requesterManaged") == "true"
-    users: tuple[str, ...] = ()
-    if instance_id := text(child(item, "attachment"), "instanceId"):
-        users = (sys.intern(instance_id),)
-    elif required(item, "status") != "available":
-        # Only its description ties an interface to its load balancer.
-        is_balancers = by_service and description.startswith("ELB ")
-        users = (
-            (region.load_balancer_arn(description.removeprefix("ELB ")),) if is_balancers else UNKNOWN_USER
-        )
+    owner = operator_of(item) or ((text(item, "requesterId") or "an AWS service") if by_service else "")
+    user = text(child(item, "attachment"), "instanceId")
+    if not user and by_service and description.startswith("ELB "):  # Only this ties it to its load balancer.
+        user = region.load_balancer_arn(description.removeprefix("ELB "))
+    elif not user and (by_service or not tags):
+        if (holder := find_holder(region, nic_id)) == "":
+            return  # AWS removes it after its NAT gateway.
+        user, owner = holder or "", holder or owner
     # EKS reaches into a cluster's VPC through interfaces that have no tags.
     eks = re.fullmatch(r"Amazon EKS ([\w-]+)", description)
-    owner = operator_of(item) or ((text(item, "requesterId") or "an AWS service") if by_service else "")
     yield Resource(
-        id=sys.intern(required(item, "networkInterfaceId")),
+        id=sys.intern(nic_id),
         kind=ResourceKind.NIC,
         region=region.name,
         network=sys.intern(text(item, "vpcId")),
-        attached_to=users,
+        attached_to=(sys.intern(user),)
+        if user
+        else (() if required(item, "status") == "available" else UNKNOWN_USER),
+        uses=tuple(map(sys.intern, (required(item, "subnetId"), *texts(item, "groupSet", "groupId")))),
         charges=(),
-        **read_marks(tags_of(item), name=description, owner=owner, eks_cluster=eks[1] if eks else ""),
+        **read_marks(tags, name=description, owner=owner, eks_cluster=eks[1] if eks else ""),
     )
 
 
 def read_address(region: Region, item: Element) -> Iterator[Resource]:
-    address, user = required(item, "publicIp"), text(item, "networkInterfaceId") or text(item, "instanceId")
+    public = text(item, "publicIp")
+    address = public or text(item, "carrierIp") or required(item, "customerOwnedIp")
+    marks = read_marks(tags_of(item), name=address, owner=text(item, "serviceManaged"))
+    nic_id, instance_id = text(item, "networkInterfaceId"), text(item, "instanceId")
+    user = nic_id or instance_id or (text(item, "associationId") and UNKNOWN_USER[0])
+    if marks["clusters"] and nic_id and not instance_id and find_holder(region, nic_id) == "":
+        user = ""
     is_own_range = text(item, "publicIpv4Pool").startswith("ipv4pool-")
     yield Resource(
         id=text(item, "allocationId") or address,
         kind=ResourceKind.IP,
         region=region.name,
         size=address,
-        attached_to=(user,) if user else (UNKNOWN_USER if text(item, "associationId") else ()),
         aliases=(address,),
-        charges=() if is_own_range else (Charge("public"),),
-        **read_marks(tags_of(item), name=address, owner=text(item, "serviceManaged")),
+        attached_to=(user,) if user else (),
+        charges=() if is_own_range else ((Charge("public"),) if public else None),
+        original=text(item, "networkBorderGroup"),
+        **marks,
     )
+
+
+def release_address(region: Region, address: Resource, along: Sequence[Resource]) -> None:
+    # One in a Local Zone or a Wavelength Zone is found only in its own border group.
+    group = {} if address.original in ("", region.name) else {"NetworkBorderGroup": address.original}
+    region.delete("ec2:ReleaseAddress", address.id, AllocationId=address.id, **group)

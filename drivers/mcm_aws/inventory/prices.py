@@ -1,6 +1,7 @@
 """What AWS bills for a resource, and each item's monthly on-demand price from the Price List Query API."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -103,6 +104,32 @@ def of_volume(api: Lister, region: str, item: str) -> Iterator[float]:
 def of_address(api: Lister, region: str, item: str) -> Iterator[float]:
     rates = _rates(api, "AmazonVPC", regionCode=region, group="VPCPublicIPv4Address")
     return (usd * HOURS_PER_MONTH for _, unit, usd in rates if unit == "hrs" and item == "public")
+
+
+def of_snapshot(api: Lister, region: str, item: str) -> Iterator[float]:
+    usage = {"standard": "EBS:SnapshotUsage", "archive": "EBS:SnapshotArchiveStorage"}.get(item, "")
+    return _of_usage(api, "AmazonEC2", region, "Storage Snapshot", usage)
+
+
+def of_load_balancer(api: Lister, region: str, item: str) -> Iterator[float]:
+    family = "Load Balancer" if item == "classic" else f"Load Balancer-{item.title()}"
+    return _of_usage(api, "AWSELB", region, family, "LoadBalancerUsage")
+
+
+def of_nat_gateway(api: Lister, region: str, item: str) -> Iterator[float]:
+    return _of_usage(api, "AmazonEC2", region, "NAT Gateway", "NatGateway-Hours")
+
+
+def of_endpoint(api: Lister, region: str, item: str) -> Iterator[float]:
+    return _of_usage(api, "AmazonVPC", region, "VpcEndpoint", "VpcEndpoint-Hours")
+
+
+def _of_usage(api: Lister, service: str, region: str, family: str, usage: str) -> Iterator[float]:
+    """A usage type may begin with its region's code, such as `EUC1-`. `TS-` stands for a trust store."""
+    pattern = re.compile(rf"(?!TS-)([A-Z]{{2,4}}[0-9]?-)?{re.escape(usage)}")
+    for attributes, unit, usd in _rates(api, service, regionCode=region, productFamily=family):
+        if pattern.fullmatch(attributes.get("usagetype", "")) and unit in ("hrs", "gb-mo"):
+            yield usd * HOURS_PER_MONTH if unit == "hrs" else usd
 
 
 def _rates(api: Lister, service: str, **fields: str) -> Iterator[tuple[Mapping[str, str], str, float]]:

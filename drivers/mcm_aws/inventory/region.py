@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any, TypeVar, cast
 from xml.etree.ElementTree import Element
 
 from mcm.driver import Resource, confirm_deletion
 from mcm_aws.errors import NotFoundError
-from mcm_aws.listing import Lister
+from mcm_aws.listing import Lister, as_filters
 
 T = TypeVar("T")
 
 UNKNOWN_USER = ("unknown",)
 PAGE_SIZE = 500
 """Half of what EC2 allows, because dozens of pages are in memory at once."""
+WITH_MANAGED = MappingProxyType({"MaxResults": PAGE_SIZE, "IncludeManagedResources": True})
+"""Without this, EC2 may hide the instances, volumes and NICs of EKS Auto Mode."""
 
 
 @dataclass(kw_only=True)
@@ -33,6 +36,12 @@ class Region(Lister):
         if read not in self._answers:
             self._answers[read] = read(self)
         return cast(T, self._answers[read])
+
+    def delete(self, call: str, subject: str, **arguments: object) -> None:
+        """Make one call of a deletion, if mcm still wants it. What is gone already is a success."""
+        confirm_deletion()
+        with suppress(NotFoundError):
+            self.aws.change(call, subject, **arguments)
 
     def has_zone(self, zone: str) -> bool:
         """False for Local Zones and Wavelength Zones, which have prices of their own."""
@@ -53,10 +62,15 @@ class Describe:
     read_item: Callable[[Region, Element], Iterable[Resource]]
     arguments: Mapping[str, object] = field(default_factory=lambda: {"MaxResults": PAGE_SIZE})
     """Those of a whole listing."""
+    network_filter: str = "vpc-id"
 
     def __call__(self, region: Region, only: Resource | None = None) -> Iterator[Resource]:
         arguments = {self.ids_argument: [only.id]} if only else self.arguments
         return region.list_ec2(self.action, self.list_name, partial(self.read_item, region), **arguments)
+
+    def in_network(self, region: Region, vpc: str) -> Iterator[Resource]:
+        filters = as_filters({self.network_filter: [vpc]} if self.network_filter and vpc else {})
+        return replace(self, arguments={**self.arguments, "Filters": filters})(region)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +81,4 @@ class Delete:
     id_argument: str
 
     def __call__(self, region: Region, resource: Resource, along: Sequence[Resource] = ()) -> None:
-        confirm_deletion()
-        with suppress(NotFoundError):
-            region.aws.change(self.call, resource.id, **{self.id_argument: resource.id})
+        region.delete(self.call, resource.id, **{self.id_argument: resource.id})

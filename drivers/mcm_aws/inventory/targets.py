@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from mcm_aws.errors import NotFoundError
-from mcm_aws.inventory.region import PAGE_SIZE, Region
+from mcm_aws.inventory.region import WITH_MANAGED, Region
 from mcm_aws.listing import as_filters
 from mcm_aws.parsing.replies import child, items_of, required
 
@@ -30,7 +30,7 @@ class TargetFinder:
         for start in range(0, len(instance_ids), _FILTER_VALUES):
             # Unlike a list of IDs, a filter does not fail on an instance that EC2 has forgotten.
             filters = {"instance-id": instance_ids[start : start + _FILTER_VALUES]}
-            found.update(each.id for each in self._region.list_instances(filters))
+            found.update(each.id for each in self._region.list_instances(filters, **WITH_MANAGED))
         return [each for each in instance_ids if each in found]
 
     def of_group(self, group: Mapping[str, Any]) -> list[str]:
@@ -60,7 +60,7 @@ class TargetFinder:
     def _find_interface(self, vpc: str, address: str) -> str | None:
         with self._lock:
             if vpc not in self._interfaces:
-                arguments = {"Filters": as_filters({"vpc-id": [vpc]}), "MaxResults": PAGE_SIZE}
+                arguments = {"Filters": as_filters({"vpc-id": [vpc]}), **WITH_MANAGED}
                 self._interfaces[vpc] = dict(
                     self._region.list_ec2(
                         "DescribeNetworkInterfaces", "networkInterfaceSet", _addresses, **arguments

@@ -109,6 +109,8 @@ def _parse_content(
 def require_success(body: bytes, action: str) -> None:
     """Check the reply to a change."""
     is_reply = re.match(rb"\s*(?:<\?xml[^>]*\?>\s*)?<%bResponse[\s/>]" % action.encode(), body)
+    if b"<unsuccessful>" in body and b"<item>" in body:  # how a call about several resources fails
+        raise UnreadableReplyError("it says that the change failed")
     if not is_reply or b">false</return>" in body or not re.search(rb"(Response|/)>\s*$", body):
         raise UnreadableReplyError("it does not confirm the change")
 
@@ -150,6 +152,12 @@ def items_of(parent: Element | None) -> list[Element]:
     if len(items) != len(parent) or (parent.text or "").strip():
         raise UnreadableReplyError(f"<{parent.tag}> is not a list")
     return items
+
+
+def texts(parent: Element, list_name: str, name: str = "") -> list[str]:
+    """The text of each item of a list, or of its child `name`, except where that is empty."""
+    found = (text(each, name) if name else each.text for each in items_of(child(parent, list_name)))
+    return [each for each in found if each]
 
 
 def tags_of(item: Element) -> Mapping[str, str]:

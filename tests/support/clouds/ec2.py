@@ -1,4 +1,4 @@
-"""EC2, STS, Elastic Load Balancing and the Price List on loopback, for the scale and faults that moto lacks.
+"""EC2 and the other AWS services that mcm calls, on loopback, for the scale and faults that moto lacks.
 
     with EC2() as ec2:
         vm = ec2.add_instance("worker-1", gardener_tags("shoot"))
@@ -11,19 +11,22 @@ Signatures are checked, and a request sees only the account of its key and the r
 
 import hashlib
 import hmac
+import json
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote, urlencode
 
 from tests.support.clouds import ec2_prices
-from tests.support.clouds.ec2_actions import ApiError, EC2Actions
+from tests.support.clouds.ec2_actions import ApiError
 from tests.support.clouds.ec2_balancing import CLASSIC_VERSION, ClassicActions, V2Actions
+from tests.support.clouds.ec2_network_actions import NetworkActions
 from tests.support.clouds.ec2_resources import ACCOUNT, REGION, Instance
 from tests.support.clouds.ec2_store import Store
 from tests.support.clouds.ec2_xml import ec2_error, query_reply, sts_error, sts_reply
-from tests.support.clouds.server import Server
+from tests.support.clouds.server import Reply, Server
 
 __all__ = ["ACCOUNT", "EC2", "REGION", "REGIONS", "Instance", "action", "cluster_api_tags", "gardener_tags"]
 
@@ -33,6 +36,7 @@ REGIONS = (
     *("us-east-1", "us-east-2", "us-west-1", "us-west-2"),
 )
 """The 17 regions that a new account has enabled."""
+_JSON_SERVICES = ("pricing", "eks", "organizations")
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=([^/]+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)"
 )
@@ -53,10 +57,12 @@ def cluster_api_tags(cluster, machine, role="node"):
 
 def action(name):
     """For the `when` of a fault."""
-    return lambda request: _action_of(request) == name
+    return lambda request: action_of(request) == name
 
 
-def _action_of(request):
+def action_of(request):
+    if request.path == "/clusters":
+        return "ListClusters"
     return request.form.get("Action") or request.headers.get("X-Amz-Target", "").rpartition(".")[2]
 
 
@@ -97,6 +103,9 @@ class EC2(Server, Store):
     denied           actions that no key may take, such as "ModifyInstanceAttribute"
     denied_regions   regions in which no key may do anything, as under a service control policy
     products         the price list
+    hides_managed    list what an AWS service manages only on request
+    eks_clusters     the names that EKS has, in a list for each account and region: `[ACCOUNT, REGION]`
+    organisation     the state of each account that ACCOUNT manages, by its number, such as "ACTIVE"
     """
 
     def __init__(self, *, page_size=1000, delete_delay=0.0, latency=0.0, regions=REGIONS, **server_options):
@@ -114,6 +123,9 @@ class EC2(Server, Store):
         self.denied = set()
         self.denied_regions = set()
         self.products = list(ec2_prices.standard_products())
+        self.hides_managed = True
+        self.eks_clusters = defaultdict(list)
+        self.organisation = {}
         self.terminated = []
         """The IDs of the instances that the API terminated, in order."""
         self._keys = {}
@@ -147,18 +159,23 @@ class EC2(Server, Store):
         self._roles[arn] = _Role(trusts, external_id)
         return arn
 
+    def add_member(self, number, role_name):
+        """Add an account to the organisation, with a role that `key` may assume."""
+        self.organisation[number] = "ACTIVE"
+        self.add_role(role_name, trusts=self.key.id, account=number)
+
     def calls(self, name):
         return list(filter(action(name), list(self.requests)))
 
     def call_counts(self):
         """How often each action was requested."""
-        return Counter(map(_action_of, list(self.requests)))
+        return Counter(map(action_of, list(self.requests)))
 
     @property
     def writes(self):
         """The names of the requested actions that change something, in order."""
-        names = map(_action_of, list(self.requests))
-        return [name for name in names if not name.startswith(("Describe", "Get", "Assume"))]
+        names = map(action_of, list(self.requests))
+        return [name for name in names if not name.startswith(("Describe", "Get", "Assume", "List"))]
 
     @property
     def listings(self):
@@ -174,7 +191,7 @@ class EC2(Server, Store):
         )
 
     def handle(self, request):
-        name = _action_of(request)
+        name = action_of(request)
         time.sleep(self.latency + (self.delete_delay if name == "TerminateInstances" else 0))
         if name == "AssumeRoleWithWebIdentity":
             return self._assume(request.form, {request.form.get("WebIdentityToken")})
@@ -183,7 +200,8 @@ class EC2(Server, Store):
         try:
             return self._serve(request, name, service, region)
         except ApiError as error:
-            render = {"ec2": ec2_error, "pricing": ec2_prices.json_error}.get(service, sts_error)
+            render = ec2_prices.json_error if service in _JSON_SERVICES else sts_error
+            render = ec2_error if service == "ec2" else render
             return render(error.status, error.code, error.message)
 
     def _serve(self, request, name, service, region):
@@ -198,17 +216,36 @@ class EC2(Server, Store):
             arn = f"arn:aws:iam::{key.account}:user/test"
             return query_reply(name, f"<Arn>{arn}</Arn><UserId>TEST</UserId><Account>{key.account}</Account>")
         if name in key.denied or name in self.denied or region in self.denied_regions:
-            code = {"ec2": "UnauthorizedOperation", "pricing": "AccessDeniedException"}.get(service)
-            raise ApiError(code or "AccessDenied", f"{key.id} may not perform {service}:{name}.", 403)
+            code = "AccessDeniedException" if service in _JSON_SERVICES else "AccessDenied"
+            code = "UnauthorizedOperation" if service == "ec2" else code
+            raise ApiError(code, f"{key.id} may not perform {service}:{name}.", 403)
         if name == "GetProducts":
             return ec2_prices.get_products(self, request, region)
+        if name == "ListClusters":
+            return self._json_page(
+                "clusters", self.eks_clusters[key.account, region], "nextToken", request.query
+            )
+        if name == "ListAccounts":
+            if not self.organisation:
+                raise ApiError("AWSOrganizationsNotInUseException")
+            if key.account != ACCOUNT:
+                raise ApiError("AccessDeniedException")
+            accounts = [{"Id": number, "State": state} for number, state in self.organisation.items()]
+            return self._json_page("Accounts", accounts, "NextToken", json.loads(request.body))
         balancing = ClassicActions if request.form.get("Version") == CLASSIC_VERSION else V2Actions
-        actions = (EC2Actions if service == "ec2" else balancing)(self, request.form, key.account, region)
+        actions = (NetworkActions if service == "ec2" else balancing)(self, request.form, key.account, region)
         serve = getattr(actions, re.sub(r"\B[A-Z]", r"_\g<0>", name).lower(), None)
         if serve is None:
             raise ApiError("InvalidAction", f"The action {name} is not valid for this web service.")
         with self.lock:
             return serve()
+
+    def _json_page(self, name, items, token_name, arguments):
+        start = int(arguments.get(token_name, 0))
+        end = start + min(self.page_size, 20)
+        return Reply(
+            200, json.dumps({name: items[start:end]} | ({token_name: str(end)} if end < len(items) else {}))
+        )
 
     def _authenticate(self, request):
         match = _AUTHORIZATION.fullmatch(request.headers.get("Authorization", ""))
@@ -217,7 +254,8 @@ class EC2(Server, Store):
             return None
         _, scope, names, signature = match.groups()
         headers = "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";"))
-        canonical = "\n".join([request.method, request.path, "", headers, names, _sha256(request.body)])
+        query = urlencode(sorted(request.query.items()), quote_via=quote)
+        canonical = "\n".join([request.method, request.path, query, headers, names, _sha256(request.body)])
         text = "\n".join(
             ["AWS4-HMAC-SHA256", request.headers["X-Amz-Date"], scope, _sha256(canonical.encode())]
         )

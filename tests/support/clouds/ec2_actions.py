@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from tests.support.clouds import ec2_xml
+from tests.support.clouds.ec2_network import PARTS, NatGateway
 from tests.support.clouds.ec2_resources import NIC, Address, Instance, Volume
 from tests.support.clouds.ec2_store import GONE
 from tests.support.clouds.ec2_xml import ec2_reply
@@ -15,7 +16,7 @@ _KINDS = {
     Volume: ("vol", "InvalidVolume"),
     NIC: ("eni", "InvalidNetworkInterfaceID"),
     Address: ("eipalloc", "InvalidAllocationID"),
-}
+} | {kind: (kind.prefix, kind.not_found) for kind in PARTS}
 
 
 class ApiError(Exception):
@@ -178,6 +179,8 @@ class EC2Actions(Actions):
 
     def release_address(self):
         address = self._find(Address, self.form["AllocationId"])
+        if address.carrier_zone not in ("", self.form.get("NetworkBorderGroup")):
+            raise ApiError("InvalidAddress.NotFound")
         return self._delete(address, in_use=address.nic and "InvalidIPAddress.InUse")
 
     def _delete(self, record, in_use):
@@ -218,7 +221,10 @@ class EC2Actions(Actions):
             raise ApiError(f"{code}.Malformed", f'Invalid id: "{record_id}"')
         record = self.cloud.get(record_id)
         if record is None or (record.account, record.region) != (self.account, self.region):
-            raise ApiError(f"{code}.NotFound", f"The ID '{record_id}' does not exist")
+            raise ApiError(
+                f"{code}NotFound" if kind is NatGateway else f"{code}.NotFound",
+                f"The ID '{record_id}' does not exist",
+            )
         return record
 
     def _describe(self, kind, id_parameter, list_name):
@@ -232,6 +238,8 @@ class EC2Actions(Actions):
         if not token:
             raise ApiError("InvalidPaginationToken", "The token is not valid")
         filters = self._filters()
+        if cloud.hides_managed and not wanted and form.get("IncludeManagedResources") != "true":
+            filters.append(lambda record: not getattr(record, "operator", ""))
 
         def page(items, next_token):
             tail = f"</{list_name}>" + (f"<nextToken>{next_token}</nextToken>" if next_token else "")
@@ -269,6 +277,7 @@ def _filter(name, values):
         "instance-id": "id",
         "instance-state-name": "state",
         "vpc-id": "vpc",
+        "attachment.vpc-id": "vpc",
         "type": "type",
         "state": "state",
     }

@@ -1,9 +1,10 @@
 """Builds AWS drivers through the plugin's hooks, from input as read-only as the core's."""
 
+from contextlib import suppress
 from types import MappingProxyType
 
 import mcm_aws
-from mcm.driver import ConfigurationError, InfraCluster, MachineClass
+from mcm.driver import ConfigurationError, InfraCluster, MachineClass, RefusedError
 from tests.support.clouds.ec2 import REGION, gardener_tags
 
 TAGS = MappingProxyType(gardener_tags("shoot"))
@@ -36,7 +37,22 @@ def cluster_api_driver(
 def ambient_inventory(monkeypatch, environment):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    return mcm_aws.mcm_inventory("aws", "")
+    return mcm_aws.mcm_inventory("aws", "", "")
+
+
+def list_all(inventory):
+    """The resources of all kinds in REGION, by ID."""
+    return {each.id: each for kind in inventory.kinds for each in inventory.list_resources(kind, REGION)}
+
+
+def delete_all(inventory):
+    """Try to delete each resource that has a cluster mark, until no more go."""
+    before = None
+    while (listed := list_all(inventory)).keys() != before:
+        before, marked = listed.keys(), [each for each in listed.values() if each.clusters]
+        for each in marked:
+            with suppress(RefusedError):
+                inventory.delete_resource(each, marked)
 
 
 def moto_client(service, url, region=REGION):

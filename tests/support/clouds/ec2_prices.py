@@ -10,6 +10,10 @@ HOURLY = {"t3.medium": 0.0416, "m5.large": 0.096, "m5.xlarge": 0.192, "m5d.large
 WINDOWS_SURCHARGE = 0.092
 PER_GIB = {"gp3": 0.08, "gp2": 0.1, "io1": 0.125, "io2": 0.125, "st1": 0.045, "standard": 0.05}
 ADDRESS_HOURLY = 0.005
+BALANCER_HOURLY = {"classic": 0.028, "application": 0.0252, "network": 0.0253, "gateway": 0.014}
+NAT_HOURLY = 0.048
+ENDPOINT_HOURLY = 0.011
+SNAPSHOT_PER_GIB = {"standard": 0.05, "archive": 0.0125}
 _JSON = {"Content-Type": "application/x-amz-json-1.1"}
 
 
@@ -46,6 +50,25 @@ def standard_products():
     for use in ("InUse", "Idle"):
         attributes = {"group": "VPCPublicIPv4Address", "usagetype": f"PublicIPv4:{use}Address"}
         yield product(None, "Hrs", ADDRESS_HOURLY, "AmazonVPC", **attributes)
+    for name, usd in BALANCER_HOURLY.items():
+        family = "Load Balancer" if name == "classic" else f"Load Balancer-{name.title()}"
+        for usage, price in (
+            ("EU-LoadBalancerUsage", usd),
+            ("EU-Outposts-LoadBalancerUsage", 1),
+            ("TS-LoadBalancerUsage", 2),
+        ):
+            yield product(family, "Hrs", price, "AWSELB", usagetype=usage)
+    for family, unit, usd, usage in (
+        ("NAT Gateway", "Hrs", NAT_HOURLY, "EU-NatGateway-Hours"),
+        ("NAT Gateway", "Hrs", 1, "EU-RegionalNatGateway-Hours"),
+        ("NAT Gateway", "GB", 0.048, "EU-NatGateway-Bytes"),
+        ("Storage Snapshot", "GB-Mo", SNAPSHOT_PER_GIB["standard"], "EU-EBS:SnapshotUsage"),
+        ("Storage Snapshot", "GB-Mo", 0.027, "EU-EBS:SnapshotUsage.outposts"),
+        ("Storage Snapshot", "GB-Mo", SNAPSHOT_PER_GIB["archive"], "EU-EBS:SnapshotArchiveStorage"),
+    ):
+        yield product(family, unit, usd, usagetype=usage)
+    for usage, usd in (("EU-VpcEndpoint-Hours", ENDPOINT_HOURLY), ("EU-VpcEndpoint-GWLBE-Hours", 1)):
+        yield product("VpcEndpoint", "Hrs", usd, "AmazonVPC", usagetype=usage)
 
 
 def json_error(status, code, message=""):

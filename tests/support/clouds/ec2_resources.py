@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 ACCOUNT = "111111111111"
 REGION = "eu-west-1"
 VPC = "vpc-0f1e2d3c4b5a69788"
+SUBNET = "subnet-0a1b2c3d4e5f60718"
+GROUP = "sg-0123456789abcdef0"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +33,8 @@ class Instance(Record):
     state: str = "running"
     type: str = "m5.large"
     vpc: str = VPC
+    subnet: str = SUBNET
+    group: str = GROUP
     started: datetime | None = None
     """The latest start, if it was ever stopped."""
     termination_protection: bool = False
@@ -69,7 +73,14 @@ class Instance(Record):
         """The root volume and the first network interface. Both providers give them the instance's tags."""
         same = {"tags": self.tags, "account": self.account, "region": self.region, "created": self.created}
         same |= {"instance": self.id, "delete_on_termination": True}
-        nic = NIC(id=self.nic_id, private_ip=self.private_ip, vpc=self.vpc, **same)
+        nic = NIC(
+            id=self.nic_id,
+            private_ip=self.private_ip,
+            vpc=self.vpc,
+            subnet=self.subnet,
+            group=self.group,
+            **same,
+        )
         root = Volume(id=self.root_volume_id, device="/dev/xvda", **same)
         return [root, nic] if self.root_device == "ebs" else [nic]
 
@@ -90,6 +101,8 @@ class Volume(Record):
 class NIC(Record):
     private_ip: str
     vpc: str = VPC
+    subnet: str = SUBNET
+    group: str = GROUP
     prefix: str = ""
     """A delegated IPv4 prefix, such as 10.9.0.16/28."""
     instance: str = ""
@@ -98,12 +111,18 @@ class NIC(Record):
     requester: str = ""
     """The AWS service that made it and holds it, such as amazon-elb."""
 
+    @property
+    def needs(self):
+        return self.subnet, self.group
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Address(Record):
     public_ip: str
     nic: str = ""
     pool: str = "amazon"
+    carrier_zone: str = ""
+    """The Wavelength Zone of a carrier address."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

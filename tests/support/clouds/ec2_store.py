@@ -7,8 +7,19 @@ import itertools
 import threading
 from collections import defaultdict
 from dataclasses import replace
+from types import SimpleNamespace
 
 from tests.support.clouds import ec2_xml
+from tests.support.clouds.ec2_network import (
+    Endpoint,
+    InternetGateway,
+    NatGateway,
+    Network,
+    Part,
+    RouteTable,
+    SecurityGroup,
+    Subnet,
+)
 from tests.support.clouds.ec2_resources import (
     ACCOUNT,
     NIC,
@@ -86,6 +97,42 @@ class Store:
             self._put(TargetGroup(id=f"{arn}:targetgroup/{name}/{number:016x}", tags=dict(tags), **group))
         return self._put(balancer)
 
+    def add_target_group(self, name, tags):
+        arn = f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{name}/{next(self.numbers):016x}"
+        return self._put(TargetGroup(id=arn, tags=dict(tags)))
+
+    def add(self, kind, tags, **fields):
+        """Make a snapshot or a part of a network. `kind` is a class of ec2_network."""
+        return self._put(kind(id=f"{kind.prefix}-0{next(self.numbers):016x}", tags=dict(tags), **fields))
+
+    def add_network(self, tags, **place):
+        """Make a cluster's VPC with one of each part. `place` may give the account and the region."""
+        vpc = self.add(Network, tags, **place)
+        inside = {"vpc": vpc.id, **place}
+        main_table = self.add(RouteTable, {}, main=True, **inside)
+        default_group = self.add(SecurityGroup, {}, default=True, **inside)
+        public, private = (self.add(Subnet, tags, **inside) for _ in range(2))
+        gateway, group = (self.add(kind, tags, **inside) for kind in (InternetGateway, SecurityGroup))
+        nic = self.add_nic({}, subnet=public.id, requester="123456789012", **inside)
+        address = self.add_address(tags, nic=nic.id, **place)
+        nat = self.add(NatGateway, tags, subnet=public.id, address=address.id, nic=nic.id, **inside)
+        endpoint = self.add(Endpoint, tags, **inside)
+        self.add(RouteTable, tags, subnets=(public.id,), gateways=(gateway.id,), **inside)
+        table = self.add(RouteTable, tags, subnets=(private.id,), gateways=(nat.id, endpoint.id), **inside)
+        return SimpleNamespace(
+            vpc=vpc,
+            main_table=main_table,
+            default_group=default_group,
+            public=public,
+            private=private,
+            gateway=gateway,
+            group=group,
+            address=address,
+            nat=nat,
+            table=table,
+            endpoint=self.update(endpoint.id, tables=(table.id,)),
+        )
+
     def get(self, record_id):
         """The record as it is now, or None if it is gone."""
         return self._records.get(record_id)
@@ -147,6 +194,8 @@ class Store:
             self._records[record.id] = record
             if isinstance(record, Instance):
                 self._render_instance(record.id)
+            elif isinstance(record, Part):
+                self._rendered[record.id] = record.render()
             elif isinstance(record, Address):
                 self._rendered[record.id] = ec2_xml.address(record)
             elif isinstance(record, Volume | NIC):

@@ -76,7 +76,7 @@ def attachment_id(interface):
     return f"eni-attach-{interface.id[4:]}"
 
 
-def _tags(record):
+def tag_set(record):
     tags = "".join(
         f"<item><key>{escape(key)}</key><value>{escape(value)}</value></item>"
         if value
@@ -88,9 +88,9 @@ def _tags(record):
 
 def _network(record):
     return (
-        f"<subnetId>subnet-0a1b2c3d4e5f60718</subnetId><vpcId>{record.vpc}</vpcId>"
+        f"<subnetId>{record.subnet}</subnetId><vpcId>{record.vpc}</vpcId>"
         f"<privateIpAddress>{record.private_ip}</privateIpAddress><sourceDestCheck>false</sourceDestCheck>"
-        "<groupSet><item><groupId>sg-0123456789abcdef0</groupId><groupName>nodes</groupName></item></groupSet>"
+        f"<groupSet><item><groupId>{record.group}</groupId><groupName>nodes</groupName></item></groupSet>"
     )
 
 
@@ -130,7 +130,7 @@ def nic(interface):
     return (
         f"<item>{_interface(interface, holder)}<availabilityZone>{interface.zone}</availabilityZone>"
         f"{requester}<requesterManaged>{flag(requester)}</requesterManaged>"
-        f"{_tags(interface) or '<tagSet/>'}</item>"
+        f"{tag_set(interface) or '<tagSet/>'}</item>"
     ).encode()
 
 
@@ -146,22 +146,23 @@ def volume(disk):
         f"<availabilityZone>{disk.zone}</availabilityZone>"
         f"<status>{'in-use' if disk.instance else 'available'}</status>"
         f"<createTime>{timestamp(disk.created)}</createTime>"
-        f"<attachmentSet>{attachment if disk.instance else ''}</attachmentSet>{_tags(disk)}"
+        f"<attachmentSet>{attachment if disk.instance else ''}</attachmentSet>{tag_set(disk)}"
         f"<volumeType>{disk.type}</volumeType><iops>{disk.iops}</iops><encrypted>true</encrypted>{throughput}"
         "<multiAttachEnabled>false</multiAttachEnabled><operator><managed>false</managed></operator></item>"
     ).encode()
 
 
 def address(record):
+    field = "carrierIp" if record.carrier_zone else "publicIp"
     association = (
         f"<associationId>eipassoc-{record.id[9:]}</associationId>"
         f"<networkInterfaceId>{record.nic}</networkInterfaceId>"
     )
     return (
-        f"<item><publicIp>{record.public_ip}</publicIp><allocationId>{record.id}</allocationId>"
-        f"<domain>vpc</domain>{association if record.nic else ''}{_tags(record)}"
+        f"<item><{field}>{record.public_ip}</{field}><allocationId>{record.id}</allocationId>"
+        f"<domain>vpc</domain>{association if record.nic else ''}{tag_set(record)}"
         f"<publicIpv4Pool>{record.pool}</publicIpv4Pool>"
-        f"<networkBorderGroup>{record.region}</networkBorderGroup></item>"
+        f"<networkBorderGroup>{record.carrier_zone or record.region}</networkBorderGroup></item>"
     ).encode()
 
 
@@ -196,7 +197,7 @@ def reservation(instance, parts=None):
         f"<rootDeviceName>/dev/xvda</rootDeviceName><blockDeviceMapping>{volumes}</blockDeviceMapping>"
         f"{spot if instance.spot else ''}"
         f"<virtualizationType>hvm</virtualizationType><clientToken>{suffix}</clientToken>"
-        f"{_tags(instance)}<hypervisor>xen</hypervisor><networkInterfaceSet>{nics}</networkInterfaceSet>"
+        f"{tag_set(instance)}<hypervisor>xen</hypervisor><networkInterfaceSet>{nics}</networkInterfaceSet>"
         f"<iamInstanceProfile><arn>arn:aws:iam::{instance.account}:instance-profile/nodes</arn>"
         "<id>AIPAEXAMPLEEXAMPLE000</id></iamInstanceProfile><ebsOptimized>true</ebsOptimized>"
         "<enaSupport>true</enaSupport><cpuOptions><coreCount>1</coreCount><threadsPerCore>2</threadsPerCore>"
