@@ -14,7 +14,15 @@ from typing import Annotated, Self
 import msgspec
 
 from mcm.commands.audit.findings import find_groups
-from mcm.commands.audit.report import AuditedCluster, AuditedResource, AuditReport, Change, Changes, Finding
+from mcm.commands.audit.report import (
+    AuditedCluster,
+    AuditedResource,
+    AuditReport,
+    Change,
+    Changes,
+    Finding,
+    Status,
+)
 from mcm.commands.audit.scope import AuditedAccount, AuditRequest, Gap
 from mcm.driver import BASIC_KINDS, PowerState, Resource, ResourceKind, Role
 from mcm.errors import Failure, Problem
@@ -134,7 +142,7 @@ def compare(earlier: EarlierReport, report: AuditReport, listed: Mapping[str, Se
         would_show = earlier.would_show(cluster)
         for after in cluster.resources:
             change = Change(before := missing.pop((after.account, after.resource.id), None), after)
-            if before is None and not would_show(after):
+            if _is_in_doubt(before, after, cluster) if before else not would_show(after):
                 not_compared.append(after)
             elif before is None or before.finding is not after.finding or change.monthly_cost:
                 items.append(change)
@@ -155,6 +163,12 @@ def compare(earlier: EarlierReport, report: AuditReport, listed: Mapping[str, Se
         not_compared=tuple(not_compared),
         is_partial=bool(not_compared or earlier.has_errors or report.failed_kinds),
     )
+
+
+def _is_in_doubt(before: AuditedResource, after: AuditedResource, cluster: AuditedCluster) -> bool:
+    """Whether a finding may have vanished only because a scan or a managed service did not answer."""
+    needs_answer = cluster.status is Status.MANAGED or before.finding in (Finding.ORPHAN, Finding.HELD)
+    return cluster.unchecked and needs_answer and before.finding is not after.finding
 
 
 def _decode(path: Path) -> _StoredReport:

@@ -85,6 +85,16 @@ def test_a_cluster_that_has_died_since_is_a_change(inventory, save, compare):
     assert "unknown-cluster (was in-use)" in "".join(render_markdown(report))
 
 
+def test_a_leak_is_not_resolved_because_its_managed_service_cannot_be_asked(inventory, save, compare):
+    inventory.managed_service = "EKS"
+    earlier = save(inventory)
+    inventory.fail("list_managed_clusters", DENIED, times=None)
+
+    report = compare(inventory, earlier)
+
+    assert (changes(report), [each.resource.id for each in report.changes.not_compared]) == ({}, ["eks-1"])
+
+
 @pytest.mark.parametrize("failing", [{"kind": "disk"}, {"kind": "vm"}, {"region": "north"}])
 def test_what_a_failed_listing_hides_is_neither_gone_nor_new_afterwards(inventory, save, compare, failing):
     inventory.add("ip", "released", "old", region="south")
