@@ -78,7 +78,8 @@ def test_a_shoot_leaves_nothing(cloud, inventory):
         "web", SHOOT, [worker], internal=True, network=SHOOT, IPAddress=address
     )
     listed = list_all(inventory)
-    assert {each.kind for each in listed} == set(inventory.kinds)
+    assert {each.kind for each in listed} == set(KINDS)
+    assert set(inventory.kinds) == set(ResourceKind)
     assert all(each.created for each in listed)
 
     sweep(inventory, SHOOT)

@@ -14,7 +14,7 @@ from mcm_gcp.compute import names
 from mcm_gcp.compute.pages import list_collection
 from mcm_gcp.connection import Connection
 from mcm_gcp.errors import Call
-from mcm_gcp.inventory.kinds import KINDS
+from mcm_gcp.inventory.kinds import ABSENT_KINDS, KINDS
 from mcm_gcp.inventory.managed import list_clusters
 from mcm_gcp.inventory.prices import PriceList
 from mcm_gcp.inventory.project import Project
@@ -28,7 +28,7 @@ class _Region(msgspec.Struct):
 
 class GCPInventory:
     lists_by_region = False
-    kinds = tuple(KINDS)
+    kinds = (*KINDS, *ABSENT_KINDS)
     managed_service = "GKE"
 
     def __init__(self, connect: Callable[[], Connection]) -> None:
@@ -50,7 +50,6 @@ class GCPInventory:
             return sorted(each.name for each in list_collection(api, call, "regions", _Region, "name"))
 
     def list_resources(self, kind: str, region: str) -> Iterator[Resource | UnreachableRegion]:
-        # There is no kind `nic`: a network interface is part of its instance.
         if kind in KINDS:
             with self._open() as api:
                 yield from KINDS[kind].list_resources(Project(api))

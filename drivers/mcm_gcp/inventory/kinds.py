@@ -102,3 +102,5 @@ _KINDS = (
     Kind(ResourceKind.NETWORK, "global/networks", Network, networks.describe_network),
 )
 KINDS = MappingProxyType({kind.name: kind for kind in _KINDS})
+ABSENT_KINDS = (ResourceKind.NIC, ResourceKind.INTERNET_GATEWAY, ResourceKind.VPC_ENDPOINT)
+"""On GCP these are part of an instance, part of a network, and a forwarding rule. None is left unexamined."""
