@@ -38,7 +38,7 @@ class Locks(dict):
             if (scope, name) not in self:
                 return Reply(204)
             self._lifted[scope, name] = (self.pop((scope, name)), time.monotonic())
-            self.status.pop((scope, name), None)
+            self.notes.pop((scope, name), None)
             return Reply(200)
         status = 200 if (scope, name) in self else 201
         properties = json.loads(request.body)["properties"]
