@@ -33,6 +33,7 @@ ROWS = MappingProxyType(
         "slow-deletions": deletions.slow_cloud,
         "idle": running.idle,
         "audit": audit.audit,
+        "accounts": audit.accounts,
         "openstack": openstack.listing,
         "locks": locks.locks,
         "help": speed.help_text,

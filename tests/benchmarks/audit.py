@@ -8,17 +8,40 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from mcm.commands.audit.prices import default_cache_folder
 from tests.benchmarks.figures import Figure, scaled
 from tests.integration.process import COMMAND
 from tests.support.clouds.ec2 import EC2, REGIONS, gardener_tags
+from tests.support.clouds.ec2_network import Snapshot
 
 CUSTODIAN_VERSION = "0.9.53"
-POLICIES = ("ec2", "ebs", "eni", "elastic-ip", "elb", "app-elb")
-VMS_PER_REGION = 300
+POLICIES = {
+    "ec2": "vm",
+    "ebs": "disk",
+    "eni": "nic",
+    "elastic-ip": "ip",
+    "elb": "load-balancer",
+    "app-elb": "load-balancer",
+    "ebs-snapshot": "snapshot",
+    "app-elb-target-group": "target-group",
+    "nat-gateway": "nat-gateway",
+    "vpc-endpoint": "vpc-endpoint",
+    "security-group": "security-group",
+    "subnet": "subnet",
+    "route-table": "route-table",
+    "internet-gateway": "internet-gateway",
+    "vpc": "network",
+    "eks": None,
+}
+"""Custodian's name for each kind. mcm asks EKS too, but reports no resource for its answer."""
+CLUSTERS_PER_REGION = 6
 VMS_PER_CLUSTER = 50
+ACCOUNTS = 40
+VMS_PER_SMALL_CLUSTER = 10
+ROLE = "mcm-audit"
 
 # A child's peak memory starts at its parent's, so a small process starts the one that is measured.
 _LAUNCHER = """
@@ -42,35 +65,60 @@ class Cost:
 
 
 def audit(run):
-    per_region = scaled(VMS_PER_REGION, run.scale, least=2)
-    vms, program = per_region * len(REGIONS), install_custodian()
+    clusters = scaled(CLUSTERS_PER_REGION, run.scale, least=1)
+    program = install_custodian()
     with EC2(latency=0.1) as ec2:
-        fill(ec2, range(per_region))
-        theirs = run_custodian(ec2, program, vms)
-        ours = median([run_audit(ec2, vms, "--prices=none") for _ in range(3)])
-        priced = median([run_audit(ec2, vms) for _ in range(3)])
-        fill(ec2, range(per_region, 10 * per_region))
-        large = run_audit(ec2, 10 * vms, "--prices=none")
-    work = f"{vms:,} VMs with their disks and NICs in {len(REGIONS)} regions"
+        expected = fill(ec2, range(clusters), VMS_PER_CLUSTER)
+        theirs = run_custodian(ec2, program, expected)
+        ours = median([run_audit(ec2, expected, "--prices=none") for _ in range(3)])
+        priced = median([run_audit(ec2, expected) for _ in range(3)])
+        tenfold = expected + fill(ec2, range(clusters, 10 * clusters), VMS_PER_CLUSTER)
+        large = run_audit(ec2, tenfold, "--prices=none")
+    work = f"{expected.total():,} resources of {len(expected)} kinds in {len(REGIONS)} regions"
     speed, growth = theirs.seconds / ours.seconds, large.seconds / ours.seconds
     yield Figure(f"Cloud Custodian {CUSTODIAN_VERSION}, {work}", "", str(theirs))
     yield Figure(
-        "`mcm audit --prices=none`, the same", "10 times as fast", f"{ours}; {speed:.1f} times", speed >= 10
+        "`mcm audit --prices=none`, the same", "12 times as fast", f"{ours}; {speed:.1f} times", speed >= 12
     )
     yield Figure(
         "the same with prices and an empty cache",
         "",
         f"{priced}; {theirs.seconds / priced.seconds:.1f} times",
     )
-    met = growth <= 10 and large.mib < 400
-    yield Figure(f"{10 * vms:,} VMs", "linear, under 400 MiB", f"{large}; {growth:.1f} times as long", met)
+    met = growth <= 10 and large.cpu <= 10 * ours.cpu and large.mib < 400
+    yield Figure(
+        f"{tenfold.total():,} resources", "linear, under 400 MiB", f"{large}; {growth:.1f} times as long", met
+    )
 
 
-def fill(ec2, numbers):
-    for region in REGIONS:
+def accounts(run):
+    numbers = [f"{100_000_000_000 + each}" for each in range(scaled(ACCOUNTS, run.scale, least=2))]
+    expected = Counter()
+    with EC2(latency=0.1) as ec2:
         for number in numbers:
-            cluster = f"shoot--bench--{region}-{number // VMS_PER_CLUSTER}"
-            ec2.add_instance(f"{cluster}-worker-{number}", gardener_tags(cluster), region=region)
+            ec2.add_member(number, ROLE)
+            expected += fill(ec2, range(1), VMS_PER_SMALL_CLUSTER, account=number)
+        cost = run_audit(ec2, expected, "--all-accounts", f"--role-name={ROLE}")
+    work = f"{len(numbers)} accounts of {len(REGIONS)} regions, with {expected.total():,} priced resources"
+    yield Figure(work, "under 60 s and 400 MiB", str(cost), cost.seconds < 60 and cost.mib < 400)
+
+
+def fill(ec2, clusters, vms, **account):
+    """Add these clusters to every region, each with every kind. Return how many of each kind they have."""
+    for region, number in product(REGIONS, clusters):
+        name, place = f"shoot--bench--{region}-{number}", {"region": region, **account}
+        tags = gardener_tags(name)
+        vpc = ec2.add_network(tags, **place).vpc.id
+        for worker in range(vms):
+            ec2.add_instance(f"{name}-worker-{worker}", tags, vpc=vpc, **place)
+        ec2.add(Snapshot, tags, **place)
+        for type in ("classic", "network"):
+            ec2.add_load_balancer(f"{type}-{number}", tags, type=type, vpc=vpc, **place)
+    each = dict.fromkeys(filter(None, POLICIES.values()), 1)
+    each |= dict.fromkeys(("vm", "disk", "nic"), vms) | dict.fromkeys(
+        ("load-balancer", "subnet", "route-table"), 2
+    )
+    return Counter({kind: number * len(REGIONS) * len(clusters) for kind, number in each.items()})
 
 
 def install_custodian():
@@ -82,7 +130,7 @@ def install_custodian():
     return folder / "bin/custodian"
 
 
-def run_custodian(ec2, program, vms):
+def run_custodian(ec2, program, expected):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         policies = [{"name": each, "resource": f"aws.{each}"} for each in POLICIES]
@@ -91,20 +139,22 @@ def run_custodian(ec2, program, vms):
         cost = measure(ec2, folder, [program, "run", *flags, folder / "policies.yaml"])
         found = Counter()
         for path in folder.glob("*/*/resources.json"):
-            found[path.parent.name] += len(json.loads(path.read_text()))
-    assert +found == dict.fromkeys(POLICIES[:3], vms), f"Custodian found {found}"
+            found[POLICIES[path.parent.name]] += len(json.loads(path.read_text()))
+    assert found >= expected, f"Custodian found {found}"  # it also lists what has no mark
     return cost
 
 
-def run_audit(ec2, vms, *flags):
+def run_audit(ec2, expected, *flags):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = [*COMMAND, "audit", "--provider=aws", "-o=json", f"--price-cache={folder}", *flags]
         cost = measure(ec2, folder, command)
         report = json.loads((folder / "output").read_bytes())
     found = Counter(each["kind"] for each in report["resources"])
-    assert found == dict.fromkeys(("vm", "disk", "nic"), vms), f"mcm found {found}"
-    assert flags or not report["total"]["unpriced"], f"mcm found no price for {report['missingPrices']}"
+    assert found == expected, f"mcm found {found}"
+    assert "--prices=none" in flags or not report["total"]["unpriced"], (
+        f"mcm found no price for {report['missingPrices']}"
+    )
     return cost
 
 
