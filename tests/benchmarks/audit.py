@@ -112,12 +112,9 @@ def fill(ec2, clusters, vms, **account):
         for worker in range(vms):
             ec2.add_instance(f"{name}-worker-{worker}", tags, vpc=vpc, **place)
         ec2.add(Snapshot, tags, **place)
-        for type in ("classic", "network"):
-            ec2.add_load_balancer(f"{type}-{number}", tags, type=type, vpc=vpc, **place)
+        ec2.add_load_balancer(f"ingress-{number}", tags, vpc=vpc, **place)
     each = dict.fromkeys(filter(None, POLICIES.values()), 1)
-    each |= dict.fromkeys(("vm", "disk", "nic"), vms) | dict.fromkeys(
-        ("load-balancer", "subnet", "route-table"), 2
-    )
+    each |= dict.fromkeys(("vm", "disk", "nic"), vms) | dict.fromkeys(("subnet", "route-table"), 2)
     return Counter({kind: number * len(REGIONS) * len(clusters) for kind, number in each.items()})
 
 

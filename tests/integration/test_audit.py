@@ -7,6 +7,7 @@ import pty
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,8 @@ from tests.support.clouds.arm import Arm
 from tests.support.clouds.arm_api import SUBSCRIPTION, call, error, throttled
 from tests.support.clouds.arm_resources import DISKS, IPS
 from tests.support.clouds.ec2 import EC2, action, cluster_api_tags, gardener_tags
+from tests.support.clouds.ec2_network import Snapshot
+from tests.support.clouds.ec2_resources import ACCOUNT
 from tests.support.cluster_api_scene import INFRA, Workload, remove_all
 
 OLD = "shoot--dev--old"
@@ -46,12 +49,17 @@ def statuses(report):
     return {each["name"]: each["status"] for each in report["clusters"]}
 
 
+def counts(totals):
+    return {kind: number for kind, number in totals["counts"].items() if number}
+
+
 def test_aws_with_paging_throttling_and_a_denied_region(ec2):
     for number in range(7):
         ec2.add_instance(f"old-{number}", gardener_tags(OLD), type="m5.large")
     ec2.add_address(gardener_tags(OLD))
     ec2.add_load_balancer("ingress", {f"kubernetes.io/cluster/{OLD}": "owned"})
     ec2.add_instance("eks", {"eks:cluster-name": "prod"}, region="us-east-1")
+    ec2.eks_clusters[ACCOUNT, "us-east-1"].append("prod")
     ec2.add_instance("database", {})
     ec2.denied_regions.add("sa-east-1")
     fault = ec2.throttle(
@@ -61,9 +69,16 @@ def test_aws_with_paging_throttling_and_a_denied_region(ec2):
     report = audit("aws", ec2.ambient_env, "--fail-on=unknown-cluster", code=1)
 
     assert statuses(report) == {OLD: "unknown", "prod": "managed"}
-    assert report["clusters"][0]["counts"] == {"vm": 7, "disk": 7, "nic": 7, "ip": 1, "load-balancer": 1}
+    assert counts(report["clusters"][0]) == {
+        "vm": 7,
+        "disk": 7,
+        "nic": 7,
+        "ip": 1,
+        "load-balancer": 1,
+        "target-group": 1,
+    }
     costs = {each["kind"]: each["monthlyCost"] for each in report["resources"] if each["cluster"] == OLD}
-    assert (costs["vm"], costs["ip"], costs["load-balancer"]) == (70.08, 3.65, None) and costs["disk"] > 0
+    assert (costs["vm"], costs["ip"]) == (70.08, 3.65) and costs["disk"] > 0 and costs["load-balancer"] > 0
     assert report["accounts"][0]["unmarked"]["vm"] == 1
     assert report["errors"] and all("sa-east-1" in each["object"] for each in report["errors"])
     assert fault.reached.is_set() and not ec2.writes
@@ -101,7 +116,7 @@ def test_azure_with_paging_throttling_and_a_failing_kind():
         report = audit("azure", arm.login_environment(), f"--subscription={SUBSCRIPTION}", code=1)
 
     (cluster,) = report["clusters"]
-    assert cluster["counts"] == {"vm": 7, "disk": 7, "nic": 7, "ip": 0, "load-balancer": 0}
+    assert counts(cluster) == {"vm": 7, "disk": 7, "nic": 7} and cluster["partial"]
     assert cluster["monthlyCost"] == pytest.approx(7 * (730 * 0.23 + 4.8))
     assert [each["object"] for each in report["errors"]] == [f"azure account {SUBSCRIPTION}, ip"]
     assert fault.reached.is_set()
@@ -270,6 +285,72 @@ def test_a_check_after_a_teardown_passes_once_the_cluster_has_nothing_left(ec2):
     assert before.stderr.startswith("warning: aws prices: ")
 
 
+def test_a_network_a_snapshot_and_a_cilium_nic_are_listed_and_priced_and_fail_a_teardown_check(ec2, tmp_path):
+    tags = {"kubernetes.io/cluster/ci-1": "owned"}
+    vpc = ec2.add_network(tags).vpc.id
+    ec2.add(Snapshot, tags, size=2048)
+    ec2.add_load_balancer("ingress", tags, type="classic", vpc=vpc)
+    nic = ec2.add_nic({"io.cilium/cluster-name": "ci-1"}, vpc=vpc)
+    prices = tmp_path / "prices.yaml"
+    prices.write_text("nat-gateway/gateway: 32.85\nsnapshot/standard: 0.05\nload-balancer/classic: 18.25\n")
+
+    report = audit(
+        "aws", ec2.ambient_env, "--cluster=ci-1", "--fail-on=unknown-cluster", f"--prices={prices}", code=3
+    )
+
+    costs = {each["kind"]: each["monthlyCost"] for each in report["resources"]}
+    assert [costs[kind] for kind in ("nat-gateway", "snapshot", "load-balancer", "network")] == [
+        32.85,
+        102.4,
+        18.25,
+        0,
+    ]
+    assert nic.id in {each["id"] for each in report["resources"]}
+
+
+def test_the_karpenter_vms_of_a_deleted_eks_cluster_are_a_leak_that_the_printed_sweep_takes(ec2):
+    def add_node(cluster):
+        tags = {"eks:eks-cluster-name": cluster, f"kubernetes.io/cluster/{cluster}": "owned"}
+        return ec2.add_instance(cluster, tags | {"karpenter.sh/nodepool": "default"})
+
+    leaked, live = [add_node("deleted") for _ in range(3)], add_node("live")
+    ec2.eks_clusters[ACCOUNT, REGION].append("live")
+
+    result = run_mcm("audit", "--provider=aws", "--fail-on=unknown-cluster", env=ec2.ambient_env)
+    _, *words, dry_run = shlex.split(result.stdout.splitlines()[-1])
+    swept = run_mcm(*words, "--now", "--confirm=deleted", env=ec2.ambient_env)
+
+    assert (result.returncode, dry_run, swept.returncode) == (3, "--dry-run", 0), swept.stderr
+    assert "unknown (EKS has no such cluster)" in result.stdout and "managed (EKS)" in result.stdout
+    assert (sorted(ec2.terminated), ec2.alive()) == ([each.id for each in leaked], [live])
+
+
+def test_the_manuals_weekly_job_posts_each_teams_share_although_an_account_fails(ec2, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
+    (job,) = re.findall(r"```sh\n(set -eu.*?)```", manual, re.DOTALL)
+    commands = f'mcm() {{ {shlex.join(COMMAND)} "$@"; }}; gh() {{ cat "${{5#*=}}" > "posted-${{3##*/}}"; }}'
+    volumes = {}
+    for team, number in (("blue", "111111111111"), ("red", "222222222222")):
+        ec2.add_member(number, "mcm-audit")
+        volumes[team] = ec2.add_volume(gardener_tags(OLD) | {"team": team}, account=number)
+
+    def run_job(week):
+        script = f"{commands}; date() {{ echo {week}; }}; {job}"
+        return subprocess.run(
+            ["sh", "-c", script], cwd=tmp_path, env=os.environ | ec2.ambient_env, capture_output=True
+        )
+
+    first = run_job("week-1")
+    ec2.forget(volumes["blue"].id)
+    ec2.organisation["333333333333"] = "ACTIVE"  # it has no such role
+    second = run_job("week-2")
+
+    assert (first.returncode, second.returncode) == (0, 1), first.stderr
+    blue, red = ((tmp_path / f"posted-{team}").read_text() for team in volumes)
+    assert f"| gone | {volumes['blue'].id} |" in blue and volumes["red"].id not in blue
+    assert "0 new, 0 gone" in red and volumes["red"].id in red and "333333333333" in red
+
+
 def test_a_terminal_shows_a_progress_bar_that_stays_out_of_the_report(ec2):
     ec2.add_volume(gardener_tags(OLD))
     ours, theirs = pty.openpty()
@@ -284,7 +365,7 @@ def test_a_terminal_shows_a_progress_bar_that_stays_out_of_the_report(ec2):
         page = process.stdout.read()
     os.close(ours)
 
-    assert b"Listings" in shown and b"15/15" in shown
+    assert b"Listings" in shown and b"42/42" in shown
     assert page.startswith("<!doctype html>") and OLD in page
 
 
@@ -295,7 +376,7 @@ def test_a_terminal_shows_a_progress_bar_that_stays_out_of_the_report(ec2):
         (["--provider=aws", "--cluster="], 2, "it is empty"),
         (["--provider=aws", "--fail-on=orphans"], 2, "'orphans' is not one of"),
         (["--provider=aws", "--group-by=team"], 2, "tag:team"),
-        (["--provider=openstack"], 1, "provider openstack: no installed driver"),
+        (["--provider=nimbus"], 1, "provider nimbus: no installed driver"),
         (["--provider=aws", "--kubeconfig=missing.yaml"], 1, "kubeconfig missing.yaml: "),
     ],
 )

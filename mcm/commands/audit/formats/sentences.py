@@ -184,7 +184,7 @@ def describe_checks(report: AuditReport) -> Iterator[str]:
             yield f"Not checked everywhere: which clusters {service} has. Those with its marks stay managed."
     if not report.checked:
         yield "Could not check which clusters and PersistentVolumes exist, as there is no kubeconfig."
-    if any(each.status is Status.UNKNOWN and not each.evidence for each in report.clusters):
+    if any(each.status is Status.UNKNOWN for each in report.clusters):
         yield "An unknown cluster may be alive: nothing that was checked shows it."
 
 
