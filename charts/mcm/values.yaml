@@ -13,10 +13,10 @@ fullnameOverride: ""
 # Added to every object, and to the pods.
 commonLabels: {}
 
-# approved: orphans are recorded, and deleted after `mcm approve`. auto: deleted after the grace period.
+# approved: orphans are recorded, and deleted after `mcm approve`. auto: stopped, and then deleted.
 deletion: approved
-# Stop a due orphan, and delete it only after this long, such as 24h. 0s deletes it at once.
-quarantine: 0s
+# How long a due orphan stays stopped before its deletion. Empty means 24h, but 0s for an approved one.
+quarantine: ""
 # How long passes with nothing to do may trust the watches. 0s reads the API server in every pass.
 cacheCheckPeriod: 30m
 # One replica that only logs what it would do. It takes no Lease, and its RBAC allows no write.

@@ -79,6 +79,7 @@ class GuardedStatus(Wire, frozen=True):
 
     mode: str = ""
     quarantine: str = ""
+    default_quarantine: bool = False
     lease: str = ""
     """The controller's Lease as namespace/name; empty if it runs without leader election."""
     once: bool = False
@@ -88,6 +89,7 @@ class GuardedStatus(Wire, frozen=True):
     unrecorded: int = 0
     unrecorded_waits: bool = False
     wrong_target: bool = False
+    stopped_vms: tuple[str, ...] = msgspec.field(name="stoppedVMs", default=())
     conditions: tuple[Condition, ...] = ()
     locks: LockCounts | None = None
     """The controller `vm-locks` writes this field, and the collector all others."""

@@ -39,6 +39,10 @@ def migrate(annotations: dict[str, str], spec: dict[str, Any], status: dict[str,
         status["needsApproval"] = "MassDeletion"
     elif "wrong-target" in notes:
         status["needsApproval"] = "WrongTarget"
+    elif status["reason"] in ("Lookalike", "Restarted"):
+        status["needsApproval"] = status["reason"]
+    elif status["state"] == "AwaitingApproval":
+        status["needsApproval"] = status["needsApproval"] or "ApprovalRequired"
     if status["state"] not in ("Kept", "Reclaimed"):
         status["suspectSince"] = status["suspectSince"] or status["since"]
 

@@ -92,7 +92,11 @@ STOPPED_BY_MCM = frozenset((Stop.REQUESTED, Stop.ACCEPTED, Stop.CONFIRMED, Stop.
 class Wait(StrEnum):
     """Why a VM needs a person. From then on, only an approval or a claim releases it."""
 
+    APPROVAL_REQUIRED = "ApprovalRequired"
     MASS_DELETION = "MassDeletion"
+    LOOKALIKE = "Lookalike"
+    RESTARTED = "Restarted"
+    OTHER_CLUSTER = "OtherCluster"
     WRONG_TARGET = "WrongTarget"
     RECORD_LOST = "RecordLost"
 
@@ -154,6 +158,7 @@ class OrphanVMStatus(_Stored, frozen=True):
     needs_approval: str | None = None
     quarantined_at: str | None = None
     quarantined_until: str | None = None
+    default_quarantine: bool = False
     stop: str | None = None
     start_accepted_at: str | None = None
     power_failure: str | None = None

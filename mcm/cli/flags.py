@@ -226,7 +226,11 @@ Ambient = Annotated[
     bool, _connection("--ambient-credentials", help="Let drivers use their SDK's default credentials.")
 ]
 RequireAll = Annotated[
-    bool, _connection("--require-all-machines", help="Fail if other namespaces' Machines may not be listed.")
+    bool | None,
+    _connection(
+        "--require-all-machines",
+        help="If RBAC hides other namespaces' Machines, fail; with =false, go on. Default: ask for approval.",
+    ),
 ]
 FromFile = Annotated[
     list[str] | None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Rules
 from mcm.kube.lease import LeaseSettings
 
 ORPHAN_VMS, NODE_READINESS, HEALTH_CHECKS = "orphan-vms", "node-readiness", "l4-health-checks"
@@ -19,8 +19,7 @@ class Config:
     dry_run: bool = False
     lease: LeaseSettings | None = None
     """None to act without leader election."""
-    deletion: Deletion | None = None
-    """None for each machine API's default."""
+    rules: Rules = field(default_factory=Rules)
     orphans: Settings = field(default_factory=Settings)
     vm_locks: LockMode = LockMode.ALL
     cloud_qps: float = 20

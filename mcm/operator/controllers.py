@@ -80,8 +80,8 @@ class Registration:
 def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> Controller:
     connection = shared.connection
     setup = ClusterSetup(
-        deletion=shared.config.deletion,
-        approval_by_default=found.approval_by_default,
+        flags=shared.config.rules,
+        hidden=connection.finder.access.describe_hidden,
         has_target=context.target is not None,
         target_waived=connection.options.target_waived,
         gone=found.gone,

@@ -23,12 +23,18 @@ class Access:
     """Empty for all namespaces."""
     selector: str = ""
     ambient: bool = False
-    require_all: bool = False
-    """Other namespaces' Machines and keeps must be readable."""
+    require_all: bool | None = None
+    """Whether other namespaces' Machines and keeps must be readable; None if nobody has said."""
+    hidden: set[str] = field(default_factory=set, compare=False)
+    """The kinds that this process may not list in all namespaces. Its readers keep it up to date."""
     from_files: bool = False
     build_timeout: float = 120
     runner: Runner | None = None
     caches: Caches = field(default_factory=Caches)
+
+    def describe_hidden(self) -> str:
+        """The hidden kinds, unless a person has accepted that they are."""
+        return "" if self.require_all is False else " and ".join(sorted(self.hidden))
 
 
 class Cluster(Protocol):
@@ -68,8 +74,6 @@ class DiscoveredCluster:
     uid: str = ""
     kubeconfig_secret: str = ""
     """The Secret in which its machine API stores the target's kubeconfig, if it does."""
-    approval_by_default: bool = False
-    """Without `--deletion`, only approved VMs are deleted."""
     gone: bool = False
     """Only its OrphanVM records are left."""
     open: Callable[[Reader | None], Cluster] = field(compare=False)

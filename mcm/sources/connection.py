@@ -35,7 +35,7 @@ class ConnectionOptions:
     target: str = ""
     target_secret: str = ""
     ambient: bool = False
-    require_all: bool = False
+    require_all: bool | None = None
     qps: float = 200
     burst: int = 400
     build_timeout: float = 120

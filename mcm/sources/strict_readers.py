@@ -50,7 +50,7 @@ class WidestReader(KnownKinds):
         super().__init__(access.control)
         self._optional = optional and not access.require_all
         self._places = ("", access.namespace) if access.namespace and not access.require_all else ("",)
-        self._refused: set[str] = set()
+        self._hidden = access.hidden
         self._granted: set[tuple[str, str]] = set()
 
     def list(
@@ -72,12 +72,14 @@ class WidestReader(KnownKinds):
                 lost_access = (resource.qualified, place) in self._granted
                 if bad_credentials or lost_access or (place == self._places[-1] and not self._optional):
                     raise
-                if resource.qualified not in self._refused:
-                    self._refused.add(resource.qualified)
+                if resource.qualified not in self._hidden:
+                    self._hidden.add(resource.qualified)
                     structlog.get_logger().warning(
                         "other namespaces' claims are not seen", cause=str(refusal)
                     )
             else:
                 self._granted.add((resource.qualified, place))
+                if not place:
+                    self._hidden.discard(resource.qualified)
                 return listing
         return Listing((), "")

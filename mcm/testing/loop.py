@@ -13,7 +13,7 @@ from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.controller import OrphanController
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.outcome import Outcome
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.driver import Driver, InfraCluster, MachineClass, hookimpl
 from mcm.errors import Failure
 from mcm.kube.api import Client
@@ -119,7 +119,7 @@ class ManualCollector:
         *,
         namespace: str = "default",
         grace: float = 600,
-        quarantine: float = 0,
+        quarantine: float | None = 0,
         deletion: str = "auto",
         mass_deletion_count: int = _LIMITS.count,
         mass_deletion_percent: float = _LIMITS.percent,
@@ -128,8 +128,9 @@ class ManualCollector:
     ) -> None:
         plugins = Plugins.discover() if drivers is None else Plugins({"fixed": FixedDrivers(drivers)})
         limits = Limits(count=mass_deletion_count, percent=mass_deletion_percent, limit=mass_deletion_limit)
-        settings = Settings(cache_check_period=0, grace=grace, quarantine=quarantine, limits=limits)
-        config = Config(deletion=Deletion(deletion), orphans=settings, cloud_qps=1_000_000)
+        settings = Settings(cache_check_period=0, limits=limits)
+        rules = Rules(deletion=Deletion(deletion), grace=grace, quarantine=quarantine)
+        config = Config(rules=rules, orphans=settings, cloud_qps=1_000_000)
         self._operator = ManualOperator(
             cluster, clock, plugins, config, ConnectionOptions(namespace=namespace)
         )

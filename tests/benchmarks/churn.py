@@ -27,7 +27,7 @@ from mcm.kube.resources import MACHINE_CLASSES, NAMESPACES, ORPHAN_VMS
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
-from tests.integration.process import Running
+from tests.integration.process import AT_ONCE, Running
 from tests.support.clouds.ec2 import EC2, REGION, action, gardener_tags
 
 MACHINES = 200
@@ -156,7 +156,7 @@ def main():
     with ControlPlane() as plane, EC2() as ec2, tempfile.TemporaryDirectory() as folder:
         shoot = Shoot(plane, ec2, "shoot", MACHINES)
         # As in the image. Otherwise glibc's heaps fill one after another, which looks like a leak.
-        env = ec2.env | {"KUBECONFIG": str(plane.kubeconfig), "MALLOC_ARENA_MAX": "2"}
+        env = ec2.env | AT_ONCE | {"KUBECONFIG": str(plane.kubeconfig), "MALLOC_ARENA_MAX": "2"}
         mcm = Running(Path(folder, "mcm.log"), *FLAGS, env=env)
         try:
             mcm.wait_for_log("pass")

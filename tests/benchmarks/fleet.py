@@ -16,6 +16,7 @@ from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.plane import Plane
 from tests.benchmarks.shoots import Aws
+from tests.integration.process import AT_ONCE
 from tests.support.clouds.ec2 import EC2
 from tests.support.overshoot_scene import Pools
 
@@ -68,7 +69,7 @@ class Fleet:
     def run(self, healthy, *flags, rounds, period, also=()):
         """Run mcm until each healthy cluster has made `rounds` passes, and the conditions in `also` hold."""
         self.plane.remove_records()  # or only the first run would pay for the first sightings
-        env = self.ec2.env | {"KUBECONFIG": str(self.plane.kubeconfig)}
+        env = self.ec2.env | AT_ONCE | {"KUBECONFIG": str(self.plane.kubeconfig)}
         with controller(env, "-A", "--target-kubeconfig-secret=target", PERIOD.format(period), *flags) as mcm:
             cpu = []
             for number in range(1, rounds + 1):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from mcm.api.orphan_vm import State
 from mcm.kube.resources import MACHINE_CLASSES, SECRETS
 from tests.benchmarks.plane import Plane, Worker
+from tests.integration.process import AT_ONCE
 from tests.support.clouds import arm, ec2, gce
 
 NAME = "shoot"
@@ -55,7 +56,7 @@ class Shoot:
 
     def __init__(self, plane, account):
         self.plane, self.account, self.cloud = plane, account, account.cloud
-        self.env = account.env | {"KUBECONFIG": str(plane.kubeconfig)}
+        self.env = account.env | AT_ONCE | {"KUBECONFIG": str(plane.kubeconfig)}
         self._scene = plane.namespace(NAME)
         self.owned, self.leaked, self.classes = [], [], 0
         self._numbers = itertools.count()

@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from mcm.driver import LOCK_MARK
 from mcm.kube.api import Named
 from mcm.kube.resources import MACHINES
-from tests.integration.process import run_mcm
+from tests.integration.process import AT_ONCE, run_mcm
 from tests.support.clouds import arm, ec2
 from tests.support.clouds.gce import PROJECT, ZONE, is_call
 
@@ -104,7 +104,9 @@ class LockedShoot:
 
     def __init__(self, plane, scene, accounts, start_mcm):
         self.plane, self.scene, self.accounts, self._start = plane, scene, accounts, start_mcm
-        self.env = accounts.env | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        self.env = (
+            accounts.env | AT_ONCE | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        )
         self.clouds = {
             "aws": AwsLocks(accounts.aws.cloud),
             "gcp": GcpLocks(accounts.gcp.cloud),

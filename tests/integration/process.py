@@ -14,6 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "mcm")
+AT_ONCE = {"MCM_DELETION": "auto", "MCM_QUARANTINE": "0s"}
+"""Has `mcm run` delete a due orphan without an approval or a quarantine."""
 
 
 def run_mcm(*arguments, env=None, input=None):

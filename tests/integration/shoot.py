@@ -6,7 +6,7 @@ import subprocess
 from mcm.api.orphan_vm import OrphanVM
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.testing.binaries import find_program
-from tests.integration.process import run_mcm
+from tests.integration.process import AT_ONCE, run_mcm
 from tests.support.clouds.ec2 import REGION, gardener_tags
 
 NOW = "--orphan-grace-period=0s"
@@ -19,7 +19,7 @@ class Shoot:
     def __init__(self, plane, scene, ec2, start_mcm):
         self.plane, self.scene, self.ec2, self._start = plane, scene, ec2, start_mcm
         self.namespace = scene.namespace
-        self.env = ec2.env | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": self.namespace}
+        self.env = ec2.env | AT_ONCE | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": self.namespace}
         self.add_class("pool")
         self.healthy = self.vm("healthy")
         scene.add_machine("healthy", provider_id=self.healthy.provider_id)

@@ -73,7 +73,7 @@ def test_by_default_two_locked_down_replicas_delete_only_what_is_approved():
 
     assert "--deletion=approved" in main["args"]
     assert "--require-all-machines" in main["args"]
-    assert "--require-all-machines" not in container(render({"rbac": {"readAllMachines": False}}))["args"]
+    assert "--require-all-machines=false" in container(render({"rbac": {"readAllMachines": False}}))["args"]
     assert spec["replicas"] == 2
     assert only(objects, "PodDisruptionBudget")["spec"]["selector"] == spec["selector"]
     assert pod["enableServiceLinks"] is False

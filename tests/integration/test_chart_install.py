@@ -374,6 +374,7 @@ def test_one_cluster_api_namespace_has_its_credentials_in_another(new_scene, clu
     values = {
         "machineAPI": "cluster-api",
         "deletion": "auto",
+        "quarantine": "0s",
         "rbac": {"credentialNamespaces": [cluster_api.vault.namespace]},
     }
     mcm = install(scene, QUICK | cluster_api.values | values).start(start_mcm, cluster_api.environment)
@@ -397,6 +398,7 @@ def test_two_cluster_wide_releases_split_a_fleet(plane, new_scene, gce, cluster_
     deleting = {
         "clusterSelector": "shard=a",
         "deletion": "auto",
+        "quarantine": "0s",
         "controllers": ["orphan-vms", "overshooting"],
     }
     a = install(home, values | deleting, name="mcm-a").start(start_mcm, cluster_api.environment)

@@ -25,7 +25,7 @@ RECORDS = ((ORPHAN_VMS.group, ORPHAN_VMS.kind),)
 class Management:
     def __init__(self, plane, accounts):
         self.plane, self.client, self.accounts = plane, plane.client, accounts
-        self.env = accounts.env | {"KUBECONFIG": str(plane.kubeconfig)}
+        self.env = accounts.env | {"KUBECONFIG": str(plane.kubeconfig), "MCM_QUARANTINE": "0s"}
         self.namespace("capa-system")
 
     def namespace(self, name, labels=None):

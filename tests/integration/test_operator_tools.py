@@ -1,7 +1,7 @@
 """mcm approve and keep."""
 
 from mcm.controllers.orphans.plan import MAX_OPEN
-from tests.integration.process import run_mcm
+from tests.integration.process import AT_ONCE, run_mcm
 from tests.integration.shoot import NOW
 from tests.support.clouds.gce import GCE
 
@@ -53,7 +53,11 @@ def test_keep_spares_a_vm_with_or_without_a_record_until_it_is_undone(shoot):
 
 def test_keep_spares_the_vm_that_has_the_name_now(plane, scene):
     with GCE() as cloud:
-        env = cloud.environment() | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        env = (
+            cloud.environment()
+            | AT_ONCE
+            | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        )
         scene.add_class("pool", provider="GCP", provider_spec=cloud.provider_spec(), secret=cloud.secret())
         scene.add_machine("elsewhere", phase="")
         first, _ = cloud.add_instance("again"), cloud.add_instance("leak")

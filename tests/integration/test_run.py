@@ -12,6 +12,7 @@ from mcm.kube.api import Named
 from mcm.kube.resources import EVENTS, LEASES
 from mcm.testing.moto_scene import set_scene, start_moto
 from mcm.text import format_time
+from tests.integration.process import AT_ONCE
 from tests.integration.shoot import NOW, OFTEN
 from tests.support.clouds.ec2 import REGION, action
 from tests.support.clouds.server import Reply
@@ -26,7 +27,7 @@ def test_deletes_the_leak_and_spares_the_crash_looping_vm_on_moto(plane, scene, 
             "-n",
             scene.namespace,
             "--orphan-grace-period=1s",
-            env=cloud.environment,
+            env=cloud.environment | AT_ONCE,
         )
 
         # The period is five minutes: it is the end of grace that brings the second pass.
@@ -160,8 +161,12 @@ def test_an_rbac_denial_names_what_to_grant(shoot, tmp_path):
         f"--kubeconfig={tmp_path / 'config'}",
     )
     assert (shoot.mcm(*own, "--require-all-machines").returncode, shoot.deleted) == (1, [])
-    assert "other namespaces' claims are not seen" in shoot.mcm(*own).stderr
-    assert shoot.deleted == ["leak"]
+    shoot.vm("later")
+    assert "other namespaces' claims are not seen" in shoot.mcm(*own, "--require-all-machines=false").stderr
+    assert shoot.deleted == ["later", "leak"]
+
+    hidden = shoot.vm("a-neighbours")
+    assert (shoot.mcm(*own).returncode, shoot.state(hidden)) == (0, "AwaitingApproval")
 
 
 def test_sigterm_lets_a_begun_deletion_finish_and_begins_no_other(shoot):
@@ -175,7 +180,8 @@ def test_sigterm_lets_a_begun_deletion_finish_and_begins_no_other(shoot):
     slow.release()
 
     assert mcm.process.wait(60) == 0
-    assert sorted(map(shoot.state, vms)) == ["Deleted", "Pending"]
+    # A pass that was under way records the other VM as Held.
+    assert sorted(map(shoot.state, vms)) in (["Deleted", "Pending"], ["Deleted", "Held"])
 
 
 def test_without_a_target_only_an_explicit_none_deletes_unasked(shoot):
@@ -184,8 +190,9 @@ def test_without_a_target_only_an_explicit_none_deletes_unasked(shoot):
     shoot.mcm("run", "--once", NOW, control)
     assert (shoot.deleted, shoot.state(leak)) == ([], "AwaitingApproval")
 
+    shoot.vm("later")
     shoot.mcm("run", "--once", NOW, control, "--target-kubeconfig=none")
-    assert shoot.deleted == ["leak"]
+    assert shoot.deleted == ["later"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can signal one thread of another process")

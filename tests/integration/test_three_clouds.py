@@ -3,7 +3,7 @@
 import pytest
 
 from mcm.cloud.plugins import Plugins
-from mcm.controllers.orphans.collector import Settings
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.kube.resources import GARDENER, ORPHAN_VMS
 from mcm.operator.config import Config
 from mcm.sources.connection import ConnectionOptions
@@ -11,6 +11,7 @@ from mcm.testing.fakes.clock import FakeClock
 from mcm.testing.fakes.cluster import FakeCluster
 from mcm.testing.loop import ManualOperator
 from tests.integration.accounts import PROVIDERS, three_accounts
+from tests.integration.process import AT_ONCE
 from tests.support.clouds.arm import gardener_tags, node_provider_id
 from tests.support.clouds.arm_api import call
 
@@ -42,7 +43,9 @@ def test_one_process_deletes_an_orphan_and_spares_a_crash_looping_vm_in_each_clo
         scene.add_machine(f"{prefix}-looping", phase="CrashLoopBackOff")
         spared.append(f"{prefix}-looping")
 
-    mcm = start_mcm(f"--kubeconfig={plane.kubeconfig}", "-n", scene.namespace, "--orphan-grace-period=1s")
+    mcm = start_mcm(
+        f"--kubeconfig={plane.kubeconfig}", "-n", scene.namespace, "--orphan-grace-period=1s", env=AT_ONCE
+    )
 
     mcm.wait(lambda: len(mcm.logged("recorded", state="Deleted")) == 3)
     assert mcm.metric("mcm_safety_vms", reason="CrashLoopBackOff") == 3
@@ -57,7 +60,10 @@ class Shoot(FakeCluster):
     def __init__(self):
         self.clock = FakeClock()
         super().__init__(self.clock, "shoot")
-        config, options = Config(orphans=Settings(grace=0)), ConnectionOptions(namespace="shoot")
+        config, options = (
+            Config(rules=Rules(deletion=Deletion.AUTO, grace=0, quarantine=0)),
+            ConnectionOptions(namespace="shoot"),
+        )
         self._operator = ManualOperator(self, self.clock, Plugins.discover(), config, options)
 
     def run_pass(self):

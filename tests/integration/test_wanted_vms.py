@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.accounts import Azure
-from tests.integration.process import run_mcm
+from tests.integration.process import AT_ONCE, run_mcm
 from tests.integration.shoot import NOW
 from tests.support.clouds.arm import Arm
 from tests.support.clouds.arm_resources import DISKS, VMS
@@ -22,7 +22,11 @@ def test_a_namesakes_vms_in_another_vpc_are_held(shoot):
 @pytest.mark.parametrize("vm_was_listed", [True, False])
 def test_a_keep_covers_what_is_left_of_an_azure_machine(plane, scene, vm_was_listed):
     with Arm() as arm:
-        env = arm.environment() | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        env = (
+            arm.environment()
+            | AT_ONCE
+            | {"KUBECONFIG": str(plane.kubeconfig), "MCM_NAMESPACE": scene.namespace}
+        )
         Azure(arm).add_class(scene)
         scene.add_machine("elsewhere", phase="")
         arm.add_machine("kept", cluster=scene.namespace, delete_option="Detach")

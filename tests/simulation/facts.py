@@ -42,7 +42,7 @@ class Setup:
     limits: tuple = (3, 20, 50)
     """The breaker's count, percentage and limit."""
     deletion: str = "auto"
-    """`auto`, `approved`, or empty for the machine API's default."""
+    """`auto`, `approved`, or empty for the default."""
     watches: str = "never"
     """When events arrive: `prompt`, `late` (at a step of their own) or `never`."""
     cache_check: int = 0
@@ -58,8 +58,7 @@ class Setup:
     """Whether the first Machines have Nodes."""
 
     def needs_approval(self, cluster):
-        by_default = not self.deletion and cluster.api == CLUSTER_API
-        return self.deletion == "approved" or by_default or not self.target
+        return self.deletion != "auto" or not self.target
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,7 @@ class Progress:
             or self._oracle.seen["breaker tripped"]
             or self._oracle.seen["target in doubt"]
             or ("restart" in unusual and self._setup.quarantine > 0)
+            or ("request" in unusual and self._setup.fleet == "twins")
             or "lookalike" in unusual
             # With no claimed VM to compare it with, a lookalike's hold does not lift.
             or not any(each.id in used for each in ours)

@@ -13,7 +13,7 @@ from mcm.controllers.locks.releaser import Releaser
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.controllers.orphans.workers import Workers
 from mcm.errors import Failure
 from mcm.kube.lease import LeaseSettings
@@ -144,11 +144,13 @@ class Replica:
             controllers=(ORPHAN_VMS, VM_LOCKS) if setup.locks else (ORPHAN_VMS,),
             vm_locks=LockMode(setup.locks or "all"),
             lease=LEASE,
-            deletion=Deletion(setup.deletion) if setup.deletion else None,
-            orphans=Settings(
-                period=setup.period,
+            rules=Rules(
+                deletion=Deletion(setup.deletion) if setup.deletion else None,
                 grace=setup.grace,
                 quarantine=setup.quarantine,
+            ),
+            orphans=Settings(
+                period=setup.period,
                 limits=Limits(count=count, percent=percent, limit=limit),
                 workers=2,
                 cache_check_period=setup.cache_check,

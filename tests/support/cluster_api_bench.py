@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from mcm.cloud.plugins import Plugins
 from mcm.controllers.orphans.collector import Settings
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.driver import hookimpl
 from mcm.errors import Failure
 from mcm.kube.api import guess_resource
@@ -84,7 +84,9 @@ class Bench:
 
     def collector(self, name="team/prod", *, grace=0, cache=0, api="auto", namespace="", **options):
         config = Config(
-            deletion=Deletion.AUTO, orphans=Settings(grace=grace, cache_check_period=cache), cloud_qps=1e6
+            rules=Rules(deletion=Deletion.AUTO, grace=grace, quarantine=0),
+            orphans=Settings(cache_check_period=cache),
+            cloud_qps=1e6,
         )
         where = ConnectionOptions(
             namespace=namespace, all_namespaces=not namespace, machine_api=api, **options

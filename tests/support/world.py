@@ -4,7 +4,7 @@ from mcm.api.orphan_vm import OrphanVM
 from mcm.cloud.plugins import Plugins
 from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.kube.resources import EVENTS, ORPHAN_VMS
 from mcm.operator.config import Config
 from mcm.runtime.runner import ThreadRunner
@@ -71,11 +71,27 @@ class World:
         self.healthy("anchor")
         self.restart(**options)
 
-    def restart(self, *, approval_only=False, trust_ledger=False, threads=False, connection=None, **settings):
+    def restart(
+        self,
+        *,
+        approval_only=False,
+        trust_ledger=False,
+        threads=False,
+        connection=None,
+        grace=GRACE,
+        quarantine=0,
+        rules=None,
+        **settings,
+    ):
         """Start a new process. With `trust_ledger`, its first pass counts grace as `--once` does."""
         config = Config(
-            deletion=Deletion.APPROVED if approval_only else None,
-            orphans=Settings(**{"grace": GRACE, "cache_check_period": 0} | settings),
+            rules=rules
+            or Rules(
+                deletion=Deletion.APPROVED if approval_only else Deletion.AUTO,
+                grace=grace,
+                quarantine=quarantine,
+            ),
+            orphans=Settings(**{"cache_check_period": 0} | settings),
             cloud_qps=1e6,
         )
         control = Control(self.cluster)

@@ -69,6 +69,9 @@ spec:
                 quarantine:
                   description: How long an orphan stays stopped before it is deleted; empty if it is not stopped.
                   type: string
+                defaultQuarantine:
+                  description: Nobody asked for that quarantine, so an approved VM skips it.
+                  type: boolean
                 lease:
                   description: The controller's Lease as namespace/name; empty without leader election.
                   type: string
@@ -94,6 +97,10 @@ spec:
                     The target cluster seems to be another cluster's. Nothing is deleted until it shows a Node
                     that a Machine names.
                   type: boolean
+                stoppedVMs:
+                  description: Up to ten VMs that a Machine claims, that are stopped, and that mcm will not start.
+                  type: array
+                  items: {type: string}
                 locks:
                   description: How many VMs are locked against deletion, if the controller vm-locks runs.
                   type: object

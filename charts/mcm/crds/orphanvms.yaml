@@ -142,7 +142,9 @@ spec:
                   type: string
                   format: date-time
                 needsApproval:
-                  description: Why the VM needs a person. While it is set, only an approval or a claim releases the VM.
+                  description: >-
+                    Why the VM needs a person: ApprovalRequired, MassDeletion, Lookalike, Restarted, OtherCluster,
+                    WrongTarget or RecordLost. While it is set, only an approval or a claim releases the VM.
                   type: string
                 quarantinedAt:
                   description: When the quarantine began.
@@ -152,6 +154,9 @@ spec:
                   description: When the quarantine ends.
                   type: string
                   format: date-time
+                defaultQuarantine:
+                  description: Nobody asked for this quarantine, so an approval ends it.
+                  type: boolean
                 stop:
                   description: >-
                     If mcm stopped the VM, one of requested, accepted, confirmed and starting. Otherwise not-

@@ -38,7 +38,9 @@ spec:
             - --machine-api={{ .Values.machineAPI }}
             - --controllers={{ join "," .Values.controllers }}
             - --deletion={{ .Values.deletion }}
-            - --quarantine={{ .Values.quarantine }}
+            {{- with .Values.quarantine }}
+            - --quarantine={{ . }}
+            {{- end }}
             - --cache-check-period={{ .Values.cacheCheckPeriod }}
             {{- if has "vm-locks" .Values.controllers }}
             - --vm-locks={{ .Values.vmLocks }}
@@ -54,6 +56,8 @@ spec:
             {{- end }}
             {{- if or .Values.rbac.readAllMachines .Values.allNamespaces }}
             - --require-all-machines
+            {{- else }}
+            - --require-all-machines=false
             {{- end }}
             {{- if .Values.ambientCredentials }}
             - --ambient-credentials

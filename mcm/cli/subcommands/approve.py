@@ -42,8 +42,8 @@ def approve(
     """Approve the deletion of VMs.
 
     An approval lifts the grace period, the breaker, the holds Lookalike and Restarted, and LiveNode once the
-    Node is cordoned. It does not lift a pause or a quarantine. It ends after a day, or as soon as anything
-    claims the VM. The running controller does the deleting.
+    Node is cordoned. It does not lift a pause, or a quarantine that was asked for. It ends after a day, or
+    as soon as anything claims the VM. The running controller does the deleting.
 
     \b
     Examples:

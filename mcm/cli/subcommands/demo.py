@@ -8,7 +8,7 @@ from mcm.cli.command import Verbosity
 from mcm.cli.output import say, table
 from mcm.cli.reports.scan import in_order
 from mcm.cloud.plugins import Plugins
-from mcm.controllers.orphans.collector import Settings
+from mcm.controllers.orphans.policy import DEFAULT_GRACE, Deletion, Rules
 from mcm.errors import Failure
 from mcm.operator.config import Config
 from mcm.runtime.logs import configure_logs
@@ -30,13 +30,13 @@ def demo(verbosity: Verbosity = 0) -> None:
     from mcm.testing.moto_scene import set_scene, start_moto
 
     configure_logs(logging.DEBUG if verbosity else logging.CRITICAL)
-    clock, settings = FakeClock(), Settings()
+    clock, rules = FakeClock(), Rules(deletion=Deletion.AUTO, quarantine=0)
     cluster = FakeCluster(clock)
     with start_moto() as cloud:
         os.environ.update(cloud.environment)
         set_scene(cluster, cloud)
         operator = ManualOperator(
-            cluster, clock, Plugins.discover(), Config(orphans=settings), ConnectionOptions()
+            cluster, clock, Plugins.discover(), Config(rules=rules), ConnectionOptions()
         )
 
         def run_pass(title: str) -> None:
@@ -65,14 +65,16 @@ def demo(verbosity: Verbosity = 0) -> None:
                 say(f"  {line}")
             say()
 
+        say("This is `mcm run --deletion=auto --quarantine=0s`. By default, a person approves each deletion.")
+        say()
         run_pass("Five VMs: a healthy one, its duplicate, a crash-looping one, a leak, and a live Node.")
-        clock.advance(settings.grace)
+        clock.advance(DEFAULT_GRACE)
         run_pass("The grace period is over, and nothing has claimed the two orphans.")
         for machine in ("web-1", "web-2"):
             cluster.remove_machine(machine)
         for node in ("web-1", "db-1"):
             cluster.remove_node(node)
         operator.run_pass(cluster.namespace)
-        clock.advance(2 * settings.grace)
+        clock.advance(2 * DEFAULT_GRACE)
         run_pass("A botched restore has lost every Machine and Node, two grace periods ago.")
     say("Next: `mcm sandbox` gives you a real API server with this scene to try the commands on.")

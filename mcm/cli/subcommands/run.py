@@ -17,7 +17,7 @@ from mcm.cloud.calls import Timeouts
 from mcm.controllers.locks.rules import LockMode
 from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.errors import Failure
 from mcm.kube.lease import LeaseSettings
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
@@ -42,7 +42,9 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing, and take no lease.")] = False,
     deletion: Annotated[
         Deletion | None,
-        typer.Option(rich_help_panel=_ORPHANS, help="Default: auto for Gardener, approved for Cluster API."),
+        typer.Option(
+            rich_help_panel=_ORPHANS, help="Whether a due orphan needs approval. Default: approved."
+        ),
     ] = None,
     controllers: Annotated[
         str,
@@ -60,17 +62,20 @@ def run(
     target_kubeconfig: flags.TargetKubeconfig = "",
     target_secret: flags.TargetSecret = "",
     ambient: flags.Ambient = False,
-    require_all: flags.RequireAll = False,
+    require_all: flags.RequireAll = None,
     period: Annotated[
         float,
         duration_option("--machine-safety-orphan-vms-period", section=_ORPHANS, help="Time between passes."),
     ] = default("5m"),
     grace: Annotated[
-        float,
+        float | None,
         duration_option(
-            "--orphan-grace-period", section=_ORPHANS, zero=True, help="How long a VM must stay an orphan."
+            "--orphan-grace-period",
+            section=_ORPHANS,
+            zero=True,
+            help="How long a VM must stay an orphan. Default: 10m.",
         ),
-    ] = default("10m"),
+    ] = None,
     cache_check_period: Annotated[
         float,
         duration_option(
@@ -81,14 +86,14 @@ def run(
         ),
     ] = default("30m"),
     quarantine: Annotated[
-        float,
+        float | None,
         duration_option(
             "--quarantine",
             section=_ORPHANS,
             zero=True,
-            help="Stop a due orphan, and delete it only after this long.",
+            help="How long a VM stays stopped before its deletion. Default: 24h; 0s if approved.",
         ),
-    ] = default("0s"),
+    ] = None,
     count: flags.BreakerCount = 3,
     percent: flags.BreakerPercent = 20,
     limit: flags.BreakerLimit = 50,
@@ -219,7 +224,7 @@ def run(
     Examples:
       mcm crds | kubectl apply -f -
       mcm run --once --dry-run
-      mcm run -n shoot--dev--web --deletion=approved
+      mcm run -n shoot--dev--web --deletion=auto
       mcm run -A --target-kubeconfig-secret=mcm-target --orphan-grace-period=1h30m
     """
     chosen = flags.parse_list("--controllers", [controllers], list(CONTROLLERS))
@@ -266,11 +271,9 @@ def run(
             controllers=chosen,
             dry_run=dry_run,
             lease=lease if leader_elect else None,
-            deletion=deletion,
+            rules=Rules(deletion=deletion, grace=grace, quarantine=quarantine),
             orphans=Settings(
                 period=period,
-                grace=grace,
-                quarantine=quarantine,
                 cache_check_period=cache_check_period,
                 limits=Limits(count=count, percent=percent, limit=limit),
                 timeouts=Timeouts(listing=list_timeout, deletion=delete_timeout),

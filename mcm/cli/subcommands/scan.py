@@ -50,7 +50,7 @@ def scan(
     target_kubeconfig: flags.TargetKubeconfig = "",
     target_secret: flags.TargetSecret = "",
     ambient: flags.Ambient = False,
-    require_all: flags.RequireAll = False,
+    require_all: flags.RequireAll = None,
     count: flags.BreakerCount = 3,
     percent: flags.BreakerPercent = 20,
     limit: flags.BreakerLimit = 50,

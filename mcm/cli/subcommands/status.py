@@ -17,6 +17,7 @@ from mcm.cli.output import complain, say, table
 from mcm.commands.requests.lookup import describe_place
 from mcm.commands.status.overview import ControllerState, Presence
 from mcm.commands.status.summary import ClusterState, HistoryEntry, OpenVM, Request, read_history, read_status
+from mcm.controllers.orphans.judging.assessment import LEFT_STOPPED
 from mcm.controllers.orphans.judging.verdicts import Reason
 from mcm.text import count
 
@@ -153,6 +154,7 @@ def _remarks(cluster: ClusterState) -> Iterator[str]:
         yield f"The last pass had an error: {ready.message}."
     if cluster.unrecorded:
         yield f"There are too many records, which leaves {count(cluster.unrecorded, 'suspect')} without one."
+    yield from (f"{each}: {LEFT_STOPPED}." for each in cluster.stopped_vms)
     for vm in (each for each in cluster.records if each.power_failure):
         what = "was not started again" if vm.state in (State.KEPT, State.RECLAIMED) else "still runs"
         yield f"{vm.provider_id} {what}: {vm.power_failure}."

@@ -132,15 +132,21 @@ def _find_named(finder: RecordFinder, name: str, now: datetime) -> list[SignedRe
 
 def _outlook(record: OrphanVM, overview: Overview) -> Outlook:
     status, cluster = record.status, record.spec.cluster
-    deletion = overview.status(cluster).condition(ConditionType.AUTO_DELETION)
+    guarded = overview.status(cluster)
+    quarantine = guarded.quarantine and not guarded.default_quarantine
+    in_quarantine = status.state == State.QUARANTINED and (quarantine or not status.default_quarantine)
+    deletion = guarded.condition(ConditionType.AUTO_DELETION)
     blocked = deletion and deletion.reason in ("Blocked", "NotJudged")
     waits = (
         (Outlook.RESUME, overview.pause(cluster)),
         (Outlook.CORDON, status.reason == Reason.LIVE_NODE),
         (Outlook.READABLE_PROVIDER_ID, status.reason == Reason.UNKNOWN_PROVIDER_ID),
         (Outlook.END_OF_BLOCK, blocked or status.reason == Reason.DELETING),
-        (Outlook.RETRY, status.state in (State.DELETE_FAILED, State.STOP_FAILED)),
-        (Outlook.END_OF_QUARANTINE, record.quarantined),
-        (Outlook.QUARANTINE, overview.status(cluster).quarantine),
+        (
+            Outlook.RETRY,
+            status.state == State.DELETE_FAILED or (quarantine and status.state == State.STOP_FAILED),
+        ),
+        (Outlook.END_OF_QUARANTINE, in_quarantine),
+        (Outlook.QUARANTINE, quarantine),
     )
     return next((outlook for outlook, applies in waits if applies), Outlook.NOTHING)

@@ -17,7 +17,7 @@ from mcm.commands.scan.saved_input import (
     find_creation_times,
     find_newest_time,
 )
-from mcm.controllers.orphans.judging.assessment import WRONG_ACCOUNT, Assessment, assess_cluster
+from mcm.controllers.orphans.judging.assessment import LEFT_STOPPED, WRONG_ACCOUNT, Assessment, assess_cluster
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.history import PassHistory
@@ -174,6 +174,7 @@ class Scan:
             caveats.append("it has no Machines, so all VMs look orphaned")
         if assessment.wrong_account:
             caveats.append(WRONG_ACCOUNT)
+        caveats += [f"{each.vm.provider_id}: {LEFT_STOPPED}" for each in assessment.left_stopped]
         created = find_creation_times(assessment.findings.values()) if files else []
         if created and (stale := describe_staleness(created, self._newest_time_in_input)):
             caveats.append(stale)

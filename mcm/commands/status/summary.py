@@ -50,6 +50,7 @@ class ClusterState(Wire, frozen=True):
     vms: int | None
     suspects: int | None
     unrecorded: int
+    stopped_vms: Sequence[str] = field(name="stoppedVMs")
     breaker: str
     """The breaker's message if it has tripped."""
     pause: Pause | None
@@ -94,6 +95,7 @@ def read_status(connection: Connection) -> FleetState:
             vms=status.vms,
             suspects=status.suspects,
             unrecorded=status.unrecorded,
+            stopped_vms=status.stopped_vms,
             breaker=describe_breaker(cluster, overview),
             pause=overview.pause(cluster),
             locks=status.locks,

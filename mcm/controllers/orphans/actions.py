@@ -15,6 +15,7 @@ from mcm.cloud.calls import CallFailed
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.plan import describe, moved, shorten
+from mcm.controllers.orphans.policy import DEFAULT_QUARANTINE, Policy
 from mcm.controllers.orphans.quarantine import describe_quarantine
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.driver import PowerState, UnstoppableError
@@ -39,6 +40,7 @@ class Order:
     """As the pass read or wrote it."""
     permit: Permit[ListedVM] | None
     """None for a start, which takes nothing away and so needs none."""
+    policy: Policy
     breaker: str = ""
 
     @property
@@ -58,11 +60,10 @@ class Actions:
         *,
         objection: Callable[[Finding, OrphanVM], str],
         leading: Callable[[], bool],
-        quarantine: float,
     ) -> None:
         """`objection` reads the cluster once more, for a keep or a pause that no watch has reported."""
         self._store, self._executor, self._clock, self._metrics = store, executor, clock, metrics
-        self._objection, self._leading, self._quarantine = objection, leading, quarantine
+        self._objection, self._leading = objection, leading
         self._lock = threading.Lock()
         self._unapproved: dict[Key, tuple[float, bool]] = {}
 
@@ -118,12 +119,16 @@ class Actions:
             status = describe(old, finding, State.DELETING, now)
             status = replace(status, due_at=old.due_at, attempts=old.attempts + 1, attempted_at=stamp)
         else:
-            until = format_time(round_up(now + timedelta(seconds=self._quarantine)))
+            seconds = order.policy.quarantine_for(approved=finding.approved) or DEFAULT_QUARANTINE
+            until = format_time(round_up(now + timedelta(seconds=seconds)))
             found_stopped = finding.vm.state == PowerState.STOPPED
             stop = Stop.REQUESTED
             if found_stopped:
                 stop = Stop.CONFIRMED if old.stop in STOPPED_BY_MCM else Stop.NOT_NEEDED
             status = replace(old, quarantined_at=stamp, quarantined_until=until, stop=stop)
+            status = replace(
+                status, default_quarantine=order.policy.quarantine is None and not finding.approved
+            )
             status = self._describe_stop(status, finding, old.power_failure if stop == old.stop else None)
         status = replace(
             status,

@@ -37,7 +37,6 @@ class CacheShortcut:
         limits: Limits,
         *,
         check_period: float,
-        approval_only: bool,
         read_ahead: bool,
     ) -> None:
         """At least every `check_period` a pass reads the server, in case the watch has stalled.
@@ -46,7 +45,7 @@ class CacheShortcut:
         """
         self._read_ahead = read_ahead
         self._cluster, self._clock, self._runner = cluster, clock, runner
-        self._limits, self._approval_only = limits, approval_only
+        self._limits = limits
         # Each cluster takes a little off the period, so that a fleet's checks do not all come at once.
         self._check_period = check_period * (1 - zlib.crc32(cluster.name.encode()) % 100 / 400)
         self._trusted_until: float | None = None
@@ -129,7 +128,7 @@ class CacheShortcut:
         as_recorded = (
             record.status.state in _WAITING_STATES and record.status.reason == finding.verdict.reason
         )
-        goes_by_itself = finding.orphan and not (self._approval_only or record.status.needs_approval)
+        goes_by_itself = finding.orphan and not record.status.needs_approval
         return as_recorded and record.spec.approved_at is None and not goes_by_itself
 
 

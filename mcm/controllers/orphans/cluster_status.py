@@ -24,6 +24,7 @@ from mcm.kube.resources import GUARDED_CLUSTERS
 from mcm.text import format_duration, format_time, parse_time, printable
 
 _MAX_MESSAGE = 1000
+_MAX_STOPPED = 10
 
 
 def lease_name(lease: LeaseSettings | None) -> str:
@@ -32,11 +33,9 @@ def lease_name(lease: LeaseSettings | None) -> str:
 
 
 class StatusPublisher:
-    def __init__(self, context: Context, lease: str, quarantine: float) -> None:
+    def __init__(self, context: Context, lease: str) -> None:
         self._context = context
-        self._settings = GuardedStatus(
-            lease=lease, quarantine=format_duration(quarantine) if quarantine else ""
-        )
+        self._settings = GuardedStatus(lease=lease)
         self._last: GuardedStatus | None = None
         gauge = context.metrics.gauge
         self._paused = gauge("paused", "1 while a person's pause is in force.")
@@ -172,10 +171,15 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
     reason, obstacle = next((each for each in obstacles if each[1]), ("Allowed", ""))
     deletion = condition(ConditionType.AUTO_DELETION, not obstacle, reason, obstacle)
 
+    quarantine = policy.quarantine_for(approved=bool(policy.approval_only))
+    stopped = tuple(sorted(printable(each.vm.provider_id) for each in assessment.left_stopped)[:_MAX_STOPPED])
     judged = assessment.breaker is not None or assessment.listing.complete
     return msgspec.structs.replace(
         settings,
         mode=(Deletion.APPROVED if policy.approval_only else Deletion.AUTO).value,
+        quarantine=format_duration(quarantine) if quarantine else "",
+        default_quarantine=bool(quarantine) and policy.quarantine is None,
+        stopped_vms=stopped if judged else old.stopped_vms,
         vms=len(assessment.findings) if judged else old.vms,
         suspects=sum(each.suspect for each in assessment.findings.values()) if judged else old.suspects,
         unrecorded=outcome.unrecorded if judged else old.unrecorded,

@@ -22,7 +22,7 @@ from functools import partial
 import structlog
 
 from mcm.api.guarded_cluster import PauseReading
-from mcm.api.orphan_vm import OrphanVM, OrphanVMStatus
+from mcm.api.orphan_vm import OrphanVM, OrphanVMStatus, Wait
 from mcm.cloud.calls import Timeouts
 from mcm.cloud.listing import list_cloud
 from mcm.controllers.base import Context
@@ -38,7 +38,7 @@ from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.objections import Objections, choose_path
 from mcm.controllers.orphans.outcome import Outcome, PassReporter
 from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
-from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy, why_approval_only
+from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy
 from mcm.controllers.orphans.quarantine import next_step, owes_start
 from mcm.controllers.orphans.reading import read_cluster
 from mcm.controllers.orphans.schedule import Schedule, waits_for_pause, waits_for_vms
@@ -60,8 +60,6 @@ from mcm.text import count, parse_time
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     period: float = 300
-    grace: float = 600
-    quarantine: float = 0
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
     workers: int = 32
@@ -95,7 +93,6 @@ class Collector:
             metrics,
             objection=self._objections.check_vm,
             leading=context.leading,
-            quarantine=settings.quarantine,
         )
         self.shortcut = CacheShortcut(
             cluster,
@@ -103,7 +100,6 @@ class Collector:
             self._calls.runner or ThreadRunner(),
             settings.limits,
             check_period=settings.cache_check_period,
-            approval_only=bool(why_approval_only(setup)),
             read_ahead=bool(context.control_watches.namespace),  # a fleet's passes overlap each other
         )
         self.gate = Gate(clock, refusal=context.refusal, wake=partial(self._wake_for_a_claim, wake))
@@ -111,8 +107,8 @@ class Collector:
             self._actions, clock, wake, most=settings.workers, longest_backoff=settings.period
         )
         self._reporter = PassReporter(self._store, metrics)
-        self._publisher = StatusPublisher(context, setup.lease, settings.quarantine)
-        self._grace = GraceClocks(clock, settings.grace)
+        self._publisher = StatusPublisher(context, setup.lease)
+        self._grace = GraceClocks(clock)
         self._history = PassHistory()
         self._settled_records: Mapping[Key, OrphanVM] | None = {}
         """The records as the last pass left them; None if a write failed or a worker may have made one."""
@@ -152,9 +148,13 @@ class Collector:
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
+        if policy.approval_only:
+            orphans = (key for key, each in assessment.findings.items() if each.orphan)
+            assessment = assessment.needing_approval(orphans, Wait.APPROVAL_REQUIRED)
         grace = self._count_grace(assessment, policy, read.began, resume_grace)
         due = self._find_due(assessment, policy, grace) if reading.consistent else {}
-        permits, objections = self._ask_gate(read, due, assessment, reading)
+        permits, objections, held_elsewhere = self._ask_gate(read, due, assessment, reading)
+        assessment = assessment.needing_approval(held_elsewhere, Wait.OTHER_CLUSTER)
 
         # Record
         records, written, unrecorded = self._record(assessment, policy, grace, permits.keys(), busy, pause)
@@ -164,13 +164,15 @@ class Collector:
         # Act
         # Fewer suspects could clear the breaker, so a later process must first be able to see who waits.
         withheld = unrecorded_waits and not (pause.status.unrecorded_waits or self._context.dry_run)
-        backoffs = self._act(assessment, permits, records, {*busy, *permits} if withheld else busy, spawn)
+        backoffs = self._act(
+            assessment, policy, permits, records, {*busy, *permits} if withheld else busy, spawn
+        )
 
         # Report
         problems = (*assessment.problems, *filter(None, [pause.problem]), *objections, *written.problems)
         waits = [
             *backoffs.values(),
-            *waits_for_vms(assessment, policy, grace, busy, self._clock.monotonic() - read.began),
+            *waits_for_vms(assessment, grace, busy, self._clock.monotonic() - read.began),
             *waits_for_pause(pause, self._clock.now()),
         ]
         # A watch reports the end of a person's pause, so that need not be polled for.
@@ -243,7 +245,7 @@ class Collector:
             )
             self._grace.restart()
         orphans = {key for key, finding in assessment.findings.items() if finding.orphan}
-        return self._grace.observe(set() if policy.blocked else orphans, read_began)
+        return self._grace.observe(set() if policy.blocked else orphans, read_began, policy.grace)
 
     def _find_due(
         self, assessment: Assessment, policy: Policy, grace: Mapping[Key, GracePeriod]
@@ -252,23 +254,27 @@ class Collector:
         steps = {}
         for key, period in grace.items():
             finding, record = assessment.findings[key], assessment.records.get(key)
-            needs_approval = policy.approval_only or key in assessment.need_approval
-            if finding.approved or (period.left <= 0 and not needs_approval):
+            if finding.approved or (period.left <= 0 and key not in assessment.need_approval):
                 status = record.status if record else OrphanVMStatus()
-                if step := next_step(status, finding.vm, assessment.now, self._settings.quarantine):
+                quarantine = policy.quarantine_for(approved=finding.approved)
+                if step := next_step(
+                    status, finding.vm, assessment.now, quarantine, approved=finding.approved
+                ):
                     steps[key] = step
         return steps
 
     def _ask_gate(
         self, read: Read, due: Mapping[Key, Step], assessment: Assessment, reading: Reading
-    ) -> tuple[dict[Key, Permit[ListedVM]], list[Problem]]:
-        """Get permits for the due VMs. Returns those, and what other clusters object or what failed."""
+    ) -> tuple[dict[Key, Permit[ListedVM]], list[Problem], list[Key]]:
+        """Returns permits for the due VMs, what is wrong, and the VMs that another cluster keeps or holds."""
         findings = assessment.findings
         watched = [findings[key].listed for key in watched_vms(assessment)]
         evidence, problems = Evidence(now=assessment.now), []
         try:
             if due:
                 evidence = self._objections.read_evidence(due, reading)
+                if self._setup.hidden():  # this read may have been the first to show it
+                    due = {key: step for key, step in due.items() if findings[key].approved}
                 if too_slow := read.too_slow():
                     advice = "check the API server and --kube-api-qps"
                     raise Failure(f"cluster {self._cluster.name}", f"{too_slow}; {advice}")
@@ -277,7 +283,8 @@ class Collector:
         wanted = [(findings[key].listed, choose_path(findings[key], step)) for key, step in due.items()]
         permits, objections = read.decide(evidence, wanted, watched)
         problems += filter(None, (self._objections.describe(each) for _, each in objections))
-        return {each.target.key: each for each in permits}, problems
+        held = [vm.key for vm, each in objections if self._objections.needs_a_person_elsewhere(each)]
+        return {each.target.key: each for each in permits}, problems, held
 
     def _record(
         self,
@@ -317,6 +324,7 @@ class Collector:
     def _act(
         self,
         assessment: Assessment,
+        policy: Policy,
         permits: Mapping[Key, Permit[ListedVM]],
         records: Mapping[Key, OrphanVM],
         skipped: Set[Key],
@@ -339,6 +347,7 @@ class Collector:
                 finding=assessment.findings[key],
                 record=records[key],
                 permit=permits.get(key),
+                policy=policy,
                 breaker=breaker,
             )
             for key in ready

@@ -19,8 +19,8 @@ class GracePeriod:
 
 
 class GraceClocks:
-    def __init__(self, clock: Clock, period: float) -> None:
-        self._clock, self._period = clock, period
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._started: dict[Key, tuple[float, datetime]] = {}
         self._lock = threading.Lock()
 
@@ -34,12 +34,11 @@ class GraceClocks:
         with self._lock:
             self._started = {key: (elapsed - (now - at).total_seconds(), at) for key, at in sightings.items()}
 
-    def observe(self, orphans: Set[Key], read_began: float) -> dict[Key, GracePeriod]:
+    def observe(self, orphans: Set[Key], read_began: float, period: float) -> dict[Key, GracePeriod]:
         """Start or continue the grace periods of `orphans`, and drop those of all other VMs."""
         fresh = (self._clock.monotonic(), round_up(self._clock.now()))
         with self._lock:
             started = self._started = {key: self._started.get(key, fresh) for key in orphans}
-        period = self._period
         return {
             key: GracePeriod(
                 since, since + timedelta(seconds=period), began + period - read_began if period else 0

@@ -58,6 +58,10 @@ class Objections:
         message = f"{objection.cause.removeprefix('it ')}, which lists it too; {_ADVICE[objection.veto]}"
         return Problem(f"VM {theirs.spec.provider_id}", message)
 
+    def needs_a_person_elsewhere(self, objection: Objection) -> bool:
+        """Whether the cause is another cluster's keep or wait, which could vanish with its record."""
+        return objection.veto in (Veto.KEEP, Veto.APPROVAL) and self.describe(objection) is not None
+
     def check_vm(self, finding: Finding, attempt: OrphanVM) -> str:
         """Why a worker must not go ahead, now that it has written `attempt`; empty if it may.
 

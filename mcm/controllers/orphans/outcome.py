@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from mcm.api.orphan_vm import OrphanVM, State
-from mcm.controllers.orphans.judging.assessment import WRONG_ACCOUNT, Assessment
+from mcm.controllers.orphans.judging.assessment import LEFT_STOPPED, WRONG_ACCOUNT, Assessment
 from mcm.controllers.orphans.judging.verdicts import Kind, Reason
 from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.plan import Plan
@@ -68,6 +68,10 @@ def _log(outcome: Outcome, seconds: float) -> None:
         log.warning("breaker tripped", breaker=str(assessment.breaker))
     if assessment.wrong_account:
         log.warning("no VM listed", cause=WRONG_ACCOUNT)
+    if stopped := assessment.left_stopped:
+        log.warning(
+            "claimed VM is stopped", vm=stopped[0].vm.provider_id, vms=len(stopped), cause=LEFT_STOPPED
+        )
     if outcome.policy.blocked:
         log.warning("nothing is deleted", cause=outcome.policy.blocked)
     if log.is_enabled_for(logging.DEBUG):

@@ -38,6 +38,10 @@ _MAX_FINGERPRINTS = 5
 _MAX_TEXT = 1500
 _WHY_IT_WAITS: Mapping[str | None, str] = MappingProxyType(
     {
+        Wait.APPROVAL_REQUIRED: "it has been waiting for one",
+        Wait.LOOKALIKE: "it has looked like another cluster's",
+        Wait.RESTARTED: "somebody has started it during a quarantine",
+        Wait.OTHER_CLUSTER: "another cluster that lists it has kept or held it",
         Wait.WRONG_TARGET: "the target cluster was in doubt",
         Wait.RECORD_LOST: "what was recorded of it may have been lost",
     }
@@ -202,7 +206,8 @@ def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
         state, message = _waiting_state(finding, status, given), finding.verdict.message
         if status.quarantined_at:
             message += f"; {describe_quarantine(status)}"
-        if not finding.approved and (cause := _WHY_IT_WAITS.get(status.needs_approval)):
+        unexplained = finding.orphan and not (finding.approved or policy.approval_only)
+        if unexplained and (cause := _WHY_IT_WAITS.get(status.needs_approval)):
             message += f"; it needs an approval, because {cause}"
         if policy.blocked:
             message += f"; nothing is deleted: {policy.blocked}"
@@ -222,7 +227,7 @@ def _waiting_state(finding: Finding, status: OrphanVMStatus, given: PlanInput) -
     if given.policy.blocked:
         return State.HELD
     if finding.orphan:
-        waits = (given.policy.approval_only or status.needs_approval) and not finding.approved
+        waits = status.needs_approval and not finding.approved
         return State.AWAITING_APPROVAL if waits else State.PENDING
     held_earlier = finding.verdict.reason == Reason.MASS_DELETION and not given.assessment.breaker_cause(
         finding

@@ -31,16 +31,21 @@ def observe_stop(status: OrphanVMStatus, vm: VM, now: datetime) -> str | None:
     return status.stop
 
 
-def next_step(status: OrphanVMStatus, vm: VM, now: datetime, quarantine: float) -> Step | None:
+def next_step(
+    status: OrphanVMStatus, vm: VM, now: datetime, quarantine: float, *, approved: bool
+) -> Step | None:
     """What to do with a due orphan now; None while it has to wait.
 
-    A quarantine that has begun runs to its recorded end, whatever `quarantine` is by now.
+    A quarantine that has begun runs to its recorded end, whatever `quarantine` is by now. Only one that
+    nobody asked for is ended by an approval.
     """
     stop = observe_stop(status, vm, now)
     if status.quarantined_at is None or stop in (Stop.UNDONE, Stop.REQUESTED):
         return Step.STOP if quarantine else Step.DELETE
+    if approved and status.default_quarantine and not quarantine:
+        return Step.DELETE
     until = parse_time(status.quarantined_until)
-    if until is None:
+    if until is None:  # it begins again
         return Step.STOP
     if now >= until and (vm.state == PowerState.STOPPED or stop == Stop.IMPOSSIBLE):
         return Step.DELETE

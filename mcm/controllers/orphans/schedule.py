@@ -8,7 +8,6 @@ from mcm.api.orphan_vm import Stop
 from mcm.controllers.orphans.grace import GracePeriod
 from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.controllers.orphans.judging.verdicts import OWNED
-from mcm.controllers.orphans.policy import Policy
 from mcm.controllers.orphans.quarantine import TIME_TO_START
 from mcm.model import Key
 from mcm.runtime.ratelimit import backoff
@@ -39,11 +38,11 @@ def waits_for_pause(reading: PauseReading, now: datetime) -> Iterator[float]:
 
 
 def waits_for_vms(
-    assessment: Assessment, policy: Policy, grace: Mapping[Key, GracePeriod], busy: Set[Key], read_age: float
+    assessment: Assessment, grace: Mapping[Key, GracePeriod], busy: Set[Key], read_age: float
 ) -> Iterator[float]:
     """The seconds until each grace period and each quarantine ends."""
-    if not policy.approval_only:
-        yield from (each.left - read_age for each in grace.values() if each.left > 0)
+    running = (each for key, each in grace.items() if key not in assessment.need_approval)
+    yield from (each.left - read_age for each in running if each.left > 0)
     for key, record in assessment.records.items():
         until = parse_time(record.status.quarantined_until)
         if until and key in grace and (left := (until - assessment.now).total_seconds()) > -_RECHECK_STOP_FOR:

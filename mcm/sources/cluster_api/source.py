@@ -113,7 +113,6 @@ class ClusterApi:
             api=API,
             uid=uid,
             kubeconfig_secret=f"{name}-kubeconfig",
-            approval_by_default=True,
             gone=gone,
             open=partial(ClusterApiCluster, self._access, self, namespace, name, gone),
         )

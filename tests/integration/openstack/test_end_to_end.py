@@ -10,7 +10,12 @@ from tests.support.openstack.drivers import SHOOT, provider_spec
 from tests.support.openstack.scenes import DEAD, PRICES, add_dead_shoot, add_live_shoot, provider_id
 from tests.support.waiting import eventually
 
-QUICKLY = ("--deletion=auto", "--orphan-grace-period=0s", "--machine-safety-orphan-vms-period=2s")
+QUICKLY = (
+    "--deletion=auto",
+    "--quarantine=0s",
+    "--orphan-grace-period=0s",
+    "--machine-safety-orphan-vms-period=2s",
+)
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def test_the_defaults_are_the_documented_ones():
 
     wanted = {
         "period": 300,
-        "grace": 600,
+        "grace": None,
         "count": 3,
         "percent": 20,
         "limit": 50,

@@ -210,9 +210,9 @@ def test_a_kubeconfig_of_another_cluster_stops_deletion(bench, prod):
     assert "has none of the Nodes" in bench.run_pass().assessment.blocked
     assert bench.deleted == []
 
-    bench.target.add_node("node-1")
+    bench.target.add_node("node-1"), bench.vms("later")
     bench.run_pass()
-    assert bench.deleted == ["leaked"]
+    assert bench.deleted == ["later"]
 
 
 @pytest.mark.parametrize("namespace", ["", "team"])

@@ -1,16 +1,17 @@
 """Judges a cluster as a whole: lookalikes, the breaker, and whether the target is the right one. No I/O."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from mcm.api.migration import WRONG_TARGET
-from mcm.api.orphan_vm import OrphanVM, State, Wait
+from mcm.api.orphan_vm import STOPPED_BY_MCM, OrphanVM, State, Wait
 from mcm.controllers.orphans.judging.breaker import Breaker, Limits
 from mcm.controllers.orphans.judging.findings import Approval, Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.lookalikes import hold_lookalikes
 from mcm.controllers.orphans.judging.verdicts import OWNED, Reason
+from mcm.driver import PowerState
 from mcm.errors import Problem
 from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, ScopeListing, Snapshot
 
@@ -21,6 +22,9 @@ LONG_HOLD = timedelta(days=1)
 WRONG_ACCOUNT = (
     "it has running Machines, but the cloud lists no VM, so a leak would not show; "
     "check that the credentials, the region and the tags are the cluster's"
+)
+LEFT_STOPPED = (
+    "a Machine claims it, but it is stopped, and no record says that mcm stopped it; start it yourself"
 )
 
 
@@ -79,6 +83,16 @@ class Assessment:
         """The breaker that has tripped, if one has."""
         return next((each for each in (self.breaker, self.parts_breaker) if each and each.tripped), None)
 
+    @property
+    def left_stopped(self) -> list[Finding]:
+        """The stopped VMs that a Machine claims, and that mcm will not start, as after a lost record."""
+        ours = {key for key, each in self.records.items() if each.status.stop in STOPPED_BY_MCM}
+        stopped = (each for each in self.findings.values() if each.vm.state == PowerState.STOPPED)
+        return [each for each in stopped if each.verdict.reason == Reason.CLAIMED and each.key not in ours]
+
+    def needing_approval(self, keys: Iterable[Key], cause: Wait) -> "Assessment":
+        return replace(self, need_approval={**dict.fromkeys(keys, cause), **self.need_approval})
+
     def breaker_cause(self, finding: Finding) -> str:
         """Why the breaker holds this VM unless it is approved; empty if it does not."""
         return _breaker_cause(finding, self.breaker, self.parts_breaker)
@@ -102,7 +116,9 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
         )
 
     hidden = not listing.complete and any(machine.provider_id for machine in snapshot.machines)
-    findings = hold_lookalikes(reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden)
+    findings, lookalikes = hold_lookalikes(
+        reading.findings, reading.unlisted, records, claimed_vms_hidden=hidden
+    )
     breaker, parts_breaker = evaluate_breaker(reading, history, limits, has_machines=bool(snapshot.machines))
     wrong_target, fault = is_wrong_target(snapshot, doubted=doubted), snapshot.problem
     if wrong_target and not fault:
@@ -119,6 +135,10 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
             held[key] = finding.held(Reason.MASS_DELETION, f"the breaker has tripped: {cause}")
         elif waits.get(key) == Wait.MASS_DELETION:
             held[key] = finding.held(Reason.MASS_DELETION, "the breaker has held it, so it needs an approval")
+        elif key in lookalikes:
+            waits.setdefault(key, Wait.LOOKALIKE)
+        elif finding.verdict.reason == Reason.RESTARTED:
+            waits.setdefault(key, Wait.RESTARTED)
         elif wrong_target:
             waits.setdefault(key, Wait.WRONG_TARGET)
         elif history.unrecorded_waits and key not in history.suspects:

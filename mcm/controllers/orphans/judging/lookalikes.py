@@ -30,10 +30,13 @@ def hold_lookalikes(
     records: Mapping[Key, OrphanVM],
     *,
     claimed_vms_hidden: bool,
-) -> Mapping[Key, Finding]:
-    """`claimed_vms_hidden` says that a scope which could not be listed may have claimed VMs."""
+) -> tuple[Mapping[Key, Finding], set[Key]]:
+    """Returns the findings, and the VMs that were seen to differ. Others are held only for want of evidence.
+
+    `claimed_vms_hidden` says that a scope which could not be listed may have claimed VMs.
+    """
     orphans = [each for each in findings.values() if each.orphan and (each.vm.network or each.vm.tags)]
-    held = {}
+    held, differing = {}, set()
     for provider in {each.key.provider for each in orphans}:
         claimed = [
             each.vm
@@ -45,13 +48,15 @@ def hold_lookalikes(
             held_before = each.key in records and records[each.key].status.reason == Reason.LOOKALIKE
             if claimed:
                 doubt = _difference(each.vm, networks, common_tags)
+                if doubt:
+                    differing.add(each.key)
             else:  # the hold lifts on evidence, and not because the claimed VMs are out of sight
                 doubt = (
                     "there is no claimed VM to compare it with" if held_before or claimed_vms_hidden else ""
                 )
             if doubt:
                 held[each.key] = each.held(Reason.LOOKALIKE, f"it may be another cluster's: {doubt}")
-    return {**findings, **held} if held else findings
+    return {**findings, **held} if held else findings, differing
 
 
 def _difference(vm: VM, networks: set[str], common_tags: Mapping[str, str]) -> str:

@@ -8,8 +8,7 @@ from structlog.testing import capture_logs
 from mcm.api.guarded_cluster import LockCounts
 from mcm.controllers.locks.locker import DRIFT_ROTATION
 from mcm.controllers.locks.rules import LockMode
-from mcm.controllers.orphans.collector import Settings
-from mcm.controllers.orphans.policy import Deletion
+from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.driver import KEEP_TAG, Lock, PermissionDeniedError, UnavailableError
 from mcm.kube.resources import GUARDED_CLUSTERS
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS
@@ -181,8 +180,8 @@ def test_a_driver_without_locks_has_unlocked_vms():
 def test_a_quarantined_vm_is_locked_and_then_deleted_by_the_collector():
     scene = Scene("a")
     scene.vm("leak")
-    settings = Settings(grace=0, quarantine=60)
-    scene.start(controllers=(ORPHAN_VMS, VM_LOCKS), orphans=settings, deletion=Deletion.AUTO)
+    rules = Rules(deletion=Deletion.AUTO, grace=0, quarantine=60)
+    scene.start(controllers=(ORPHAN_VMS, VM_LOCKS), rules=rules)
     assert not scene.driver.try_delete("fake:///leak")
 
     scene.run(400, step=1)
@@ -194,8 +193,8 @@ def test_a_quarantined_vm_is_locked_and_then_deleted_by_the_collector():
 def test_no_lock_is_set_in_the_middle_of_a_deletion():
     scene = Scene("a")
     scene.vm("leak")
-    settings = Settings(grace=0, quarantine=60)
-    scene.start(controllers=(ORPHAN_VMS, VM_LOCKS), orphans=settings, deletion=Deletion.AUTO)
+    rules = Rules(deletion=Deletion.AUTO, grace=0, quarantine=60)
+    scene.start(controllers=(ORPHAN_VMS, VM_LOCKS), rules=rules)
 
     def lift_and_stall(vm):
         scene.driver.set_lock(vm.provider_id, Lock.NONE)
