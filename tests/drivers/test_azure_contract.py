@@ -5,7 +5,7 @@ import pytest
 from mcm.driver import KEEP_TAG, ResourceKind
 from mcm.testing.contract.driver import DriverContract
 from mcm.testing.contract.inventory import InventoryContract
-from mcm_azure.inventory.account import AzureInventory
+from mcm_azure.inventory.kinds import KINDS
 from tests.support.clouds.arm import CLUSTER, gardener_tags, node_provider_id, resource_id
 from tests.support.clouds.arm_drivers import arm_fixture, cluster_api, gardener, inventory_fixture  # noqa: F401
 from tests.support.clouds.arm_entra import CLIENT_SECRET
@@ -96,7 +96,7 @@ class TestClusterAPI(AzureContract):
 
 
 class TestInventory(InventoryContract):
-    kinds = AzureInventory.kinds
+    kinds = tuple(KINDS)
     page_size = 3
     secrets = (CLIENT_SECRET,)
 

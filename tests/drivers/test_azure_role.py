@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mcm.driver import KEEP_TAG, LOCK_MARK, UnavailableError
+from mcm_azure.inventory.kinds import KINDS
 from tests.support.clouds.arm_drivers import (  # noqa: F401
     arm_fixture,
     cluster_api,
@@ -166,7 +167,7 @@ def test_a_sweep_deletes_every_kind_and_a_locked_vm(arm, inventory):
     serving = [arm.add_nat_gateway("gateway"), arm.add_security_group("rules"), arm.add_route_table("routes")]
     arm.add_network("cluster", served_by=serving)
     found = everything(inventory)
-    assert {each.kind for each in found.values()} == set(inventory.kinds)
+    assert {each.kind for each in found.values()} == set(KINDS)
 
     with role(arm, SWEEP_DELETING, LOCKING, besides=SWEEP, optional=[OPERATIONS]):
         arm.failing_operations["m"] = "InternalExecutionError"

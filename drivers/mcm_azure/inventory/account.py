@@ -6,7 +6,7 @@ from mcm.driver import ConfigurationError, ManagedCluster, Resource, Unreachable
 from mcm_azure.connection import CHANGE_SECONDS, Connection
 from mcm_azure.conventions.fields import checked
 from mcm_azure.inventory.changes import SweepChange
-from mcm_azure.inventory.kinds import KINDS
+from mcm_azure.inventory.kinds import ABSENT_KINDS, KINDS
 from mcm_azure.inventory.managed import list_aks_clusters
 from mcm_azure.inventory.prices import list_prices
 from mcm_azure.inventory.reader import SubscriptionReader
@@ -15,7 +15,7 @@ from mcm_azure.model.place import ID, price_list
 
 class AzureInventory:
     lists_by_region = False
-    kinds = tuple(KINDS)
+    kinds = (*KINDS, *ABSENT_KINDS)
     managed_service = "AKS"
 
     def __init__(self, connection: Connection, subscription: str) -> None:

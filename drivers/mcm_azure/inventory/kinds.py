@@ -235,3 +235,10 @@ _KINDS = (
     ),
 )
 KINDS = MappingProxyType[str, InventoryKind]({kind.name: kind for kind in _KINDS})
+ABSENT_KINDS = (
+    ResourceKind.SUBNET,
+    ResourceKind.TARGET_GROUP,
+    ResourceKind.ROUTER,
+    ResourceKind.INTERNET_GATEWAY,
+)
+"""On Azure these are parts of a network or a load balancer, so a report must not call them unexamined."""
