@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from operator import itemgetter
 from typing import Any
 
 from mcm.driver import Charge, Protection, Resource, ResourceKind
@@ -44,14 +45,17 @@ def find_target_groups(region: Region, only: Resource | None) -> Iterator[Resour
         )
     )
     for arn, tags in _read_tags(region, V2, list(found)).items():
+        marks, users = read_marks(tags, name=arn.split("/")[1]), found[arn].get("LoadBalancerArns", ())
+        if marks["clusters"]:  # It can name a load balancer that has been deleted.
+            users = [each for each in users if each in region.once(_list_arns)]
         yield Resource(
             id=arn,
             kind=ResourceKind.TARGET_GROUP,
             region=region.name,
             network=found[arn].get("VpcId", ""),
-            attached_to=tuple(found[arn].get("LoadBalancerArns", ())),
+            attached_to=tuple(users),
             charges=(),
-            **read_marks(tags, name=arn.split("/")[1]),
+            **marks,
         )
 
 
@@ -68,6 +72,12 @@ def set_tag(aws: Connection, arn: str, key: str, value: str) -> None:
         aws.change("elb:RemoveTags", name, Tags=[{"Key": key}], **subject)
     else:
         aws.change("elbv2:RemoveTags", name, TagKeys=[key], **subject)
+
+
+def _list_arns(region: Region) -> set[str]:
+    return set(
+        region.list_parsed("elbv2:DescribeLoadBalancers", "LoadBalancers", itemgetter("LoadBalancerArn"))
+    )
 
 
 def _describe(

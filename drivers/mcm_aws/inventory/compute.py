@@ -90,7 +90,7 @@ def read_volume(region: Region, item: Element) -> Iterator[Resource]:
 
 def _is_root_device(attachment: Element) -> bool:
     """A root volume that was told to outlive its instance counts as data."""
-    return text(attachment, "device") in _ROOT_DEVICES and text(attachment, "deleteOnTermination") == "true"
+    return text(attachment, "device") in _ROOT_DEVICES and text(attachment, "deleteOnTermination") != "false"
 
 
 def read_snapshot(region: Region, item: Element) -> Iterator[Resource]:

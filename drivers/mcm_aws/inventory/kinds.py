@@ -141,7 +141,9 @@ KINDS = MappingProxyType[str, Kind](
         ResourceKind.SUBNET: Kind(
             find=_SUBNETS, delete=Delete("ec2:DeleteSubnet", "SubnetId"), used_by=(_NICS,)
         ),
-        ResourceKind.ROUTE_TABLE: Kind(find=_TABLES, delete=networks.delete_route_table, used_by=(_SUBNETS,)),
+        ResourceKind.ROUTE_TABLE: Kind(
+            find=_TABLES, delete=networks.delete_route_table, used_by=(_SUBNETS, _ENDPOINTS)
+        ),
         ResourceKind.INTERNET_GATEWAY: Kind(
             find=_GATEWAYS, delete=networks.delete_internet_gateway, used_by=(_SUBNETS,)
         ),

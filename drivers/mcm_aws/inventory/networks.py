@@ -80,7 +80,8 @@ def read_route_table(region: Region, item: Element) -> Iterator[Resource]:
             item,
             id=required(item, "routeTableId"),
             kind=ResourceKind.ROUTE_TABLE,
-            uses=_gateways_of(item),
+            # An endpoint names its tables, so it goes before them.
+            uses=tuple(each for each in _gateways_of(item) if not each.startswith("vpce-")),
             original=tuple(texts(item, "associationSet", "routeTableAssociationId")),
         )
 
