@@ -58,7 +58,7 @@ def lock(aws: Connection, instance: Instance) -> Lock:
         except (PermissionDeniedError, RefusedError, ThrottledError):
             # This call set no lock. If the mark stayed, a lock that a person sets later would look ours.
             # A mark that said LOCKED does stay: EC2's reads can lag, so that lock may be there after all.
-            if listed_lock(instance.id, instance.tags) is not Lock.OURS:
+            if not was_locked:
                 with suppress(DriverError):
                     set_tag(aws, instance.id, LOCK_MARK, "")
             raise
@@ -102,17 +102,19 @@ def _has_own_mark(aws: Connection, instance: Instance) -> bool:
     """Whether the mark was made for this very instance.
 
     One without an ID counts only if it came after the launch. Both providers give an instance's tags to its
-    volumes and NICs at launch, and 0.2.0 marked only the instance. So its parts have the cluster's tags but
-    not the mark, whereas a copy's parts have both or neither.
+    volumes and NICs at launch, and 0.2.0 marked only the instance. So its parts have its name and cluster
+    but not the mark, whereas a copy's parts have all of these or none.
     """
     if instance.tags.get(LOCK_MARK) not in (PENDING, LOCKED):
         return listed_lock(instance.id, instance.tags) is not Lock.NONE
     if "aws:backup:source-resource" in instance.tags:  # A restore gives each part the tags of its original.
         return False
-    clusters = read_marks(instance.tags)["clusters"]
-    parts = [part["Tags"] for part in read_parts(aws, instance).values()]
-    was_tagged_at_launch = any(clusters and read_marks(tags)["clusters"] == clusters for tags in parts)
-    return was_tagged_at_launch and not any(LOCK_MARK in tags for tags in parts)
+    own = read_marks(instance.tags)
+    parts = [read_marks(part["Tags"]) for part in read_parts(aws, instance).values()]
+    was_tagged_at_launch = any(
+        own["name"] and (part["name"], part["clusters"]) == (own["name"], own["clusters"]) for part in parts
+    )
+    return was_tagged_at_launch and not any(LOCK_MARK in part["tags"] for part in parts)
 
 
 def _mark(aws: Connection, instance: Instance, stage: str) -> None:

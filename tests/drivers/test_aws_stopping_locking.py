@@ -135,6 +135,14 @@ def test_a_denied_lock_leaves_no_mark_that_could_claim_a_persons_later_lock(ec2,
     assert lock_state(ec2, vm) == (None, True)
 
 
+def test_a_denied_lock_does_not_turn_an_inherited_mark_into_the_copys_own(ec2, driver):
+    copy = ec2.add_instance("copy", TAGS | {LOCK_MARK: "locked"})
+    ec2.denied.add("ModifyInstanceAttribute")
+    with pytest.raises(PermissionDeniedError):
+        driver.lock_vm(*driver.list_vms())
+    assert LOCK_MARK not in ec2.instance(copy.id).tags
+
+
 def test_an_instance_with_no_room_for_the_mark_is_not_locked(ec2, driver, launch):
     vm = launch()
     ec2.update(vm.uid, tags=vm.tags | {f"tag-{number}": "" for number in range(47)})
@@ -206,12 +214,13 @@ def test_a_lock_that_cannot_be_set_again_shows_as_incomplete(ec2, driver, launch
 
 
 @pytest.mark.parametrize("mark", ["locked", "pending", "locked-i-0000000000000dead"])
-@pytest.mark.parametrize("parts_have", ["all its tags", "no tags", "their originals' tags"])
+@pytest.mark.parametrize("parts_have", ["all its tags", "no tags", "a CNI's tags", "their originals' tags"])
 def test_a_copy_that_inherited_the_mark_keeps_a_persons_protection(ec2, driver, launch, mark, parts_have):
-    tags = TAGS | {LOCK_MARK: mark}
+    original = TAGS | {"Name": "worker"}
+    tags = original | {LOCK_MARK: mark}
     if parts_have == "their originals' tags":
         tags |= {"aws:backup:source-resource": "i-0000000000000dead"}
-    at_launch = {"all its tags": tags, "no tags": {}}.get(parts_have, TAGS)
+    at_launch = {"all its tags": tags, "no tags": {}, "a CNI's tags": TAGS}.get(parts_have, original)
     ec2.update(ec2.add_instance(None, at_launch, termination_protection=True).id, tags=tags)
     [copy] = driver.list_vms()
 
@@ -223,7 +232,7 @@ def test_a_copy_that_inherited_the_mark_keeps_a_persons_protection(ec2, driver, 
             change(copy)
     assert ec2.writes == []
 
-    ec2.update(copy.uid, termination_protection=False, tags=TAGS | {LOCK_MARK: mark})
+    ec2.update(copy.uid, termination_protection=False, tags=original | {LOCK_MARK: mark})
     driver.delete_vm(copy)
     assert ec2.terminated == [copy.uid]
 
