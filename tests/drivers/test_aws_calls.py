@@ -247,7 +247,7 @@ def test_a_call_that_hangs_times_out(ec2, driver, leaked, monkeypatch):
         driver.delete_vm(leaked)
 
 
-def test_trusts_only_the_operators_certificates(monkeypatch, tmp_path):
+def test_trusts_only_the_operators_certificates(monkeypatch, tmp_path, aws_waits):
     authority = trustme.CA()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
@@ -260,6 +260,14 @@ def test_trusts_only_the_operators_certificates(monkeypatch, tmp_path):
             names(driver)
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
         assert names(driver) == ["worker"]
+
+        # The bundle is read once for all connections, and again when it changes.
+        with monkeypatch.context() as patch:
+            patch.setattr("ssl.SSLContext.load_verify_locations", None)
+            assert names(driver) == ["worker"]
+        trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+        with pytest.raises(UnavailableError, match="AWS_CA_BUNDLE"):
+            names(driver)
 
 
 def test_of_two_instances_with_one_name_only_the_given_one_goes(ec2, driver):
