@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from mcm.api.orphan_vm import Keeps, OrphanVM, State
 from mcm.driver import KEEP_TAG, VM, Protection, Resource, ResourceKind
@@ -27,7 +27,7 @@ class Veto(StrEnum):
     TERMINATING_MACHINE = "a Machine that is being deleted claims it"
     NODE = "it has a live Node"
     CORDONED_NODE = "it has a live Node that is cordoned"
-    PERSISTENT_VOLUME = "a PersistentVolume names it"
+    PERSISTENT_VOLUME = "a PersistentVolume or a VolumeSnapshotContent names it"
     SERVICE = "a Service names it"
     KEEP = "a person keeps it"
     QUARANTINE = "it is in quarantine"
@@ -48,6 +48,14 @@ class Objection(NamedTuple):
     record: OrphanVM | None = None
 
 
+class Referrers(Protocol):
+    """One API server's PersistentVolumes, VolumeSnapshotContents and Services."""
+
+    def find(self, resource: Resource) -> str: ...
+
+    def find_unread(self, resource: Resource) -> str: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """What one read has shown. Its methods raise Failure if a driver fails on a provider ID."""
@@ -61,13 +69,8 @@ class Evidence:
     """Why that cluster must be left alone; empty if it is known not to be paused."""
     pauses: Mapping[str, str] = field(default_factory=dict)
     """Other clusters' pauses, by cluster. Each covers the VMs that its cluster has a record of."""
-    volumes: Mapping[str, str] = field(default_factory=dict)
-    """The disks' IDs and names in lower case, each with the PersistentVolume that has it."""
-    services: Mapping[str, str] = field(default_factory=dict)
-    """The addresses and load balancers' names in lower case, each with the Service that has it."""
-    volumes_unread: str = ""
-    """Why some PersistentVolumes could not be listed. Any of them may name a disk."""
-    services_unread: str = ""
+    references: Mapping[str, Referrers] = field(default_factory=dict)
+    """By the name of each API server."""
     _claims: dict[object, Claims] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def objection(self, target: Target, overridden: Container[Veto] = ()) -> Objection | None:
@@ -149,18 +152,15 @@ class Evidence:
 
     def _find_users(self, resource: Resource) -> Iterator[Objection]:
         """The PersistentVolumes and Services that name a resource, or that may do so unseen."""
-        if resource.kind == ResourceKind.DISK:
-            veto, users = Veto.PERSISTENT_VOLUME, self.volumes
-            unread = "" if resource.boot_disk else self.volumes_unread
-        elif resource.kind in (ResourceKind.LOAD_BALANCER, ResourceKind.IP):
-            veto, users, unread = Veto.SERVICE, self.services, self.services_unread
-        else:
-            return
-        for name in (resource.id, short_id(resource.id), resource.name, *resource.aliases):
-            if name and (user := users.get(name.lower())):
-                yield Objection(veto, f"{user} names it")
-        if unread:
-            yield Objection(veto, unread)
+        holds_data = resource.kind in (ResourceKind.DISK, ResourceKind.SNAPSHOT)
+        veto = Veto.PERSISTENT_VOLUME if holds_data else Veto.SERVICE
+        for server, referrers in self.references.items():
+            if user := referrers.find(resource):
+                yield Objection(veto, f"{user} names it, in {server}")
+            if (kind := referrers.find_unread(resource)) and not (
+                resource.boot_disk and resource.attached_to
+            ):
+                yield Objection(veto, f"a {kind} may name it, and {server} may not list those")
 
 
 def objections_to_vm(

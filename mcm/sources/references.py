@@ -34,9 +34,14 @@ class References:
 
     def find(self, resource: Resource) -> str:
         """The object that names this resource; empty if none does."""
-        kind = referring_kind(resource)
+        kind = _referring_kind(resource)
         found = (self.names.get((kind, short_id(name))) for name in (resource.id, *resource.aliases))
         return next(filter(None, found), "")
+
+    def find_unread(self, resource: Resource) -> str:
+        """The kind of object that may name this resource unseen; empty if there is none."""
+        kind = _referring_kind(resource)
+        return kind if kind in self.unread else ""
 
 
 class _Object(Wire, frozen=True):
@@ -50,7 +55,7 @@ def short_id(id: str) -> str:
     return id.strip().rstrip("/.").rpartition("/")[2].lower()
 
 
-def referring_kind(resource: Resource) -> str:
+def _referring_kind(resource: Resource) -> str:
     """The kind of object that can name this resource; empty if there is none."""
     match resource.kind:
         case ResourceKind.DISK:

@@ -14,6 +14,8 @@ from tests.support.clouds.arm import CAPZ_CLUSTER
 from tests.support.clouds.ec2 import cluster_api_tags
 from tests.support.cluster_api_scene import KINDS, Workload, everything, management_cluster
 
+SWEEP = "--now", "--confirm=prod", "--kubeconfig=none", "--prices=none", "--probe-timeout=200ms"
+
 
 @pytest.fixture
 def accounts():
@@ -159,7 +161,7 @@ def test_sweep_deletes_the_workers_of_a_cluster_that_is_gone_and_nothing_else(ac
     account.add_vm(cluster, "member", pool=True)
     account.add_vm(Workload(control, "team", "prod-2"), "neighbour")
 
-    result = run_mcm("sweep", save(control), "--now", "--confirm=prod", env=accounts.env)
+    result = run_mcm("sweep", save(control), *SWEEP, env=accounts.env)
 
     assert result.returncode == 0, result.stderr
     assert account.names() == ["master", "member", "neighbour"]
@@ -169,26 +171,26 @@ def test_sweep_refuses_a_paused_cluster(accounts, save):
     control = management_cluster()
     cluster = add_cluster(control, accounts.aws, "team", "prod", paused=True)
 
-    result = run_mcm("sweep", save(control), "--now", "--confirm=prod", env=accounts.env)
+    result = run_mcm("sweep", save(control), *SWEEP, env=accounts.env)
 
     assert (result.returncode, "paused" in result.stderr) == (1, True)
     assert accounts.names() == ["prod-leaked", "prod-worker"]
     cluster.pause(False)
-    run_mcm("sweep", save(control), "--now", "--confirm=prod", env=accounts.env)
+    run_mcm("sweep", save(control), *SWEEP, env=accounts.env)
     assert accounts.names() == []
 
 
-def test_sweep_refuses_a_cluster_whose_own_kubeconfig_shows_it_alive(accounts, save, plane, scene):
+def test_sweep_refuses_a_cluster_whose_own_kubeconfig_shows_it_alive(accounts, save, plane):
     """As a dump that was made before a move would."""
     control = management_cluster()
-    cluster = add_cluster(control, accounts.aws, "team", "prod")
+    add_cluster(control, accounts.aws, "team", "prod")
     control.in_namespace("team").add_secret("prod-kubeconfig", {"value": plane.kubeconfig_text()})
-    scene.add_node("live", provider_id=accounts.aws.add_vm(cluster, "prod-live"))
 
-    result = run_mcm("sweep", save(control), "--now", "--confirm=prod", env=accounts.env)
+    result = run_mcm("sweep", save(control), *SWEEP, env=accounts.env)
 
-    assert "its own kubeconfig shows Node live" in result.stderr
-    assert len(accounts.names()) == 3
-    scene.remove_node("live")
-    run_mcm("sweep", save(control), "--now", "--confirm=prod", env=accounts.env)
+    assert "its API server answers at its saved kubeconfig" in result.stderr
+    assert len(accounts.names()) == 2
+    dead = plane.kubeconfig_text(url="https://127.0.0.1:9")
+    control.in_namespace("team").add_secret("prod-kubeconfig", {"value": dead})
+    run_mcm("sweep", save(control), *SWEEP, env=accounts.env)
     assert accounts.names() == []

@@ -1,27 +1,32 @@
-"""`mcm sweep --from-file` as a process, and the witnesses that both kinds of sweep ask."""
+"""`mcm sweep` as a process, with a real API server as its witness."""
 
 import json
 import os
 import re
+import signal
 import subprocess
 
 import pytest
+import yaml
 
 from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
 from tests.integration.garden import SHOOTS, shoot_crd
-from tests.integration.process import COMMAND
+from tests.integration.process import COMMAND, run_mcm
 from tests.integration.relay import Relay
 from tests.support.clouds.ec2 import action
 from tests.support.sweep_scene import add_keep
 
+NONE = "--kubeconfig=none"
+
 
 def mode(arguments):
-    return () if {"--stop", "--undo"} & set(arguments) else ("--now",)
+    return () if {"--stop", "--delete", "--undo"} & set(arguments) else ("--now",)
 
 
 @pytest.fixture
 def sweep(shoot, tmp_path, monkeypatch):
     monkeypatch.setenv("MCM_PROBE_TIMEOUT", "200ms")
+    monkeypatch.setenv("MCM_PRICES", "none")
     (tmp_path / "class.yaml").write_text(shoot.kubectl("get", "machineclasses,secrets", "-o=yaml").stdout)
     return lambda *arguments, **options: shoot.mcm(
         "sweep", "--from-file", tmp_path / "class.yaml", *mode(arguments), *arguments, **options
@@ -39,20 +44,20 @@ def test_sweep_clears_a_cluster_that_is_gone(shoot, sweep, tmp_path):
         saved.write("---\n" + shoot.kubectl("get", "orphanvms", "-o=yaml").stdout)
     locked = shoot.vm("locked", termination_protection=True)
 
-    wrong = sweep(input="yes\n", env=shoot.ec2.env)
+    wrong = sweep(NONE, input="yes\n")
     assert (wrong.returncode, shoot.deleted) == (1, [])
     assert "3 VMs, 3 disks, 3 NICs to delete, 12 to spare." in wrong.stdout
 
-    partly = sweep(input=f"{shoot.namespace}\n", env=shoot.ec2.env)
+    partly = sweep(NONE, input=f"{shoot.namespace}\n")
     assert (partly.returncode, shoot.deleted) == (1, ["crashing", "healthy"])
     assert f"still has 1 VM, 1 disk, 1 NIC ({locked.id}" in partly.stderr
 
     shoot.ec2.update(locked.id, termination_protection=False)
     shoot.ec2.state_on_delete = "shutting-down"
-    assert sweep("--confirm", shoot.namespace, "--timeout=0s", env=shoot.ec2.env).returncode == 1
+    assert sweep("--confirm", shoot.namespace, "--timeout=0s", NONE).returncode == 1
 
     shoot.ec2.update(locked.id, state="terminated")
-    assert sweep("--confirm", shoot.namespace, env=shoot.ec2.env).returncode == 0
+    assert sweep("--confirm", shoot.namespace, NONE).returncode == 0
     assert sorted(each.name for each in shoot.ec2.alive()) == [
         "foreign",
         "grouped",
@@ -87,7 +92,11 @@ def test_sweep_refuses_while_the_kubeconfig_shows_any_sign_of_life_or_will_not_t
     shoot.ec2.clear_faults()
 
     (tmp_path / "gone").write_text(shoot.plane.kubeconfig_text(url="https://127.0.0.1:9"))
-    result = sweep("--confirm", shoot.namespace, f"--kubeconfig={tmp_path / 'gone'}")
+    both = f"--kubeconfig={shoot.plane.kubeconfig}", f"--kubeconfig={tmp_path / 'gone'}"
+    assert "cannot see that the cluster is gone" in refusal(*both)
+    assert "without a witness" in refusal(f"--kubeconfig={os.devnull}")
+
+    result = sweep("--confirm", shoot.namespace)
     assert (result.returncode, shoot.deleted) == (0, ["crashing", "healthy"])
 
 
@@ -117,9 +126,11 @@ def start_sweep(shoot, sweep, tmp_path):
     started = []
 
     def start(*arguments, until):
-        command = [*COMMAND, "sweep", f"--from-file={tmp_path / 'class.yaml'}", "--now", *arguments]
+        command = [*COMMAND, "sweep", f"--from-file={tmp_path / 'class.yaml'}", *mode(arguments), *arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        started.append(subprocess.Popen(command, env=os.environ | shoot.env, text=True, **pipes))
+        # A shell starts a background job with Ctrl-C ignored, and the sweep would inherit that.
+        options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True}
+        started.append(subprocess.Popen(command, env=os.environ | shoot.env, **options, **pipes))
         shown = ""
         while until not in shown:
             letter = started[-1].stderr.read(1)
@@ -133,7 +144,7 @@ def start_sweep(shoot, sweep, tmp_path):
             each.kill()
 
 
-def test_a_mistyped_kubeconfig_is_an_error_but_none_at_all_is_a_warning(shoot, sweep, tmp_path):
+def test_a_mistyped_kubeconfig_is_an_error_but_none_is_accepted(shoot, sweep, tmp_path):
     typo, confirm = str(tmp_path / "typo"), f"--confirm={shoot.namespace}"
 
     for flags, variable in (
@@ -147,7 +158,7 @@ def test_a_mistyped_kubeconfig_is_an_error_but_none_at_all_is_a_warning(shoot, s
         assert f"kubeconfig {typo}: is not a file" in result.stderr
     assert os.devnull not in sweep(confirm).stderr
 
-    result = sweep(confirm, f"--kubeconfig={os.devnull}")
+    result = sweep(confirm, NONE)
     assert (result.returncode, shoot.deleted) == (0, ["crashing", "healthy"])
     assert "warning: nothing shows whether the cluster is gone" in result.stderr
 
@@ -157,9 +168,9 @@ def test_a_witness_that_was_meant_but_is_missing_refuses_the_sweep(shoot, sweep,
     (tmp_path / ".kube" / "config").touch()
 
     for flags, variables, cause in (
-        (["--context=prod"], {"KUBECONFIG": os.devnull}, "is missing or empty"),
-        ([], {"KUBECONFIG": ":"}, "is missing or empty"),
-        ([], {"KUBECONFIG": "", "HOME": str(tmp_path)}, "is missing or empty"),
+        (["--context=prod"], {"KUBECONFIG": os.devnull}, "is in no kubeconfig"),
+        ([], {"KUBECONFIG": ":"}, "without a witness"),
+        ([], {"KUBECONFIG": "", "HOME": str(tmp_path)}, "without a witness"),
         ([], {"KUBECONFIG": os.devnull, "MCM_CONTROL_KUBECONFIG": shoot.env["KUBECONFIG"]}, "is alive"),
     ):
         result = sweep(f"--confirm={shoot.namespace}", *flags, env=shoot.env | variables)
@@ -206,7 +217,7 @@ def test_classes_with_two_cluster_tags_are_refused(shoot, sweep, tmp_path):
     shoot.vm("foreign", "another-cluster")
     (tmp_path / "class.yaml").write_text(shoot.kubectl("get", "machineclasses,secrets", "-o=yaml").stdout)
 
-    result = sweep(f"--confirm={shoot.namespace}", env=shoot.ec2.env)
+    result = sweep(f"--confirm={shoot.namespace}", NONE)
 
     assert (result.returncode, shoot.deleted) == (1, [])
     assert f"several clusters (another-cluster, {shoot.namespace})" in result.stderr
@@ -216,70 +227,119 @@ def test_vms_in_two_networks_are_refused_until_one_is_chosen(shoot, sweep):
     shoot.vm("namesake", vpc="vpc-other")
     confirm = f"--confirm={shoot.namespace}"
 
-    refused = sweep(confirm, env=shoot.ec2.env)
+    refused = sweep(confirm, NONE)
     assert (refused.returncode, shoot.deleted) == (1, [])
     assert "several places" in refused.stderr
 
-    assert sweep(confirm, "--network=vpc-other", env=shoot.ec2.env).returncode == 0
+    assert sweep(confirm, "--network=vpc-other", NONE).returncode == 0
     assert shoot.deleted == ["namesake"]
 
 
-def test_a_shoot_that_moved_to_another_seed_is_seen_in_the_garden_or_by_its_nodes(shoot, gone, sweep):
-    def run(flag):
-        return sweep(f"--confirm={shoot.namespace}", f"{flag}={shoot.plane.kubeconfig}", env=shoot.ec2.env)
-
+def test_a_shoot_that_moved_to_another_seed_is_seen_in_the_garden(shoot, gone, sweep):
     with shoot_crd(shoot.plane):
         shoot.scene.put(SHOOTS, "moved", {"status": {"technicalID": shoot.namespace}})
-        assert f"shows Shoot {shoot.namespace}/moved" in run("--kubeconfig").stderr
-    shoot.scene.add_node("node-1", provider_id=shoot.healthy.node_provider_id)
-    assert "shows Node node-1" in run("--target-kubeconfig").stderr
+        assert f"shows Shoot {shoot.namespace}/moved" in sweep(f"--confirm={shoot.namespace}").stderr
     assert shoot.deleted == []
 
-    shoot.scene.remove_node("node-1")
-    report = run("--target-kubeconfig").stdout
+
+def test_a_cluster_whose_own_api_server_answers_is_alive_even_without_nodes(shoot, gone, sweep, tmp_path):
+    (tmp_path / "dead").write_text(shoot.plane.kubeconfig_text(url="https://127.0.0.1:9"))
+    confirm = f"--confirm={shoot.namespace}"
+
+    assert "its API server answers" in sweep(confirm, f"--target-kubeconfig={shoot.plane.kubeconfig}").stderr
+    assert shoot.deleted == []
+
+    report = sweep(confirm, f"--target-kubeconfig={tmp_path / 'dead'}").stdout
     assert shoot.deleted == ["crashing", "healthy"]
-    assert f"Checked: the target kubeconfig {shoot.plane.kubeconfig}: 0 Nodes" in report
-    assert "Not checked: Machines" in report and "Not checked: Shoots" in report
+    assert "where no API server answers" in report and "Not checked: Shoots" in report
+
+
+def add_context(shoot, path, name, url):
+    """Write the plane's kubeconfig with a second context, which is not the current one."""
+    config = yaml.safe_load(shoot.plane.kubeconfig_text())
+    config["clusters"].append(
+        {"name": "second", "cluster": config["clusters"][0]["cluster"] | {"server": url}}
+    )
+    config["contexts"].append(
+        {"name": name, "context": config["contexts"][0]["context"] | {"cluster": "second"}}
+    )
+    path.write_text(json.dumps(config))
+    return f"--kubeconfig={path}", f"--confirm={shoot.namespace}"
+
+
+def test_a_context_that_is_named_like_the_cluster_is_always_asked(shoot, gone, sweep, tmp_path):
+    name = f"admin@{shoot.namespace}"
+
+    refused = sweep(*add_context(shoot, tmp_path / "config", name, shoot.plane.url))
+    assert f"answers at context {name}" in refused.stderr and shoot.deleted == []
+
+    assert sweep(*add_context(shoot, tmp_path / "config", name, "https://127.0.0.1:9")).returncode == 0
+    assert shoot.deleted == ["crashing", "healthy"]
+
+
+def test_each_chosen_context_must_answer(shoot, gone, sweep, tmp_path):
+    flags = add_context(shoot, tmp_path / "config", "down", "https://127.0.0.1:9")
+    current = yaml.safe_load(shoot.plane.kubeconfig_text())["current-context"]
+
+    for choice in (["--all-contexts"], [f"--context={current}", "--context=down"]):
+        assert "error: context down of kubeconfig" in sweep(*flags, *choice).stderr and shoot.deleted == []
+    assert sweep(*flags, f"--context={current}").returncode == 0 and len(shoot.deleted) == 2
+
+
+def test_a_variable_cannot_skip_the_wait(shoot, gone, sweep):
+    result = sweep("--stop", f"--confirm={shoot.namespace}", env=shoot.env | {"MCM_NOW": "true"})
+
+    assert (result.returncode, "MCM_NOW" in result.stderr, shoot.ec2.writes) == (2, True, [])
+
+
+def test_ctrl_c_says_what_was_stopped(shoot, gone, start_sweep):
+    hanging = shoot.ec2.hang(when=action("StopInstances"), skip=1)
+    process = start_sweep("--stop", f"--confirm={shoot.namespace}", "--concurrent-deletions=1", until="")
+    assert hanging.reached.wait(120)
+
+    process.send_signal(signal.SIGINT)
+    _, errors = process.communicate()
+
+    vms = {each.state: each.id for each in shoot.ec2.alive()}
+    assert process.returncode == 130 and f"it has stopped {vms['stopped']}" in errors
+    assert f"it may have stopped {vms['running']}" in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--provider=aws"], "pass --provider and --cluster"),
+        (["--provider=aws", "--cluster=a", "--cluster=b"], "one cluster at a time"),
+        (["--provider=aws", "--cluster=a", "--now", "--delete"], "not both"),
+        (["--from-file=class.yaml", "--cluster=a"], "so name neither"),
+    ],
+)
+def test_bad_flags_are_named(flags, message):
+    result = run_mcm("sweep", *flags)
+
+    assert (result.returncode, message in result.stderr) == (2, True)
 
 
 def test_an_input_that_matches_no_vm_says_where_it_searched(shoot, sweep):
     shoot.ec2.forget(shoot.healthy.id), shoot.ec2.forget(shoot.crashing.id)
 
-    result = sweep(env=shoot.ec2.env)
+    result = sweep(NONE)
 
     assert f"regions eu-west-1, for the marks of cluster {shoot.namespace}" in result.stdout
     assert (result.returncode, "Nothing matches" in result.stdout) == (0, True)
 
 
-def test_a_dry_run_changes_nothing_and_a_stop_can_be_undone(shoot, sweep):
-    def states():
-        return {each.name: each.state for each in shoot.ec2.alive()}
+def test_a_dry_run_changes_nothing_and_an_undo_asks_no_witness(shoot, sweep):
+    confirm = f"--confirm={shoot.namespace}"
 
-    shoot.vm("tagged", tags={"mcm-safety-keep": ""})
-    confirm, env = f"--confirm={shoot.namespace}", shoot.ec2.env
-
-    assert "2 VMs, 2 disks, 2 NICs to delete" in sweep(confirm, env=env | {"MCM_DRY_RUN": "true"}).stdout
-    assert "2 VMs to stop" in sweep(confirm, "--stop", "--dry-run", env=env).stdout
+    assert "2 NICs to delete" in sweep(confirm, NONE, env=shoot.env | {"MCM_DRY_RUN": "true"}).stdout
+    assert "2 VMs to stop" in sweep(confirm, NONE, "--stop", "--dry-run").stdout
     assert not shoot.ec2.writes
 
-    report = json.loads(sweep(confirm, "--stop", "-o=json", env=env).stdout)
-    assert [each["result"] for each in report["resources"]][:3] == ["done", "done", "untouched"]
-    assert states() == {"crashing": "stopped", "healthy": "stopped", "tagged": "running"}
-
+    assert sweep(confirm, NONE, "--stop").stdout.endswith(f"{NONE} --delete\n")
+    assert {each.state for each in shoot.ec2.alive()} == {"stopped"}
     assert sweep("--undo").returncode == 0  # with the kubeconfig that shows the cluster alive
-    assert states() == dict.fromkeys(("crashing", "healthy", "tagged"), "running")
-
-
-def test_a_kept_disk_and_a_volume_outlive_the_vm_that_would_take_them_along(shoot, gone, sweep):
-    kept, volume = (
-        shoot.ec2.add_volume(tags, instance=shoot.healthy.id, device=device, delete_on_termination=True)
-        for device, tags in (("/dev/sdf", {"mcm-safety-keep": ""}), ("/dev/sdg", {"CSIVolumeName": "pv"}))
-    )
-
-    assert sweep(f"--confirm={shoot.namespace}").returncode == 0
-
-    assert shoot.deleted == ["crashing", "healthy"]
-    assert shoot.ec2.get(kept.id) and shoot.ec2.get(volume.id)
+    assert {each.state for each in shoot.ec2.alive()} == {"running"}
 
 
 @pytest.mark.parametrize(

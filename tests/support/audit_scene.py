@@ -34,7 +34,7 @@ def add_worker(inventory, name, cluster, size="small", **fields):
     created = datetime(2026, 3, 1, tzinfo=UTC)
     vm = inventory.add("vm", name, cluster, size=size, charges=(Charge(size),), created=created, **fields)
     disk = inventory.add(
-        "disk", f"{name}-disk", region=vm.region, size="50 GiB", charges=(Charge("ssd", 50),)
+        "disk", f"{name}-disk", region=vm.region, size="50 GiB", boot_disk=True, charges=(Charge("ssd", 50),)
     )
     nic = inventory.add("nic", f"{name}-nic", region=vm.region, charges=())
     for part in (disk, nic):

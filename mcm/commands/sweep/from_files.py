@@ -9,7 +9,7 @@ from mcm.cloud.driver_inventory import DriverInventory
 from mcm.cloud.inventory import AccountLimits, CloudAccount
 from mcm.cloud.listing import list_cloud
 from mcm.commands.sweep.search import Selector
-from mcm.commands.sweep.witnesses import ClusterView, Witness, Witnesses
+from mcm.commands.sweep.witnesses import ClusterView, Witnesses
 from mcm.driver import Inventory, InventoryDriver
 from mcm.errors import Failure
 from mcm.kube.api import NotFound
@@ -70,7 +70,7 @@ class SavedCluster:
             with suppress(NotFound):
                 read_secret(control, secret, found.namespace)
                 kubeconfig = SecretKubeconfig(control, clock, secret, found.namespace)
-                witnesses.add(Witness(name="its own kubeconfig", client=ApiServer(kubeconfig, clock)))
+                witnesses.own_servers["its saved kubeconfig"] = ApiServer(kubeconfig, clock)
 
     def _list_scopes(self) -> Sequence[ScopeListing]:
         listing = list_cloud(self._cluster.bindings, self._calls)

@@ -1,21 +1,46 @@
-"""What a sweep intends to do, and what it did."""
+"""What a sweep is asked to do, what it intends to do, and what it did."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from enum import StrEnum
 
-from mcm.driver import Resource
+from mcm.driver import Resource, ResourceKind
 from mcm.errors import Problem
+from mcm.text import count
 
 Progress = Callable[[int], object]
+"""Is told how many more things are done. While the sweep waits for the cloud, that is 0."""
+
+
+class Mode(StrEnum):
+    STOP = "stop"
+    DELETE = "delete"
+    NOW = "now"
+    UNDO = "undo"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SweepRequest:
+    mode: Mode = Mode.STOP
+    wait: timedelta = timedelta(hours=24)
+    leftovers: bool = False
+    include: Set[str] = frozenset()
+    dry_run: bool = False
+    workers: int = 32
+    timeout: float = 600
+    """How long to wait for the cloud to finish what it has accepted."""
 
 
 class Action(StrEnum):
     STOP = "stop"
+    MARK = "mark"
     START = "start"
+    UNMARK = "unmark"
     DELETE = "delete"
     WAIT = "wait"
-    """The cloud is deleting it already."""
+    """It is to go, but this run has nothing to do for that."""
     SPARE = "spare"
 
 
@@ -43,10 +68,16 @@ class SweepPlan:
     """The witnesses that were asked whether the cluster is alive, and what each showed."""
     unchecked: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """What was asked for and cannot be done yet."""
+    due: datetime | None = None
+    """When --delete can take all that still waits and is marked."""
+    unmarked: bool = False
+    """Whether --delete has found something that the first step has yet to mark."""
 
     @property
     def targets(self) -> list[Resource]:
-        return self.with_action(self.step)
+        return [each.resource for each in self.items if each.action not in (Action.WAIT, Action.SPARE)]
 
     def with_action(self, *actions: Action) -> list[Resource]:
         return [each.resource for each in self.items if each.action in actions]
@@ -65,3 +96,32 @@ class SweepResult:
     """Why a change failed, by ID. A target that is in neither was not attempted."""
     problems: tuple[Problem, ...] = ()
     """Empty only if a fresh listing shows that the plan is complete."""
+    interrupted: bool = False
+
+
+def describe_kind(kind: str) -> str:
+    names: dict[str, str] = {
+        ResourceKind.VM: "VM",
+        ResourceKind.NIC: "NIC",
+        ResourceKind.IP: "address",
+        ResourceKind.NAT_GATEWAY: "NAT gateway",
+        ResourceKind.VPC_ENDPOINT: "VPC endpoint",
+    }
+    return names.get(kind, kind.replace("-", " "))
+
+
+def rank_kind(kind: str) -> tuple[int, str]:
+    """Sorts the kinds as ResourceKind lists them, and a plugin's own after those."""
+    known = list[str](ResourceKind)
+    return known.index(kind) if kind in known else len(known), kind
+
+
+def count_kinds(resources: Sequence[Resource]) -> str:
+    """For example, `2 VMs, 1 disk`."""
+    numbers = Counter(each.kind for each in resources)
+    counts = (count(numbers[kind], describe_kind(kind)) for kind in sorted(numbers, key=rank_kind))
+    return ", ".join(counts) or "0 VMs"
+
+
+def list_ids(resources: Sequence[Resource], most: int = 5) -> str:
+    return ", ".join(each.id for each in resources[:most]) + (", ..." if len(resources) > most else "")

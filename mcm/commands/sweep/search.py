@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from mcm.cloud.inventory import CloudAccount
 from mcm.commands.audit.grouping import ClusterGroup, group_by_cluster
+from mcm.commands.sweep.dependencies import find_users
 from mcm.commands.sweep.plan import Progress
-from mcm.commands.sweep.rules import find_users
 from mcm.commands.sweep.witnesses import ClusterView
 from mcm.driver import VM, Resource, ResourceKind, Role
 from mcm.errors import Failure, Problem
@@ -38,8 +38,9 @@ class FoundCluster:
     resources: tuple[Resource, ...] = ()
     users: Mapping[str, Set[str]]
     """What uses each resource of the account, by ID."""
-    listed_vms: Set[tuple[str, str]]
-    """The ID and uid of every VM of the account."""
+    listed: Sequence[Resource]
+    """All that the account holds, whoever's it is."""
+    network: str = ""
     excluded: Mapping[str, str]
     """Why the selector leaves out some of the resources, by ID."""
     warnings: tuple[str, ...] = ()
@@ -98,7 +99,8 @@ def find_cluster(selector: Selector, progress: Progress, *, undo: bool) -> Found
         account=account,
         resources=only.resources if only else (),
         users=find_users(listed),
-        listed_vms={(each.id, each.uid) for each in listed if each.kind == ResourceKind.VM},
+        listed=listed,
+        network=only.network if only else "",
         excluded=_exclude(only.resources, selected) if only and selected is not None else {},
         warnings=tuple(warnings),
         problems=tuple(problems),

@@ -1,32 +1,31 @@
-"""The API servers that a sweep asks whether its cluster is alive, and which VMs people keep.
+"""The API servers that a sweep asks whether its cluster is alive, and what must be left alone.
 
-A server counts as absent only if its address accepts no connection during the whole probe, as with a deleted
-cluster. Once a server has answered in any way, every read of it must succeed, or the sweep is refused.
+Each witness must answer every read, or the sweep is refused. The cluster's own API server must not answer: it
+counts as gone only if its address accepts no connection during the whole probe.
 """
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import TypeVar
 
 from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import OrphanVM
 from mcm.driver import VM
 from mcm.errors import Failure
-from mcm.kube.api import Absent, Client, NotInstalled, Resource, Unreachable
-from mcm.kube.kubeconfig import Kubeconfig, NoKubeconfig
+from mcm.kube.api import Absent, Client, Forbidden, NotInstalled, Resource, Unreachable
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
-from mcm.kube.server import ApiServer
 from mcm.model import Machine, Node, Snapshot
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
 from mcm.safety.claims import Claims, short_id
 from mcm.safety.vetoes import Evidence
 from mcm.sources.base import Source
-from mcm.sources.connection import NONE, ConnectionOptions, LiveConnection
 from mcm.sources.known import KnownClusters, read_known_clusters
 from mcm.sources.nodes import read_nodes
+from mcm.sources.references import References, read_references
 from mcm.text import count, format_duration
 
 T = TypeVar("T")
@@ -38,10 +37,7 @@ _PROBE_INTERVAL = 1.0
 class Witness:
     name: str
     client: Client
-    sources: Sequence[Source] = ()
-    """Empty for the swept cluster's own API server, which is asked only for Nodes."""
-    required: bool = False
-    """Whether the sweep is refused if it does not answer. Otherwise it counts as absent."""
+    sources: Sequence[Source]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,18 +46,16 @@ class ClusterView:
 
     witness: Witness
     nodes: tuple[Node, ...]
-    machines: tuple[Machine, ...] = ()
-    known: KnownClusters = field(default_factory=KnownClusters)
-    records: tuple[OrphanVM, ...] = ()
-    guarded: tuple[GuardedCluster, ...] = ()
-    is_garden: bool = False
+    machines: tuple[Machine, ...]
+    known: KnownClusters
+    records: tuple[OrphanVM, ...]
+    guarded: tuple[GuardedCluster, ...]
+    references: References
+    is_garden: bool
 
     def __str__(self) -> str:
-        nodes = count(len(self.nodes), "Node")
-        if not self.witness.sources:
-            return f"{self.witness.name}: {nodes}"
-        others = f"{count(len(self.machines), 'Machine')}, {nodes} and {count(len(self.records), 'OrphanVM')}"
-        return f"{self.known.checked[0]}, with {others}"
+        counts = f"{count(len(self.machines), 'Machine')}, {count(len(self.nodes), 'Node')}"
+        return f"{self.known.checked[0]}, with {counts} and {count(len(self.records), 'OrphanVM')}"
 
     def find_cluster(self, name: str) -> str:
         """Name the class, Cluster or Shoot of this cluster; empty if there is none."""
@@ -81,57 +75,27 @@ class ClusterView:
         return ""
 
 
-def connect_witnesses(
-    kubeconfigs: Sequence[str], options: ConnectionOptions, *, required: bool
-) -> list[Witness]:
-    """Without `kubeconfigs`, use kubectl's default if there is one. A wrong one raises Failure."""
-    options = replace(options, namespace="", all_namespaces=True, machine_api="auto", target=NONE)
-    witnesses = []
-    for path in dict.fromkeys(kubeconfigs or [""]):
-        try:
-            live = LiveConnection(replace(options, kubeconfig=path))
-        except NoKubeconfig:
-            if options.context:  # the person has named a witness
-                raise
-            continue
-        listed = path or os.environ.get("KUBECONFIG")
-        name = f"kubeconfig {listed}" if listed else "the default kubeconfig"
-        witnesses.append(
-            Witness(name=name, client=live.control, sources=live.finder.sources, required=required)
-        )
-    return witnesses
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """How long to try a server that does not answer, and whom to tell of that wait."""
 
-
-def connect_target(path: str, clock: Clock) -> list[Witness]:
-    """The witness for `--target-kubeconfig`, if it names one. A wrong path raises Failure."""
-    if path in ("", NONE):
-        return []
-    try:
-        return [Witness(name=f"the target kubeconfig {path}", client=ApiServer(Kubeconfig(path), clock))]
-    except NoKubeconfig:
-        return []
+    timeout: float = 30
+    notify: Callable[[str], object] = str
 
 
 class Witnesses:
     """Reads the witnesses, and remembers what they showed. One thread at a time may use it."""
 
     def __init__(
-        self,
-        witnesses: Sequence[Witness],
-        clock: Clock,
-        probe_timeout: float = 30,
-        notify: Callable[[str], object] = lambda _: None,
+        self, witnesses: Sequence[Witness], clock: Clock, probe: Probe | None = None, *, waived: bool = False
     ) -> None:
-        """`notify` is told when a witness makes the sweep wait."""
-        self._witnesses, self._clock = list(witnesses), clock
-        self._probe_timeout, self._notify = probe_timeout, notify
-        self._answered: set[str] = set()
+        """`waived` says that a person accepts having no witness."""
+        self._witnesses, self._clock, self._probe, self._waived = witnesses, clock, probe or Probe(), waived
+        self.own_servers: dict[str, Client] = {}
+        """The ways to the cluster's own API server, by the name that messages give each."""
         self._absent: dict[str, Failure] = {}
         self._views: list[ClusterView] = []
         self._records: dict[tuple[str, str, str], OrphanVM] = {}
-
-    def add(self, witness: Witness) -> None:
-        self._witnesses.append(witness)
 
     def remember(self, source: str, records: Iterable[OrphanVM]) -> None:
         """A record that vanishes later, as when its namespace is deleted, still counts."""
@@ -139,18 +103,23 @@ class Witnesses:
 
     def read(self, cluster: str, find_live_object: Callable[[ClusterView], str]) -> Evidence:
         """Read every witness afresh. Raises Failure if a read fails, or `find_live_object` names one."""
+        subject = f"cluster {cluster}"
         try:
-            answers = in_parallel([partial(self._ask, each) for each in self._witnesses], 8)
-            self._views = [each for each in answers if each]
-            signs = [(each.witness.name, find_live_object(each)) for each in self._views]
+            answers = in_parallel([partial(self._answers, *each) for each in self.own_servers.items()], 8)
+            signs = [f"its API server answers at {name}" for name in compress(self.own_servers, answers)]
+            self._views = in_parallel([partial(self._ask, each) for each in self._witnesses], 8)
+            signs += [f"{v.witness.name} shows {sign}" for v in self._views if (sign := find_live_object(v))]
         except Failure as failure:
             cause = f"{failure.problem.message}. Until then the sweep cannot see that the cluster is gone"
             raise Failure(failure.problem.object, cause) from None
-        for witness, sign in signs:
-            if sign:
-                raise Failure(
-                    f"cluster {cluster}", f"is alive: {witness} shows {sign}; use `mcm run` instead"
-                )
+        if signs:
+            raise Failure(subject, f"is alive: {signs[0]}; use `mcm run` instead")
+        if not self._views and not self._waived:
+            raise Failure(
+                subject,
+                "cannot be swept without a witness that it is gone. Pass a seed, garden or management "
+                "cluster with --kubeconfig, or --kubeconfig=none if there is none",
+            )
         now = self._clock.now()
         pauses: dict[str, str] = {}
         for view in self._views:
@@ -167,76 +136,88 @@ class Witnesses:
             records=tuple(self._records.values()),
             paused=next(own, ""),
             pauses=pauses,
+            references={view.witness.name: view.references for view in self._views},
         )
 
     @property
+    def has_garden(self) -> bool:
+        return any(each.is_garden for each in self._views)
+
+    @property
     def checked(self) -> tuple[str, ...]:
-        return tuple(map(str, self._views))
+        absent = (f"{name}, where no API server answers ({cause})" for name, cause in self._absent.items())
+        return (*map(str, self._views), *absent)
 
     @property
     def unchecked(self) -> tuple[str, ...]:
-        """The witnesses that are absent, and the kinds of witness that were not given."""
-        gaps = [f"{name}, which is absent ({failure})" for name, failure in self._absent.items()]
-        if not any(each.witness.sources for each in self._views):
+        """What the witnesses may not list, and the kinds of witness that were not given."""
+        gaps = [
+            f"{kind}s, which {view.witness.name} may not list"
+            for view in self._views
+            for kind in sorted(view.references.unread)
+        ]
+        if not self._views:
             gaps.append("Machines, classes and keeps; pass a seed or management cluster with --kubeconfig")
-        if all(each.sources for each in self._witnesses):
+        if not self.own_servers:
             gaps.append("the cluster's own API server; pass it with --target-kubeconfig")
-        if not any(each.is_garden for each in self._views):
+        if not self.has_garden:
             gaps.append("Shoots, which show a shoot on any seed; pass the garden cluster with --kubeconfig")
         return tuple(gaps)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        warning = "nothing shows whether the cluster is gone"
-        if not self._witnesses:
-            return (f"{warning} (there is no kubeconfig)",)
-        if not self._views:
-            return tuple(f"{warning} ({failure})" for failure in self._absent.values())
-        return tuple(f"{name} shows nothing ({failure})" for name, failure in self._absent.items())
+        return () if self._views else ("nothing shows whether the cluster is gone (--kubeconfig=none)",)
 
-    def _ask(self, witness: Witness) -> ClusterView | None:
-        """Returns None if the witness is absent. One that was absent before gets a single try."""
-        deadline, waited = self._clock.monotonic() + self._probe_timeout, False
-        while True:
+    def _ask(self, witness: Witness) -> ClusterView:
+        for _ in self._attempts(witness.name):
             try:
                 witness.client.ping()
-                self._note_answer(witness)
                 return _read(witness)
             except Unreachable as failure:
-                if not isinstance(failure, Absent):
-                    self._note_answer(witness)
-                if witness.name in self._absent or self._clock.monotonic() >= deadline:
-                    if witness.required or witness.name in self._answered:
-                        raise
-                    self._absent[witness.name] = failure
-                    return None
-            if not waited:
-                wait = format_duration(self._probe_timeout)
-                self._notify(f"{witness.name} does not answer; trying for up to {wait}")
-            waited = True
-            self._clock.sleep(min(_PROBE_INTERVAL, max(0, deadline - self._clock.monotonic())))
+                last = failure
+        raise Failure(witness.name, str(last))
 
-    def _note_answer(self, witness: Witness) -> None:
-        self._answered.add(witness.name)
-        self._absent.pop(witness.name, None)
+    def _answers(self, name: str, server: Client) -> bool:
+        """Raises Failure if something there gives no clear answer. One that was absent gets one try."""
+        failures = []
+        for _ in [None] if name in self._absent else self._attempts(name):
+            try:
+                with suppress(Forbidden):  # only a server that is there can refuse
+                    server.ping()
+                return True
+            except Unreachable as failure:
+                failures.append(failure)
+        for unclear in (each for each in failures if not isinstance(each, Absent)):
+            raise Failure(name, f"{unclear}. If it no longer leads to the cluster, remove it")
+        self._absent[name] = failures[-1]
+        return False
+
+    def _attempts(self, name: str) -> Iterator[None]:
+        """Yield at once, and then each second of the probe, as a server may only be restarting."""
+        deadline = self._clock.monotonic() + self._probe.timeout
+        yield
+        self._probe.notify(f"{name} does not answer; trying for up to {format_duration(self._probe.timeout)}")
+        while (rest := deadline - self._clock.monotonic()) > 0:
+            self._clock.sleep(min(_PROBE_INTERVAL, rest))
+            yield
 
 
 def _read(witness: Witness) -> ClusterView:
-    nodes, problem = read_nodes(witness.client)
+    client = witness.client
+    nodes, problem = read_nodes(client)
     if problem:
         raise Failure(problem.object, problem.message)
-    if not witness.sources:
-        return ClusterView(witness=witness, nodes=nodes or ())
-    known = read_known_clusters({witness.name: witness.client})
-    machines = tuple(each for source in witness.sources if source.installed() for each in source.machines())
     return ClusterView(
         witness=witness,
         nodes=nodes or (),
-        machines=machines,
-        known=known,
-        records=_list_if_installed(witness.client, ORPHAN_VMS, OrphanVM),
-        guarded=_list_if_installed(witness.client, GUARDED_CLUSTERS, GuardedCluster),
-        is_garden=witness.client.find("core.gardener.cloud", "Shoot") is not None,
+        known=read_known_clusters({witness.name: client}),
+        machines=tuple(
+            each for source in witness.sources if source.installed() for each in source.machines()
+        ),
+        records=_list_if_installed(client, ORPHAN_VMS, OrphanVM),
+        guarded=_list_if_installed(client, GUARDED_CLUSTERS, GuardedCluster),
+        references=read_references(client),
+        is_garden=client.find("core.gardener.cloud", "Shoot") is not None,
     )
 
 

@@ -131,6 +131,8 @@ class FakeInventory:
         with self._lock:
             if (current := self._read(vm)) is None:
                 return
+            if not current.can_be_marked:
+                raise RefusedError(f"{vm.kind} {vm.id} cannot carry a tag")
             if value:
                 check_resource(vm, current)
                 self._write("tag", vm, tags={**current.tags, SWEEP_TAG: value})
@@ -140,12 +142,12 @@ class FakeInventory:
     def add(self, kind: str, id: str, cluster: str = "", **fields: Any) -> Resource:
         """Add a resource, or re-create the one of this ID. It is in the first region unless told otherwise.
 
-        A VM is running, and its provider ID is `fake:///ID`.
+        It can be marked. A VM is running, and its provider ID is `fake:///ID`.
         """
         with self._lock:
             self._added += 1
             defaults: dict[str, Any] = {"name": id, "uid": f"uid-{self._added}", "region": self._regions[0]}
-            defaults["clusters"] = (cluster,) if cluster else ()
+            defaults |= {"clusters": (cluster,) if cluster else (), "taggable": True}
             if kind == ResourceKind.VM:
                 defaults |= {"state": PowerState.RUNNING, "provider_id": f"fake:///{id}"}
             return self._store(Resource(id=id, kind=_KINDS.get(kind, kind), **(defaults | fields)))

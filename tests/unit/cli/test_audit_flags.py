@@ -16,7 +16,8 @@ from mcm.errors import Failure
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeInventory
 
-DELETE_OLD = ("--cluster=old", "--confirm=old", "--now", "--leftovers")
+DELETE_OLD = ("--cluster=old", "--confirm=old", "--now", "--include=all", "--prices=none")
+NO_WITNESS = "--kubeconfig=none"
 
 
 @pytest.fixture
@@ -37,10 +38,10 @@ def run(command, *flags):
 
 
 def test_known_takes_a_list_with_commas(cloud):
-    refused = run(sweep, *DELETE_OLD, "--known=web, old")
+    refused = run(sweep, *DELETE_OLD, NO_WITNESS, "--known=web, old")
     assert (refused.exit_code, cloud.changes) == (1, [])
 
-    assert run(sweep, *DELETE_OLD, "--known=web,old-2").exit_code == 0
+    assert run(sweep, *DELETE_OLD, NO_WITNESS, "--known=web,old-2").exit_code == 0
     assert not cloud.resources
 
 
@@ -146,10 +147,10 @@ def test_an_unset_variable_does_not_choose_the_loose_disks_of_two_namesakes(clou
     cloud.add("vm", "b", "old", network="net-2")
     cloud.add("disk", "loose", "old")
 
-    assert (run(sweep, *DELETE_OLD, "--network=").exit_code, cloud.changes) == (2, [])
+    assert (run(sweep, *DELETE_OLD, NO_WITNESS, "--network=").exit_code, cloud.changes) == (2, [])
     assert "--network=none" in run(sweep, *DELETE_OLD).stderr
 
-    report = json.loads(run(sweep, *DELETE_OLD, "--network=none", "-o", "json").stdout)
+    report = json.loads(run(sweep, *DELETE_OLD, NO_WITNESS, "--network=none", "-o", "json").stdout)
     assert cloud.changes == [("delete", "loose")]
     assert any("may belong to any" in each for each in report["warnings"])
 
@@ -168,8 +169,9 @@ def test_a_sweep_by_name_needs_the_default_kubeconfig_to_answer(cloud, tmp_path,
     assert (refused.exit_code, cloud.changes) == (1, [])
     assert "cannot see that the cluster is gone" in refused.stderr
 
-    assert (run(sweep, *DELETE_OLD, "--kubeconfig=none").exit_code, cloud.changes) == (1, [])
-    assert run(sweep, *DELETE_OLD, f"--kubeconfig={os.devnull}").exit_code == 0
+    missing = run(sweep, *DELETE_OLD, f"--kubeconfig={os.devnull}")
+    assert (missing.exit_code, cloud.changes, "without a witness" in missing.stderr) == (1, [], True)
+    assert run(sweep, *DELETE_OLD, NO_WITNESS).exit_code == 0
     assert not cloud.resources
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from mcm.commands.sweep.rules import Mode
+from mcm.commands.sweep.plan import Mode
 from mcm.driver import (
     BASIC_KINDS,
     KEEP_TAG,
@@ -20,14 +20,15 @@ from mcm.driver import (
     UnavailableError,
 )
 from mcm.errors import Failure
-from tests.support.sweep_scene import Account, add_keep
+from tests.support.sweep_scene import DAY, Account, add_keep
 
-GUARDED_ROLES = (Role.CONTROL_PLANE, Role.BASTION, Role.VOLUME)
-PLAIN = {"clusters": ("old",), "region": "north", "network": "net-1", "tags": {}}
+GUARDED_ROLES = (Role.CONTROL_PLANE, Role.BASTION)
+PLAIN = {"clusters": ("old",), "region": "north", "network": "net-1", "tags": {}, "boot_disk": True}
 ODDITIES = [
     *({"clusters": marks} for marks in ((), ("OLD",), ("old-2",), ("ol",), ("old", "web"), ("a", "old"))),
     *({"role": role} for role in GUARDED_ROLES),
     {"shared": True},
+    {"boot_disk": False},
     {"tags": {KEEP_TAG: ""}},
     {"protection": Protection.DELETION_PROTECTION},
     {"owner": "a scaling group"},
@@ -44,10 +45,10 @@ requests = st.fixed_dictionaries(
         "regions": st.sampled_from([(), ("north",)]),
         "networks": st.sampled_from([(), ("net-1",)]),
         "leftovers": st.booleans(),
-        "include": st.frozensets(st.sampled_from(GUARDED_ROLES), max_size=1),
+        "include": st.frozensets(st.sampled_from([*GUARDED_ROLES, "volumes", "addresses"]), max_size=2),
     }
 )
-modes = st.lists(st.sampled_from([Mode.NOW, Mode.TWO_STEPS, *Mode]), min_size=1, max_size=3)
+modes = st.lists(st.sampled_from([Mode.NOW, Mode.STOP, Mode.DELETE, *Mode]), min_size=1, max_size=3)
 troubles = st.sampled_from(["", "", "", "", "", "Machine", "managed", "unlisted"])
 
 # Random accounts are small, so one fixed account has every oddity: on a VM, on a VM's part, and on its own.
@@ -92,12 +93,16 @@ def check_touched(touched, before, after, request, mode, kept):
         assert each.network in (request["networks"] or [each.network])
         assert not (each.shared or each.protection or each.owner or each.id in kept)
         assert each.role not in GUARDED_ROLES or each.role in request["include"]
-        assert not any(user in after or user not in before for user in each.attached_to)
-        assert each.kind is ResourceKind.VM or vms or request["leftovers"]
+        assert all(user in touched or SWEEP_TAG in before[user].tags for user in each.attached_to)
+        if each.kind is ResourceKind.IP or (each.kind is ResourceKind.DISK and not each.boot_disk):
+            assert ("addresses" if each.kind is ResourceKind.IP else "volumes") in request["include"]
+        else:
+            assert each.kind is ResourceKind.VM or vms or request["leftovers"]
         if each.id not in after:
-            assert mode in (Mode.NOW, Mode.TWO_STEPS)
+            assert mode is Mode.NOW or (mode is Mode.DELETE and SWEEP_TAG in each.tags)
+            assert not any(user in after for user in each.attached_to)
         if each.id not in after and each.kind is ResourceKind.VM and mode is not Mode.NOW:
-            assert each.state is PowerState.STOPPED and SWEEP_TAG in each.tags
+            assert each.state is PowerState.STOPPED
     places = {
         (each.region, each.network)
         for each in before.values()
@@ -109,7 +114,7 @@ def check_touched(touched, before, after, request, mode, kept):
 
 @settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 @given(vms, others, st.booleans(), requests, modes, troubles)
-@example(EVERY_VM, EVERY_OTHER, True, NARROW, [Mode.TWO_STEPS] * 2, "")
+@example(EVERY_VM, EVERY_OTHER, True, NARROW, [Mode.STOP, Mode.DELETE], "")
 @example(EVERY_VM, EVERY_OTHER, False, NARROW | {"leftovers": False}, [Mode.NOW], "")
 @example([({"region": "south"}, False)], [], True, NARROW | {"regions": ()}, [Mode.NOW], "")
 def test_a_sweep_never_touches_a_resource_outside_the_named_cluster(
@@ -129,7 +134,7 @@ def test_a_sweep_never_touches_a_resource_outside_the_named_cluster(
 
     for mode in modes:
         before, result = cloud.resources, None
-        cloud.calls.clear(), offered.clear()
+        account.clock.advance(2 * DAY), cloud.calls.clear(), offered.clear()
         with suppress(Failure):
             result = account.sweep(mode=mode, **request)
         after = cloud.resources
@@ -139,5 +144,5 @@ def test_a_sweep_never_touches_a_resource_outside_the_named_cluster(
         check_touched(touched, before, after, request, mode, kept)
         assert not (trouble and touched)
         if not trouble and request["regions"] and request["networks"]:
-            assert result and not result.problems
+            assert result and (mode is Mode.DELETE or not result.problems)
             assert mode is not Mode.NOW or "plain" not in after

@@ -1,4 +1,4 @@
-"""When an API server counts as absent, and what a sweep from files does with what it shows later."""
+"""The cluster's own API server as a witness, and a sweep from files with a driver of four members."""
 
 import json
 from types import SimpleNamespace
@@ -7,13 +7,12 @@ import pytest
 
 from mcm.cloud.inventory import AccountLimits
 from mcm.cloud.plugins import Plugins
-from mcm.commands.sweep.changes import Pace
 from mcm.commands.sweep.from_files import SavedCluster
-from mcm.commands.sweep.rules import Mode, SweepRequest
+from mcm.commands.sweep.plan import Mode, SweepRequest
 from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Witnesses
 from mcm.errors import Failure
-from mcm.kube.api import Absent, Unreachable
+from mcm.kube.api import Absent, Forbidden, Unreachable
 from mcm.kube.manifests import load_manifests
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
@@ -33,29 +32,55 @@ def seed(clock):
     return FakeCluster(clock)
 
 
-def ask(witnesses):
-    witnesses.read("old", lambda statement: "")
+@pytest.fixture
+def own(clock):
+    return FakeCluster(clock)
 
 
-def test_a_server_is_absent_only_after_thirty_seconds_and_is_tried_again_later(seed, clock):
+@pytest.fixture
+def witnesses(seed, own, clock):
     witnesses = Witnesses([witness_of(seed)], clock)
-    seed.fail("ping", error=ABSENT, times=None)
+    witnesses.own_servers["its address"] = own
+    return witnesses
+
+
+def ask(witnesses):
+    witnesses.read("old", lambda view: "")
+
+
+def test_the_own_server_is_gone_only_after_thirty_seconds_and_is_tried_again_later(witnesses, own, clock):
+    own.fail("ping", error=ABSENT, times=None)
 
     ask(witnesses), ask(witnesses)
-    assert (clock.monotonic(), witnesses.checked) == (30, ())
-    assert "the seed, which is absent" in witnesses.unchecked[0]
+    assert clock.monotonic() == 30 and "its address, where no API server answers" in witnesses.checked[1]
 
-    seed.clear_faults()
-    ask(witnesses)
-    assert witnesses.checked[0].startswith("the seed (") and not witnesses.warnings
+    own.clear_faults()
+    with pytest.raises(Failure, match="is alive: its API server answers at its address"):
+        ask(witnesses)
 
 
-def test_a_server_that_gave_any_answer_during_the_probe_is_not_absent(seed, clock):
-    seed.fail("ping", error=Unreachable("API server", "answered 503"), times=1)
-    seed.fail("ping", error=ABSENT, times=None)
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (Unreachable("API server", "answered 503"), "cannot see"),
+        (Forbidden("API server", "denied"), "is alive"),
+    ],
+)
+def test_an_own_server_that_gave_any_answer_is_not_gone(witnesses, own, error, message):
+    own.fail("ping", error=error, times=1)
+    own.fail("ping", error=ABSENT, times=None)
 
-    with pytest.raises(Failure, match="cannot see that the cluster is gone"):
-        ask(Witnesses([witness_of(seed)], clock))
+    with pytest.raises(Failure, match=message):
+        ask(witnesses)
+
+
+def test_an_own_server_that_is_gone_is_no_witness(own, clock):
+    witnesses = Witnesses([], clock)
+    witnesses.own_servers["its address"] = own
+    own.fail("ping", error=ABSENT, times=None)
+
+    with pytest.raises(Failure, match="without a witness"):
+        ask(witnesses)
 
 
 @pytest.fixture
@@ -72,12 +97,12 @@ def sweep(seed, clock, driver, tmp_path):
     finder = ConnectionOptions().finder(control, "", Plugins({"fake": FixedDrivers({"a": driver})}))
     files = SimpleNamespace(control=control, clock=clock, finder=finder)
 
-    def run(meanwhile=lambda: None):
+    def run(meanwhile=lambda: None, mode=Mode.NOW):
         selector, witnesses = (
             SavedCluster(files, AccountLimits()).select(),
             Witnesses([witness_of(seed)], clock),
         )
-        job = Sweep(selector, SweepRequest(mode=Mode.NOW), witnesses, clock, Pace(workers=1))
+        job = Sweep(selector, SweepRequest(mode=mode, workers=1), witnesses, clock)
         job.plan()
         return job.carry_out(lambda _: (meanwhile(), clock.advance(15)))
 
@@ -122,3 +147,15 @@ def test_a_keep_covers_the_parts_of_a_machine_that_has_lost_its_vm(sweep, seed, 
 
     assert not sweep().problems
     assert names(driver) == ["kept"]
+
+
+def test_a_driver_that_cannot_mark_takes_now_and_still_spares_what_is_protected(sweep, driver):
+    driver.add_machine("fake:///leak", "leak")
+    driver.add_machine("fake:///protected", "protected", protected=True)
+    driver.add_machine("fake:///member", "member", owner="a scaling group")
+
+    for mode in (Mode.STOP, Mode.DELETE):
+        assert "--now deletes its 1 VM" in sweep(mode=mode).problems[0].message
+    assert len(names(driver)) == 3
+
+    assert not sweep().problems and sorted(names(driver)) == ["member", "protected"]
