@@ -44,6 +44,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Its controller has given up on it."""
     terminating: bool = False
     """It has a deletion timestamp."""
+    infrastructure_only: bool = False
+    """It is an infrastructure machine of Cluster API, to which no Machine refers."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

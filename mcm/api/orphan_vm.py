@@ -136,6 +136,7 @@ class OrphanVMSpec(_Stored, frozen=True):
     vm_id: str = msgspec.field(name="vmID")
     uid: str
     approved_at: str | None = None
+    ended_approval: str | None = None
     keep: bool | None = None
     keep_until: str | None = None
     restore_at: str | None = None
@@ -166,8 +167,10 @@ class OrphanVMStatus(_Stored, frozen=True):
     attempted_at: str | None = None
     approved: bool | None = None
     unapproved_at: str | None = None
+    last_approval: str | None = None
     actions: tuple[Action, ...] = ()
     last_signed: str | None = None
+    record_uid: str | None = msgspec.field(name="recordUID", default=None)
 
     def with_action(self, action: Action) -> Self:
         return replace(self, actions=(*self.actions, action)[-_MAX_ACTIONS:])
@@ -178,6 +181,7 @@ class Metadata(_Stored, frozen=True):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    generation: int = 0
     annotations: Mapping[str, str] = {}
 
 
@@ -196,25 +200,24 @@ class OrphanVM(_Stored, frozen=True):
     """Never stored. It is set until the collector has written the record in today's form."""
 
     def __post_init__(self) -> None:
-        """Convert a record of an earlier release, or one that has lost its status."""
+        """Convert a record of an earlier release, or one that a backup has brought back."""
         spec, status, annotations = self.spec, self.status, self.metadata.annotations
         notes = {name: annotations[name] for name in migration.ANNOTATIONS.intersection(annotations)}
         current = status.state in (State.KEPT, State.RECLAIMED) or (status.state and status.suspect_since)
-        if self.unconverted or (current and not notes):
+        if self.unconverted or (current and not notes and not self.restored):
             return
         fields = msgspec.to_builtins(spec), msgspec.to_builtins(status)
         migration.migrate(notes, *fields)
         spec, status = msgspec.convert(fields, tuple[OrphanVMSpec, OrphanVMStatus])
         spec = replace(spec, requests=spec.requests[-MAX_REQUESTS:])
-        if not status.state:  # Nothing shows what held the VM, or whether its approval was taken back.
+        if not status.state:
+            state = State.KEPT if spec.keep or spec.keep_until else State.AWAITING_APPROVAL
+            message = "its record has no status, as after a restore from a backup"
+            status = replace(status, state=state, reason=Wait.RECORD_LOST, message=message)
+        if self.restored:  # Nothing shows what has held the VM since, or whether its approval was taken back.
             spec = replace(spec, approved_at=None)
-            status = replace(
-                status,
-                state=State.KEPT if spec.keep or spec.keep_until else State.AWAITING_APPROVAL,
-                reason=Wait.RECORD_LOST,
-                message="its record has no status, as after a restore from a backup",
-                needs_approval=Wait.RECORD_LOST,
-            )
+            cause = status.needs_approval or Wait.RECORD_LOST
+            status = replace(status, needs_approval=cause, record_uid=self.metadata.uid)
         if notes or status != self.status:
             force_setattr(self, "unconverted", Unconverted(self.spec, self.status))
             force_setattr(self, "spec", spec)
@@ -224,6 +227,12 @@ class OrphanVM(_Stored, frozen=True):
     def stored(self) -> "OrphanVM | Unconverted":
         """The spec and the status as the API server holds them."""
         return self.unconverted or self
+
+    @property
+    def restored(self) -> bool:
+        """Whether it was created without a status or with another object's, and not written since."""
+        status = self.stored.status
+        return not status.state or status.record_uid not in (None, self.metadata.uid)
 
     @property
     def key(self) -> Key:
@@ -244,11 +253,11 @@ class OrphanVM(_Stored, frozen=True):
     def spec_after(self, status: OrphanVMStatus, *, end_approval: bool) -> OrphanVMSpec:
         """The spec without the requests that are over once the record has this status."""
         restoring = status.stop in STOPPED_BY_MCM and status.state not in SUSPECT
-        return replace(
-            self.spec,
-            approved_at=None if end_approval else self.spec.approved_at,
-            restore_at=self.spec.restore_at if restoring else None,
-        )
+        spec = replace(self.spec, restore_at=self.spec.restore_at if restoring else None)
+        if spec.approved_at and not end_approval:
+            return spec
+        ended = (spec.approved_at, spec.ended_approval, status.last_approval)
+        return replace(spec, approved_at=None, ended_approval=max(filter(None, ended), default=None))
 
     def is_kept(self, now: datetime) -> bool:
         """Whether a person's keep is in force. An unreadable `keepUntil` counts as kept, to be safe."""
@@ -268,6 +277,9 @@ class OrphanVM(_Stored, frozen=True):
         """Whether an approval is in force. It lasts a day, or through a quarantine that began in that day."""
         given = parse_time(self.spec.approved_at)
         if self.closed or given is None or given - now > _CLOCK_SKEW:
+            return False
+        ended = parse_time(self.spec.ended_approval)
+        if ended and given <= ended <= now + _CLOCK_SKEW:  # a backup has brought it back
             return False
         # A stop that was only requested is made again, and that needs an approval that is still fresh.
         began = self.status.stop != Stop.REQUESTED
@@ -293,13 +305,23 @@ class Keeps:
     def __init__(self, records: Iterable[OrphanVM], now: datetime) -> None:
         self._by_key = {each.key: each for each in records if each.is_kept(now)}
         self._by_name = {key.without_uid: each for key, each in self._by_key.items()}
+        self._by_machine = {
+            (key.provider, each.status.machine.lower()): each
+            for key, each in self._by_key.items()
+            if each.status.machine
+        }
 
     def covering(self, key: Key, vm: VM) -> OrphanVM | None:
         """The record whose keep covers this VM.
 
         The uid of a machine changes as it loses its VM or its parts, so parts are matched without it.
+        In some clouds they have another ID too, and only the machine's name is the same.
         """
-        return self._by_name.get(key.without_uid) if vm.parts_only else self._by_key.get(key)
+        if not vm.parts_only:
+            return self._by_key.get(key)
+        return self._by_name.get(key.without_uid) or self._by_machine.get(
+            (key.provider, vm.machine_name.lower())
+        )
 
 
 def _within_the_hour(stored: str | None, now: datetime) -> bool:

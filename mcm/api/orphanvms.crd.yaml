@@ -67,6 +67,11 @@ spec:
                     or when the VM is claimed or kept.
                   type: string
                   format: date-time
+                endedApproval:
+                  description: >-
+                    The last approvedAt that was withdrawn or has ended. That one and earlier ones are void, should
+                    a backup bring them back.
+                  type: string
                 keep:
                   description: Set it to spare the VM for good.
                   type: boolean
@@ -187,6 +192,9 @@ spec:
                   description: When its deletion was last begun without approval. The breaker counts it for an hour.
                   type: string
                   format: date-time
+                lastApproval:
+                  description: The last approvedAt that mcm has seen, so that it notices a withdrawal.
+                  type: string
                 actions:
                   description: The last 10 things that mcm did to the VM, oldest first.
                   type: array
@@ -201,4 +209,7 @@ spec:
                   description: >-
                     The last of spec.requests, for kubectl's table. The controller removes it when an unsigned
                     request has replaced that one.
+                  type: string
+                recordUID:
+                  description: The object that this status was written on. In any other, the VM needs a new approval.
                   type: string

@@ -1,7 +1,7 @@
 """Which Machine claims a VM, and which Nodes are its own. It does no I/O."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence, Set
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -33,13 +33,13 @@ class _Machines:
     by_id: MutableMapping[str, Machine]
     by_node: MutableMapping[str, Machine]
     by_name: MutableMapping[str, list[Machine]]
-    unreadable: frozenset[Machine]
+    unreadable: MutableMapping[str, Machine]
 
     @classmethod
     def index(
         cls, machines: Sequence[Machine], vm_id: Callable[[str], str | None], terminating: bool, *, own: bool
     ) -> Self:
-        by_id, by_node, unreadable = {}, {}, set()
+        by_id, by_node, unreadable = {}, {}, {}
         by_name: dict[str, list[Machine]] = {}
         for machine in machines:
             if machine.terminating and not terminating:
@@ -51,11 +51,11 @@ class _Machines:
                 by_node[machine.node_name.lower()] = machine
             elif found := vm_id(machine.provider_id):
                 by_id[found] = machine
-            elif own:
-                unreadable.add(machine)
+            else:  # another cloud's neighbour may well have a VM of this name
+                unreadable[short_id(machine.provider_id) if own else _outline(machine.provider_id)] = machine
         by_name.pop("", None)
         by_node.pop("", None)
-        return cls(by_id, by_node, by_name, frozenset(unreadable))
+        return cls(by_id, by_node, by_name, unreadable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +66,9 @@ class Claims:
     by_node: Mapping[str, Machine]
     """The Machines that have no provider ID, by the name of their Node."""
     by_name: Mapping[str, Sequence[Machine]]
-    unreadable: frozenset[Machine]
-    """The Machines whose provider ID the driver cannot read."""
+    unreadable: Mapping[str, Machine]
+    """The Machines whose provider ID the driver cannot read, by its last part or by its outline."""
+    node_names: Set[str]
     nodes_by_id: Mapping[str, Sequence[Node]]
     nodes_by_name: Mapping[str, Sequence[Node]]
     """The Nodes that have no readable provider ID."""
@@ -78,11 +79,12 @@ class Claims:
     ) -> Self:
         """Without `terminating`, the Machines that are being deleted are left out."""
         own = _Machines.index(snapshot.machines, vm_id, terminating, own=True)
-        by_id, by_node, by_name = own.by_id, own.by_node, own.by_name
+        by_id, by_node, by_name, unreadable = own.by_id, own.by_node, own.by_name, own.unreadable
         for group in snapshot.neighbours:
             build = partial(_Machines.index, group.machines, vm_id, terminating, own=False)
             other = group.derive((vm_id, terminating), build)
             by_id, by_node = ChainMap(by_id, other.by_id), ChainMap(by_node, other.by_node)
+            unreadable = ChainMap(unreadable, other.unreadable)
             in_both = {
                 name: [*other.by_name[name], *by_name[name]] for name in by_name if name in other.by_name
             }
@@ -92,7 +94,8 @@ class Claims:
         for node in snapshot.nodes or ():
             found = vm_id(node.provider_id) if node.provider_id else None
             (nodes_by_id[found] if found else nodes_by_name[node.name.lower()]).append(node)
-        return cls(by_id, by_node, by_name, own.unreadable, nodes_by_id, nodes_by_name)
+        node_names = {node.name.lower() for node in snapshot.nodes or ()}
+        return cls(by_id, by_node, by_name, unreadable, node_names, nodes_by_id, nodes_by_name)
 
     def nodes_of(self, vm: VM, vm_id: str) -> tuple[Node, ...]:
         by_name = (node for name in vm.node_names for node in self.nodes_by_name.get(name.lower(), ()))
@@ -123,11 +126,19 @@ class Claims:
         return None
 
     def unreadable_claim_on(self, vm: VM) -> Claim | None:
-        """A Machine of this VM's name whose provider ID may be another spelling of the VM's."""
-        for machine in self.namesakes_of(vm):
-            if machine in self.unreadable:
+        """A Machine that does not say clearly which VM it has, but has this VM's name or nearly its ID."""
+        namesakes = self.namesakes_of(vm)
+        doubtful = [each for each in namesakes if short_id(each.provider_id) in self.unreadable]
+        doubtful += filter(
+            None, map(self.unreadable.get, (short_id(vm.provider_id), _outline(vm.provider_id)))
+        )
+        for machine in (each for each in doubtful if each.provider_id):
+            cause = f"the driver cannot read {machine.provider_id}, the provider ID of Machine {machine.name}"
+            return Claim(machine, Basis.UNKNOWN_PROVIDER_ID, cause)
+        for machine in namesakes:
+            if not machine.provider_id and machine.node_name.lower() not in self.node_names:
                 cause = (
-                    f"the driver cannot read {machine.provider_id}, the provider ID of Machine {machine.name}"
+                    f"Machine {machine.name} is Running, but has no provider ID and no Node to name its VM"
                 )
                 return Claim(machine, Basis.UNKNOWN_PROVIDER_ID, cause)
         return None
@@ -140,6 +151,11 @@ def short_id(provider_id: str) -> str:
     to spare a VM, and never to select one.
     """
     return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
+
+
+def _outline(provider_id: str) -> str:
+    """The cloud and the last part of a provider ID."""
+    return f"{provider_id.partition(':')[0].strip().lower()}/{short_id(provider_id)}"
 
 
 def is_in_flight(machine: Machine) -> bool:

@@ -23,16 +23,23 @@ class Caches:
         return listing.items if listing else None
 
     def claims_by_id(self, resource: Resource, namespace: str, labels: str = "") -> Snapshot | None:
-        """The Machines that have a provider ID, from a column of the server's cache. Raises Failure.
+        """The Machines that have a provider ID, from columns of the server's cache. Raises Failure.
 
-        That costs the server a fiftieth of a list. It is None if the CRD has no such column.
+        That costs the server a fiftieth of a list. It is None if the CRD lacks the ID's or the Node's.
         """
         if not isinstance(self._server, CheapReads):
             return None
         rows: list[dict[str, Any]] = self._server.cached_columns(resource, namespace, labels=labels)
         machines = tuple(
-            Machine(name=str(row.get("name", "")), provider_id=row["providerid"].strip(), phase=RUNNING)
+            Machine(
+                name=str(row.get("name", "")),
+                provider_id=row["providerid"].strip(),
+                phase=RUNNING,
+                node_name=str(row.get("node") or row.get("nodename") or ""),
+            )
             for row in rows
-            if row.get("providerid") and isinstance(row["providerid"], str)
+            if row.get("providerid")
+            and isinstance(row["providerid"], str)
+            and row.keys() & {"node", "nodename"}
         )
         return Snapshot(machines=machines, nodes=None, complete=False) if machines else None

@@ -1,12 +1,17 @@
 """Nodes, as the collector needs them."""
 
+import re
+from collections.abc import Sequence
+
 import msgspec
 
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Reader, Wire
+from mcm.kube.api import Named, Reader, Wire
 from mcm.kube.resources import NODES
 from mcm.model import Node
 from mcm.text import parse_time
+
+_LABEL_VALUE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
 
 
 class _Meta(Wire, frozen=True):
@@ -55,6 +60,17 @@ def read_nodes(target: Reader | None) -> tuple[tuple[Node, ...] | None, Problem 
         return None, Problem(
             failure.problem.object, f"the target's Nodes cannot be read: {failure.problem.message}"
         )
+
+
+def shows_a_node(target: Reader, names: Sequence[str]) -> bool:
+    """Look for a few of these Nodes in the server's cache, by their host name. False proves nothing."""
+    wanted = [each for each in names if _LABEL_VALUE.fullmatch(each)][:20]
+    if not wanted:
+        return False
+    found = target.list(
+        NODES, Named, labels=f"kubernetes.io/hostname in ({','.join(wanted)})", not_older_than="0"
+    )
+    return any(each.metadata.name in wanted for each in found.items)
 
 
 def _node(wire: _Node) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from mcm.text import parse_time
-from tests.simulation.facts import DAY, HOUR, MAIN, TWIN, in_doubt, owner
+from tests.simulation.facts import DAY, HOUR, MAIN, TWIN, Pause, in_doubt, owner
 from tests.simulation.looks import Look, Stored
 
 WINDOW = 30
@@ -96,12 +96,13 @@ class Evidence:
             for (home, serial), each in people.approvals.items()
             if home is cluster and each not in self._ended_approvals
         }
-        records = people.records(cluster) if approvals else {}
+        records = people.records(cluster) if approvals or people.backup else {}
         return {
             "keeps": keeps,
             "approvals": approvals,
             "stored_approvals": {serial for serial, each in records.items() if each.spec.approved_at},
             "recorded_suspects": dict(self.stored.suspects),
+            "without_status": {serial for serial, each in records.items() if not each.stored.status.state},
             "twin_records": self._twin_records(),
         }
 
@@ -211,7 +212,7 @@ class Evidence:
         }
         look.suspects = unseen | view.suspects
         self.saw_no_machine |= not look.machines
-        self._judge_waiting(view, look)
+        self._judge_waiting(view, look, owned)
         self._expect_any_write(view, look)
 
     def _forget_unlisted(self, view, look):
@@ -242,14 +243,38 @@ class Evidence:
             view.doubts_target = True
             self._seen["target in doubt"] += 1
 
-    def _judge_waiting(self, view, look):
-        """Once a VM needs a person, no change in the counts releases it."""
+    def _judge_waiting(self, view, look, owned):
+        """Once a VM needs a person, only an approval or a claim releases it."""
         stored, suspects = self.stored, view.suspects.keys() & look.listed.keys()
         excess = {parts: self.excess(view, look, parts=parts) for parts in (False, True)}
         held = {serial for serial in suspects if excess[look.listed[serial].parts]}
         self._seen["breaker tripped"] += bool(held)
-        view.waiting = (view.waiting | stored.waiting | held) & view.suspects.keys()
+        held |= look.without_status | self._exposed_by_a_loss(view, look, suspects)
+        for serial in suspects:
+            vm = look.listed[serial]
+            hold = self.hold(view, look, vm)
+            surely_orphan = not hold and vm.id not in (look.nodes or {})
+            doubted = hold and hold[0] in ("lookalike", "restarted") and vm.id not in (look.nodes or {})
+            if doubted or view.doubts_target or (surely_orphan and self._setup.needs_approval(self.cluster)):
+                held.add(serial)
+        kept = {serial for serial, vm in look.listed.items() if self.kept(look.keeps, vm, look.ended)} - owned
+        view.waiting = (view.waiting | stored.waiting | held) & (view.suspects.keys() | kept)
         self._seen["others left waiting"] += bool(view.waiting - held)
+
+    def _exposed_by_a_loss(self, view, look, suspects):
+        """The suspects that were covered by a keep or a pause that this process saw, and that is lost."""
+        lost = [each for each in view.requests if any(each is other for other in self._people.lost)]
+        view.requests = [*look.keeps, look.pause]
+        if self._setup.cache_check:  # passes that the oracle does not see may have dealt with the loss
+            return set()
+        exposed = set()
+        for each in (each for each in lost if self.in_force(each, self._world.now)):
+            if isinstance(each, Pause):
+                exposed |= suspects if look.pause_read and not look.pause else set()
+            elif not any(each is keep for keep in look.keeps):
+                exposed |= suspects & {each.vm.serial}
+        self._seen["exposed by a loss"] += bool(exposed)
+        return exposed
 
     def _expect_any_write(self, view, look):
         """From here on the pass may have written what it saw, or may not. Hold nobody to either."""

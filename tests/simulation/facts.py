@@ -100,7 +100,7 @@ class Machine:
     seeking: bool = False
     """Its controller would adopt any VM of its name."""
     garbled: bool = False
-    """It has a VM of its name, under an ID that no driver can read."""
+    """It may have a VM of its name, under an ID that no driver can read, or that it has lost."""
     joined: bool = False
     """It names a Node, and is Running or Unknown."""
     terminating: bool = False

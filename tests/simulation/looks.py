@@ -29,6 +29,7 @@ class Look:
     stored_approvals: set = field(default_factory=set)
     """The VMs whose approval no earlier pass has removed from the record."""
     recorded_suspects: dict = field(default_factory=dict)
+    without_status: set = field(default_factory=set)
     twin_records: dict = field(default_factory=dict)
     """The records of the other cluster that lists the same VMs."""
     paused: bool = False
@@ -79,6 +80,8 @@ class View:
     """The VMs that it has seen owned since it last stopped them."""
     waiting: set = field(default_factory=set)
     """The VMs that have needed a person since a Machine last claimed them."""
+    requests: list = field(default_factory=list)
+    """The keeps and the pause of its last complete look."""
     doubts_target: bool = False
     down_since: float | None = None
     outage: bool = False

@@ -43,6 +43,9 @@ class People:
         self.switched = set()
         """The serials of the VMs that somebody has stopped or started."""
         self.ledger_lost_at, self.ledger_losses = -math.inf, 0
+        self.lost = []
+        """The keeps and pauses that went with their objects, and that nobody had ended."""
+        self.backup = None
         self._read = (0, ())
 
     def records(self, cluster=None):
@@ -145,6 +148,7 @@ class People:
         world = self._world
         until = format_time(world.clock.now() + timedelta(seconds=seconds)) if seconds else None
         self._write_pause(cluster, {"reason": world.new_name(), "until": until})
+        self.lost = [each for each in self.lost if not isinstance(each, Pause)]
         self.pauses[cluster] = Pause(world.now + (seconds or math.inf))
         world.announce(cluster)
 
@@ -167,9 +171,28 @@ class People:
     def lose_ledger(self):
         for record in self._all():
             self._world.cluster.delete(ORPHAN_VMS, record.metadata.name, record.metadata.namespace)
+        self.lost += self.keeps.values()
         self.keeps, self.approvals, self.once_kept = {}, {}, set()
         self.ledger_lost_at = self._world.now
         self.ledger_losses += 1
+
+    def back_up(self):
+        self.backup = self._world.cluster.list(ORPHAN_VMS, dict).items, dict(self.keeps)
+
+    def restore_backup(self):
+        """Create the saved records without their status, as a backup tool does once they are lost."""
+        records, keeps = self.backup
+        for each in records:
+            metadata = {name: each["metadata"][name] for name in ("name", "labels")}
+            body = {"metadata": metadata, "spec": each["spec"]}
+            self._world.cluster.create(ORPHAN_VMS, body, each["metadata"]["namespace"])
+        self.keeps = {key: replace(each, promised=False, before_stop=False) for key, each in keeps.items()}
+        self.once_kept = set(self.keeps)
+        self._world.unusual.add("loss")
+
+    def lose_pause(self, cluster):
+        self._world.cluster.delete(GUARDED_CLUSTERS, guarded_name(cluster.name), cluster.namespace)
+        self.lost.append(self.pauses.pop(cluster))
 
     def leave_old_records(self, cluster, count=1000):
         """Add the records of VMs that no class has covered for a long time."""

@@ -37,7 +37,8 @@ class Progress:
 
     def _kept(self, vm):
         return any(
-            each.covers(vm) and each.until >= self._world.now - 1 for each in self._people.keeps.values()
+            (each.covers(vm) or (vm.parts and each.vm.name == vm.name)) and each.until >= self._world.now - 1
+            for each in self._people.keeps.values()
         )
 
     def _may_hold(self, cluster, vm):
@@ -52,6 +53,9 @@ class Progress:
             or self._oracle.seen["target in doubt"]
             or ("restart" in unusual and self._setup.quarantine > 0)
             or ("request" in unusual and self._setup.fleet == "twins")
+            or "loss" in unusual
+            or (self._people.ledger_losses and "request" in unusual)
+            or self._people.lost
             or "lookalike" in unusual
             # With no claimed VM to compare it with, a lookalike's hold does not lift.
             or not any(each.id in used for each in ours)

@@ -210,6 +210,16 @@ class Simulation:
             if thread.view:
                 thread.view.disturb()
 
+    def restore_backup(self):
+        if self.people.backup:
+            self.lose_ledger()
+            self.people.restore_backup()
+
+    def lose_pause(self, cluster):
+        if cluster in self.people.pauses:
+            self.people.lose_pause(cluster)
+            self.oracle.of[cluster].stored.doubts_target = set()
+
     def remove_cluster(self, cluster):
         self.world.remove_cluster(cluster)
         for thread in self.threads:

@@ -297,6 +297,9 @@ ACTIONS = {
     "somebody stops VM": _switch(_unowned, on=False),
     "old records pile up": lambda s, c: c == 0 and s.people.leave_old_records(s.world.clusters[0]),
     "lose ledger": lambda s, c: s.lose_ledger(),
+    "back up records": lambda s, c: s.people.back_up(),
+    "restore older records": lambda s, c: s.restore_backup(),
+    "lose pause": lambda s, c: s.lose_pause(_of(s.world.clusters, c)),
     # Faults and time
     "fail": lambda s, c: s.fail(),
     "kill": lambda s, c: s.kill(),

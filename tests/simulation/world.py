@@ -15,7 +15,7 @@ from mcm.testing.fakes.clock import FakeClock
 from mcm.testing.fakes.cloud_driver import FakeCloudDriver
 from mcm.testing.fakes.cluster import FakeCluster
 from mcm.testing.scenery import Scenery
-from tests.simulation.facts import CAPI, CLUSTER_API, FLEETS, SCOPES, Instance, Machine, Node, owner
+from tests.simulation.facts import CAPI, CLUSTER_API, FLEETS, GARDENER, SCOPES, Instance, Machine, Node, owner
 
 
 class World:
@@ -246,7 +246,7 @@ class World:
 
     def disown(self, name):
         home = self._home(name)
-        self._write(Machine(name, home, seeking=home.api == CLUSTER_API))
+        self._write(Machine(name, home, garbled=home.api == GARDENER, seeking=home.api == CLUSTER_API))
 
     def terminate(self, name):
         """Delete a Gardener Machine in the ordinary way: its finalizer holds it until its VM is gone."""

@@ -184,7 +184,7 @@ class World:
 
     def approve(self, *names):
         for name in names:
-            self.edit(name, spec={"approvedAt": format_time(self.clock.now())})
+            self.edit(name, spec={"approvedAt": format_time(self.clock.now()), "endedApproval": None})
 
     @property
     def waiting(self):

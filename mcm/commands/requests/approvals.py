@@ -89,8 +89,8 @@ def approve(requester: Requester, overview: Overview, seen: SignedRecord) -> App
             raise Failure(vm, "was kept or closed meanwhile, so it is not approved")
         if current.status.reason in _NEW_DOUBTS and current.status.reason != seen.status.reason:
             raise Failure(vm, f"is not approved, because of a new hold: {current.status.message}")
-        if not current.stored.status.state:
-            raise Failure(vm, "cannot be approved until a controller has given its record a status again")
+        if current.restored:
+            raise Failure(vm, "has a record from a backup; approve it after the controller's next pass")
         return {"approvedAt": signature.at}
 
     record = requester.write(seen, signature, change)

@@ -79,11 +79,22 @@ class Requester:
         name, namespace = record.metadata.name, record.metadata.namespace
 
         def patch(current: SignedRecord) -> dict[str, Any]:
-            requests = (*current.stored.spec.requests, signature)[-MAX_REQUESTS:]
+            spec: dict[str, Any] = {
+                **change(current),
+                "requests": (*current.stored.spec.requests, signature)[-MAX_REQUESTS:],
+            }
+            status = {"lastSigned": str(signature)}
+            # These let the controller tell an approval that a backup brings back.
+            if not current.restored:
+                status["recordUID"] = current.metadata.uid
+            if signature.verb == Verb.APPROVE:
+                spec["endedApproval"], status["lastApproval"] = None, signature.value
+            elif current.spec.approved_at:
+                spec["endedApproval"] = current.spec.approved_at
             signed = {
                 "metadata": {"labels": {VM_LABEL: vm_label(current.key)}},
-                "spec": {**change(current), "requests": requests},
-                "status": {"lastSigned": str(signature)},
+                "spec": spec,
+                "status": status,
             }
             version = current.metadata.resource_version
             return self.client.patch(ORPHAN_VMS, name, signed, namespace, version=version)

@@ -20,10 +20,12 @@ from mcm.controllers.orphans.plan import MAX_OPEN
 from mcm.controllers.orphans.quarantine import owes_start
 from mcm.controllers.orphans.reading import judge_listing
 from mcm.errors import Failure
-from mcm.model import ClusterListing, Key, Snapshot
+from mcm.kube.api import Reader
+from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, Snapshot
 from mcm.runtime.clock import Clock
 from mcm.runtime.runner import Runner
 from mcm.sources.base import Cluster
+from mcm.sources.nodes import shows_a_node
 
 _WAITING_STATES = frozenset((State.AWAITING_APPROVAL, State.HELD))
 
@@ -35,6 +37,7 @@ class CacheShortcut:
         clock: Clock,
         runner: Runner,
         limits: Limits,
+        target: Reader | None,
         *,
         check_period: float,
         read_ahead: bool,
@@ -45,7 +48,9 @@ class CacheShortcut:
         """
         self._read_ahead = read_ahead
         self._cluster, self._clock, self._runner = cluster, clock, runner
-        self._limits = limits
+        self._limits, self._target = limits, target
+        self._target_confirmed = False
+        """Whether the target has shown a Node that a Machine names."""
         # Each cluster takes a little off the period, so that a fleet's checks do not all come at once.
         self._check_period = check_period * (1 - zlib.crc32(cluster.name.encode()) % 100 / 400)
         self._trusted_until: float | None = None
@@ -74,6 +79,7 @@ class CacheShortcut:
         """
         obstacle = assessment.problems or assessment.paused or assessment.wrong_target
         trusted = not obstacle and self._doubts == self._doubts_before_read
+        self._target_confirmed |= assessment.target_confirmed
         self._trusted_until = self._clock.monotonic() + self._check_period if trusted else float("-inf")
 
     def read(
@@ -93,7 +99,7 @@ class CacheShortcut:
             snapshot = first_read.result() if first_read else self._cluster.watched_snapshot()
             if snapshot is None and not first_read:
                 snapshot = self._cluster.cheap_snapshot()
-            if snapshot is None:
+            if snapshot is None or not self._confirm_target(snapshot):
                 return None
             records, now = read_records(), self._clock.now()
         except Failure:  # the consistent read reports it
@@ -111,6 +117,18 @@ class CacheShortcut:
         if all(self._changes_nothing(each, reading, history) for each in findings.values()):
             return reading
         return None
+
+    def _confirm_target(self, snapshot: Snapshot) -> bool:
+        """A wrong target shows only while Machines name Nodes, so it is checked then. Raises Failure."""
+        if self._target is None or self._target_confirmed:
+            return True
+        names = [
+            each.node_name
+            for each in snapshot.machines
+            if each.node_name and each.phase in (RUNNING, UNKNOWN)
+        ]
+        self._target_confirmed = shows_a_node(self._target, names)
+        return self._target_confirmed or not names
 
     def _changes_nothing(self, finding: Finding, reading: Reading, history: PassHistory) -> bool:
         record = reading.records.get(finding.key)

@@ -34,6 +34,7 @@ from mcm.controllers.orphans.judging.assessment import Assessment, Reading, asse
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
+from mcm.controllers.orphans.losses import Losses
 from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.objections import Objections, choose_path
 from mcm.controllers.orphans.outcome import Outcome, PassReporter
@@ -99,6 +100,7 @@ class Collector:
             clock,
             self._calls.runner or ThreadRunner(),
             settings.limits,
+            context.node_reader,
             check_period=settings.cache_check_period,
             read_ahead=bool(context.control_watches.namespace),  # a fleet's passes overlap each other
         )
@@ -109,7 +111,7 @@ class Collector:
         self._reporter = PassReporter(self._store, metrics)
         self._publisher = StatusPublisher(context, setup.lease)
         self._grace = GraceClocks(clock)
-        self._history = PassHistory()
+        self._history, self._losses = PassHistory(), Losses()
         self._settled_records: Mapping[Key, OrphanVM] | None = {}
         """The records as the last pass left them; None if a write failed or a worker may have made one."""
         self._one_at_a_time = threading.Lock()
@@ -148,6 +150,9 @@ class Collector:
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
+        assessment = assessment.needing_approval(
+            self._losses.find_exposed(assessment, pause), Wait.RECORD_LOST
+        )
         if policy.approval_only:
             orphans = (key for key, each in assessment.findings.items() if each.orphan)
             assessment = assessment.needing_approval(orphans, Wait.APPROVAL_REQUIRED)

@@ -214,6 +214,7 @@ def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
         due = status.quarantined_until if state == State.QUARANTINED else None
         status = replace(
             describe(status, finding, state, now, message),
+            last_approval=record.spec.approved_at if record and finding.approved else old.last_approval,
             orphan_since=format_time(grace.since) if grace else None,
             due_at=format_time(grace.until) if grace and state == State.PENDING else due,
         )

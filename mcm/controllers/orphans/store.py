@@ -98,6 +98,10 @@ class OrphanVMStore:
 
         Unless `force` is set, it raises Conflict if anybody has edited the record since it was read.
         """
+        approval = None if end_approval else record.spec.approved_at
+        status = msgspec.structs.replace(
+            status, record_uid=record.metadata.uid, last_approval=approval or status.last_approval
+        )
         patch = {
             "metadata": {"labels": {VM_LABEL: vm_label(record.key)}},
             "spec": _changes(record.stored.spec, record.spec_after(status, end_approval=end_approval)),

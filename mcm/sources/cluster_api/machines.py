@@ -98,8 +98,11 @@ def _with_clusters(core: Sequence[_Machine], infra: Sequence[_InfraMachine]) -> 
         cluster = clusters[each.metadata.namespace, _vm_name(each)] = _cluster(each)
         found += [(cluster, record) for record in _records(each)]
     for other in infra:
-        cluster = clusters.get((other.metadata.namespace, other.metadata.name)) or _cluster(other)
-        found += [(cluster, record) for record in _records(other)]
+        owner = clusters.get((other.metadata.namespace, other.metadata.name))
+        records = _records(other)
+        if not owner:
+            records = tuple(msgspec.structs.replace(each, infrastructure_only=True) for each in records)
+        found += [(owner or _cluster(other), record) for record in records]
     return tuple(found)
 
 

@@ -356,7 +356,12 @@ class FakeCluster(Scenery):
         with self._call("columns", resource.kind):
             found = self._store.list(resource, dict[str, Any], namespace, labels=labels).items
         return [
-            {"name": each["metadata"]["name"], "providerid": each.get("spec", {}).get("providerID")}
+            {
+                "name": each["metadata"]["name"],
+                "providerid": each.get("spec", {}).get("providerID"),
+                "node": each["metadata"].get("labels", {}).get("node")
+                or each.get("status", {}).get("nodeRef", {}).get("name"),
+            }
             for each in found
         ]
 

@@ -18,7 +18,7 @@ MUTANTS = (
     Mutant("other-owner", "protected", "a_vm_that_is_accounted_for", "objections_to_vm",
            "if vm.owner:", "if False:"),
     Mutant("unknown-provider-id", "held", "a_vm_that_is_accounted_for", "Claims.unreadable_claim_on",
-           "if machine in self.unreadable:", "if False:"),
+           "if each.provider_id):", "if False):"),
     Mutant("live-node", "held", "a_live_node", "objections_to_vm", "_sign_of_life(node, now)", '""'),
     Mutant("lately-live-node", "held", "a_live_node", "_sign_of_life",
            "now - node.unready_since < NODE_MEMORY", "False"),

@@ -10,7 +10,7 @@ MUTANTS = (
            "in (State.DELETING, State.DELETED):", "in ():"),
     Mutant("keep-recreated", "kept", "was_re_created", "_keep", "name != first.metadata.name", "False"),
     Mutant("keep-parts", "kept", "covers_the_parts", "Keeps.covering",
-           "if vm.parts_only else", "if False else"),
+           "if not vm.parts_only:", "if True:"),
     Mutant("cluster-paused", "paused", "paused_in_the_middle", "ClusterApiCluster.snapshot",
            " or after.paused", ""),
     Mutant("cluster-pause-event", "called off", "paused_in_the_middle", "cluster_events",

@@ -184,3 +184,13 @@ def test_five_launches_for_one_machine_keep_the_recorded_one_and_report_the_rest
     cluster.add_machine("worker", "fake:///4")
 
     assert reasons(collector.run_pass()) == dict.fromkeys("0123", "MassDeletion") | {"4": "Claimed"}
+
+
+def test_the_vm_of_an_infrastructure_machine_that_outlives_its_machine_is_kept_and_shown(bench, prod):
+    prod.add_machine("outlived", "fake:///outlived"), bench.vms("outlived")
+    bench.control.delete(bench.control.find("cluster.x-k8s.io", "Machine"), "machine-of-outlived", "team")
+
+    findings = bench.run_pass().assessment.findings.values()
+
+    assert [each.vm.machine_name for each in findings if each.verdict.unclaimed] == ["outlived"]
+    assert bench.deleted == ["leaked"]

@@ -52,6 +52,8 @@ class Assessment:
     listing: ClusterListing
     now: datetime
     records: Mapping[Key, OrphanVM]
+    records_read: bool = True
+    """False if a read failed, so that `records` may lack some that exist."""
     findings: Mapping[Key, Finding] = field(default_factory=dict)
     unlisted: Mapping[Key, Finding] = field(default_factory=dict)
     breaker: Breaker | None = None
@@ -61,6 +63,7 @@ class Assessment:
     need_approval: Mapping[Key, str] = field(default_factory=dict)
     """The VMs that only an approval or a claim releases, each with its `Wait`."""
     wrong_target: bool = False
+    target_confirmed: bool = False
     fault: Problem | None = None
     """Why the read cannot justify a deletion."""
     paused: str = ""
@@ -112,6 +115,7 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
             records=records,
             need_approval=waits,
             wrong_target=doubted,
+            records_read=reading.failure is None,
             fault=reading.failure,
         )
 
@@ -153,6 +157,7 @@ def assess_cluster(name: str, reading: Reading, history: PassHistory, limits: Li
         parts_breaker=parts_breaker,
         need_approval=waits,
         wrong_target=wrong_target,
+        target_confirmed=_has_a_named_node(snapshot),
         fault=fault,
         paused=snapshot.paused,
         machines=len(snapshot.machines),
@@ -209,10 +214,15 @@ def is_wrong_target(snapshot: Snapshot, *, doubted: bool) -> bool:
     """
     if snapshot.nodes is None:
         return doubted and snapshot.problem is not None
-    names, ids = {each.name for each in snapshot.nodes}, {each.provider_id for each in snapshot.nodes} - {""}
-    if any(machine.node_name in names or machine.provider_id in ids for machine in snapshot.machines):
+    if _has_a_named_node(snapshot):
         return False
     return doubted or any(each.node_name and each.phase in (RUNNING, UNKNOWN) for each in snapshot.machines)
+
+
+def _has_a_named_node(snapshot: Snapshot) -> bool:
+    nodes = snapshot.nodes or ()
+    names, ids = {each.name for each in nodes}, {each.provider_id for each in nodes} - {""}
+    return any(machine.node_name in names or machine.provider_id in ids for machine in snapshot.machines)
 
 
 def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
@@ -233,7 +243,9 @@ def remember(history: PassHistory, assessment: Assessment) -> PassHistory:
         suspects=suspects,
         ended_approvals=ended,
         need_approval={
-            key: each for key, each in assessment.need_approval.items() if key in suspects or key in records
+            key: each
+            for key, each in assessment.need_approval.items()
+            if key in suspects or key in records or not complete
         },
         wrong_target=assessment.wrong_target,
         listings=_last_good_listings(history, assessment.listing),

@@ -78,6 +78,9 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
             continue
         reason = Reason(claim.basis) if claim else _REASONS[veto]
         if reason.kind == Kind.LEAVE:
+            if claim and claim.machine.infrastructure_only and reason == Reason.CLAIMED:
+                cause = f"infrastructure machine {claim.machine.name} refers to it, but has no Machine"
+                return Verdict(reason, cause, unclaimed=True)
             unclaimed = not claim or (reason == Reason.IN_FLIGHT and claim.machine.failed)
             return Verdict(reason, cause, unclaimed)
         if not vm.deleting:
@@ -85,7 +88,7 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
     if vm.deleting:
         return Verdict(Reason.DELETING, "the cloud is deleting it")
     if namesakes := claims.namesakes_of(vm):
-        other = namesakes[0].provider_id or "no VM, and is Running"
+        other = namesakes[0].provider_id or f"the Node {namesakes[0].node_name}"
         return Verdict(Reason.SUPERSEDED, f"Machine {namesakes[0].name} refers to {other}")
     return Verdict(Reason.NO_MACHINE, "no Machine refers to it or has its name")
 

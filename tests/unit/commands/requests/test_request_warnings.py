@@ -1,7 +1,7 @@
 """What mcm tells a person whose request, or whose hand edit, does not do what they may think."""
 
 from mcm.commands.requests import approvals, keeps, pauses
-from tests.unit.commands.requests.test_requests import Person, leaky
+from tests.support.person import Person, leaky
 
 
 def test_kubectls_table_shows_no_earlier_name_beside_an_unsigned_request():

@@ -3,7 +3,7 @@
 import pytest
 
 from mcm.api.guarded_cluster import guarded_name
-from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES, NODES
 from mcm.testing import FakeCloudDriver
 from tests.support.cluster_api_bench import Bench
 from tests.support.world import GRACE, World, deliver_events
@@ -212,3 +212,31 @@ def test_records_that_have_not_changed_are_not_read_again():
     world.reads()
 
     assert (world.deleted, ("list", "OrphanVM") in world._calls) == (["deleted"], False)
+
+
+@pytest.mark.parametrize("watching", [True, False])
+def test_a_wrong_target_is_noticed_in_the_first_pass_while_a_machine_still_names_a_node(watching):
+    world = Cached(grace=0)
+    world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="ours")
+    world.cluster.add_node("the-seeds")
+    world.reads(watching=watching)
+    assert "none of the Nodes" in world.outcome.policy.blocked
+
+    world.cluster.remove_machine("anchor")
+    world.restart(grace=0, cache_check_period=CHECK), world.reads(), world.reads()
+    assert world.deleted == []
+
+    world.cluster.add_machine("new", node="ours"), world.cluster.add_node("ours"), world.vm("leak")
+    world.reads()
+    assert world.deleted == ["leak"]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_right_target_is_confirmed_once_and_by_its_host_names_if_it_has_them(labelled):
+    world = Cached()
+    world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="ours")
+    world.cluster.add_node("ours")
+    if labelled:
+        world.cluster.patch(NODES, "ours", {"metadata": {"labels": {"kubernetes.io/hostname": "ours"}}})
+
+    assert (world.reads(), world.reads()) == ({"Node"} if labelled else {"Machine", "Node"}, set())

@@ -50,7 +50,7 @@ def test_keeps_the_vm_of_a_crash_looping_machine():
         ("LiveNode", {"provider_id": OTHER}, {"provider_id": "fake:///vm", "cordoned": True}, {}),
         ("Superseded", {"provider_id": OTHER}, None, {}),  # MCM aws 54
         ("Superseded", {"provider_id": OTHER, "phase": "Pending"}, None, {}),
-        ("Superseded", {}, None, {}),  # MCM 589
+        ("UnknownProviderID", {}, None, {}),  # MCM 589
         ("NoMachine", None, None, {}),
         ("NoMachine", None, {"provider_id": "fake:///vm", "down": 3600}, {}),
         ("NoMachine", None, {"provider_id": OTHER}, {"node_names": ("n",)}),
@@ -155,3 +155,24 @@ def test_a_machine_of_another_namespace_can_keep_a_vm_but_not_supersede_one():
     world.run()
 
     assert (world.reason("leak"), world.deleted) == ("NoMachine", ["leak"])
+
+
+@pytest.mark.parametrize(
+    ("namespace", "name", "machine"),
+    [
+        ("default", "wanted", {}),
+        ("default", "wanted", {"node": "a-node-that-is-gone"}),
+        ("default", "renamed", {"provider_id": "fake:/wanted"}),
+        ("other", "renamed", {"provider_id": "fake:/wanted"}),
+    ],
+)
+def test_holds_a_vm_that_a_running_machine_may_mean_but_does_not_name(namespace, name, machine):
+    world = World(grace=0)
+    world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="n"), world.cluster.add_node("n")
+    world.cluster.in_namespace(namespace).add_machine(name, **machine)
+    world.cluster.in_namespace("other").add_machine("another-clouds", provider_id="gce://project/zone/leak")
+    world.vm("wanted"), world.vm("leak")
+
+    world.run()
+
+    assert (world.reason("wanted"), world.deleted) == ("UnknownProviderID", ["leak"])
