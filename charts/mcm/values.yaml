@@ -13,9 +13,13 @@ fullnameOverride: ""
 # Added to every object, and to the pods.
 commonLabels: {}
 
-# approved: orphans are recorded, and deleted after `mcm approve`. auto: stopped, and then deleted.
-deletion: approved
-# How long a due orphan stays stopped before its deletion. Empty means 24h, but 0s for an approved one.
+# Each of these three is passed to mcm only if it is set, and then binds every cluster of the release.
+# approved, the default: orphans are recorded, and deleted after `mcm approve`. auto: no approval is needed.
+deletion: ""
+# How long a VM must stay an orphan before auto acts on it. Default: 10m.
+gracePeriod: ""
+# Stop a due orphan, and delete it only after this long, such as 3d. 0s deletes it at once.
+# Default: 24h, but none for an approved VM.
 quarantine: ""
 # How long passes with nothing to do may trust the watches. 0s reads the API server in every pass.
 cacheCheckPeriod: 30m
@@ -48,7 +52,7 @@ openstack:
   # The identity endpoints that a Secret may name. mcm contacts no other.
   authURLs: []
 
-# Other flags of `mcm run`, each as --flag=value, such as --orphan-grace-period=30m.
+# Other flags of `mcm run`, each as --flag=value, such as --cloud-qps=10.
 extraArgs: []
 extraEnv: []
 extraVolumes: []
@@ -139,7 +143,10 @@ monitoring:
     interval: 30s
   alerts:
     enabled: false
+    # Of the PrometheusRule.
     labels: {}
+    # Added to each alert, for Alertmanager's routes.
+    alertLabels: {}
     # Names of alerts to leave out.
     disabled: []
     # Keep it above twice --machine-safety-orphan-vms-period.

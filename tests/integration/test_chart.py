@@ -4,12 +4,15 @@ import re
 from importlib.metadata import requires
 
 import pytest
+import typer
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from typer.main import get_command
 
 from mcm import __version__
 from mcm.api.crds import crd_texts
+from mcm.cli.subcommands.run import run
 from mcm.immutable import digest
 from mcm.operator.controllers import CONTROLLERS
 from tests.integration.chart import (
@@ -66,12 +69,11 @@ def test_the_allowed_identity_endpoints_reach_the_driver():
     assert main["env"] == [other, {"name": "MCM_OPENSTACK_AUTH_URLS", "value": ",".join(urls)}]
 
 
-def test_by_default_two_locked_down_replicas_delete_only_what_is_approved():
+def test_by_default_there_are_two_locked_down_replicas():
     objects = render()
     spec = only(objects, "Deployment")["spec"]
     pod, main = spec["template"]["spec"], container(objects)
 
-    assert "--deletion=approved" in main["args"]
     assert "--require-all-machines" in main["args"]
     assert "--require-all-machines=false" in container(render({"rbac": {"readAllMachines": False}}))["args"]
     assert spec["replicas"] == 2
@@ -83,6 +85,40 @@ def test_by_default_two_locked_down_replicas_delete_only_what_is_approved():
     assert f"USER {pod['securityContext']['runAsUser']}:" in (ROOT / "Dockerfile").read_text()
     assert main["image"] == f"mcm-safety:{__version__}"
     assert not {"ServiceMonitor", "PrometheusRule", "ConfigMap"} & {each["kind"] for each in objects}
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ({}, []),
+        ({"deletion": None, "quarantine": None}, []),
+        ({"deletion": "auto"}, ["--deletion=auto"]),
+        ({"gracePeriod": "1.5h", "quarantine": "1d"}, ["--orphan-grace-period=1.5h", "--quarantine=1d"]),
+        ({"quarantine": "0s"}, ["--quarantine=0s"]),
+    ],
+)
+def test_deletion_grace_and_quarantine_become_flags_only_if_they_are_set(values, flags):
+    arguments = container(render(values))["args"]
+    assert [each for each in arguments if re.match("--(deletion|orphan-grace|quarantine)", each)] == flags
+
+
+def test_the_chart_knows_each_flag_of_the_command():
+    app = typer.Typer(add_completion=False)
+    app.command()(run)
+    flags = {flag for each in get_command(app).params for flag in each.opts if flag.startswith("--")}
+    decided = re.findall(r'(?m)^  "([a-z-]+)" "', (CHART / "templates" / "_checks.tpl").read_text())
+    others = (CHART / "files" / "extra-args.txt").read_text().split()
+
+    assert {*others, *(f"--{each}" for each in decided)} == flags
+
+
+def test_each_alert_of_the_gardener_example_has_the_labels_that_gardener_routes_by():
+    rules = alerts(render(EVERYTHING, f"--values={GARDENER_VALUES}")).values()
+
+    assert {(each["labels"]["visibility"], each["labels"]["service"]) for each in rules} == {
+        ("operator", "mcm-safety")
+    }
+    assert {each["labels"]["severity"] for each in rules} == {"info", "warning", "critical"}
 
 
 def test_a_shoots_release_has_only_these_rights():
@@ -185,7 +221,10 @@ def test_workload_identity_reaches_the_account_and_the_pod():
     ("values", "said"),
     [
         ({"deletion": "always"}, "deletion"),
-        ({"deletion": None}, "deletion"),
+        ({"gracePeriod": "soon"}, "gracePeriod"),
+        ({"gracePeriod": "1h", "extraArgs": ["--orphan-grace-period=0s"]}, "set only gracePeriod"),
+        ({"extraArgs": ["--orphan-grace-peroid=1h"]}, "has no flag --orphan-grace-peroid"),
+        ({"monitoring": {"alerts": {"alertLabels": {"my-team": "a"}}}}, "my-team"),
         ({"quarantine": "a day"}, "quarantine"),
         ({"vmLocks": "some"}, "vmLocks"),
         ({"fullnameOverride": "Not_A_Name"}, "fullnameOverride"),

@@ -49,3 +49,5 @@ monitoring:
   alerts:
     enabled: true
     labels: {prometheus: shoot}
+    # Gardener's Alertmanagers drop an alert that has no visibility. `all` also tells the shoot's owner.
+    alertLabels: {visibility: operator, service: mcm-safety}

@@ -49,10 +49,17 @@
   "target-kubeconfig-secret" "set target.kubeconfigSecret"
   "vm-locks" "set vmLocks"
 }}
+{{- if .Values.gracePeriod }}
+  {{- $_ := set $owned "orphan-grace-period" "set only gracePeriod" }}
+{{- end }}
+{{- $others := .Files.Lines "files/extra-args.txt" | compact }}
 {{- range .Values.extraArgs }}
   {{- $flag := splitList "=" . | first }}
   {{- with get $owned (trimPrefix "--" $flag) }}
     {{- fail (printf "extraArgs: the chart decides %s; %s" $flag .) }}
+  {{- end }}
+  {{- if not (has $flag $others) }}
+    {{- fail (printf "extraArgs: `mcm run` has no flag %s; use one of %s" $flag (join ", " $others)) }}
   {{- end }}
 {{- end }}
 {{- range $variable := .Values.extraEnv }}

@@ -37,7 +37,12 @@ spec:
             - {{ ternary "--all-namespaces" (print "--namespace=" .Release.Namespace) .Values.allNamespaces }}
             - --machine-api={{ .Values.machineAPI }}
             - --controllers={{ join "," .Values.controllers }}
-            - --deletion={{ .Values.deletion }}
+            {{- with .Values.deletion }}
+            - --deletion={{ . }}
+            {{- end }}
+            {{- with .Values.gracePeriod }}
+            - --orphan-grace-period={{ . }}
+            {{- end }}
             {{- with .Values.quarantine }}
             - --quarantine={{ . }}
             {{- end }}

@@ -7,7 +7,7 @@
   {{- $rules := list }}
   {{- range .rules }}
     {{- $unknown = without $unknown .alert }}
-    {{- $_ := merge .labels (dict "namespace" $.Release.Namespace "job" (include "mcm.name" $)) }}
+    {{- $_ := merge .labels (dict "namespace" $.Release.Namespace "job" (include "mcm.name" $)) ($settings.alertLabels | default dict) }}
     {{- if $settings.runbookURL }}
       {{- $_ := printf "%s#%s" $settings.runbookURL (lower .alert) | set .annotations "runbook_url" }}
     {{- end }}
