@@ -44,6 +44,7 @@ ambientCredentials: false
 # With neither set, that is this cluster; with allNamespaces there is then no target, and deletion needs approval.
 target:
   # A Secret in each namespace, with a kubeconfig of inline credentials under the key kubeconfig or value.
+  # On a seed, it can be a Secret of Gardener's token requestor, named shoot-access-NAME.
   kubeconfigSecret: ""
   # Or the path of a file from extraVolumes, or inClusterConfig for this cluster, or none.
   kubeconfig: ""

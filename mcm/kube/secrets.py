@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
 
 from mcm.errors import OUT_OF_FILES, Failure
-from mcm.kube.api import ApiError, NotFound, Reader, Unreachable, Wire
+from mcm.kube.api import ApiError, NotFound, NotInstalled, Object, Reader, Resource, Unreachable, Wire
 from mcm.kube.documents import parse_documents
 from mcm.kube.kubeconfig.context import Context, Entry, Incomplete
 from mcm.kube.resources import SECRETS
@@ -17,6 +18,12 @@ from mcm.runtime.descriptors import is_out_of_files
 
 _REREAD_AFTER = 60.0
 _KEYS = ("value", "kubeconfig")
+_GARDENER_CLUSTERS = Resource(
+    "extensions.gardener.cloud", "v1alpha1", "clusters", "Cluster", namespaced=False
+)
+_GENERIC = "generic-token-kubeconfig"
+_GENERIC_ANNOTATION = "generic-token-kubeconfig.secret.gardener.cloud/name"
+_SHOOT_SERVICE = "https://kube-apiserver"
 _INLINE_CLUSTER = frozenset(
     (
         "server",
@@ -44,8 +51,20 @@ def read_secret(reader: Reader, name: str, namespace: str) -> Mapping[str, bytes
     return MappingProxyType({key: value or b"" for key, value in data.items()})
 
 
+@dataclass(frozen=True, slots=True)
+class _Stored:
+    name: str
+    """The Secret that holds the kubeconfig."""
+    kubeconfig: bytes = field(repr=False)
+    token: bytes = field(default=b"", repr=False)
+    """It replaces the kubeconfig's user, unless it is empty."""
+
+
 class SecretKubeconfig:
     """Connects with the kubeconfig in a Secret, which is read again every minute.
+
+    A Secret with only a token is one of Gardener's token requestor. The server and its CA then come from
+    the shoot's generic token kubeconfig.
 
     Only inline credentials are accepted. Otherwise whoever can write the Secret could run a command in
     this process, or have it send one of its files. The proxy is that of this process's environment.
@@ -53,39 +72,59 @@ class SecretKubeconfig:
 
     def __init__(self, control: Reader, clock: Clock, name: str, namespace: str) -> None:
         self._control, self._clock, self._secret, self._namespace = control, clock, name, namespace
-        self._name = SECRETS.describe(name, namespace)
         self._lock = threading.Lock()
-        self._current: tuple[bytes, Connection] | None = None
+        self._current: tuple[_Stored, Connection] | None = None
         self._expires = 0.0
 
     def connect(self, *, renew: bool) -> Connection:
         with self._lock:
             if renew or not self._current or self._clock.monotonic() >= self._expires:
                 known, self._current = self._current, None
-                secret = read_secret(self._control, self._secret, self._namespace)
-                text = next((secret[key] for key in _KEYS if secret.get(key)), b"")
-                self._current = known if known and known[0] == text else (text, self._parse(text))
+                stored = self._read()
+                self._current = known if known and known[0] == stored else (stored, self._parse(stored))
                 self._expires = self._clock.monotonic() + _REREAD_AFTER
             return self._current[1]
 
-    def _parse(self, text: bytes) -> Connection:
-        if not text:
+    def _read(self) -> _Stored:
+        secret = read_secret(self._control, self._secret, self._namespace)
+        if text := next((secret[key] for key in _KEYS if secret.get(key)), b""):
+            return _Stored(self._secret, text)
+        if not (token := secret.get("token", b"").strip()):
             raise Unreachable(
-                self._name, "has no key `value` or `kubeconfig`; store the kubeconfig under one"
+                SECRETS.describe(self._secret, self._namespace),
+                "has no key `value` or `kubeconfig`, and no `token`; store the kubeconfig under one of the "
+                "first two, or check that Gardener's token requestor serves this Secret",
             )
+        name = self._find_generic_kubeconfig()
+        return _Stored(name, read_secret(self._control, name, self._namespace).get("kubeconfig", b""), token)
+
+    def _find_generic_kubeconfig(self) -> str:
+        """The name changes with the shoot's CA and the old Secret stays, so ask the shoot's Cluster."""
         try:
-            (config,) = parse_documents(text, self._name)
+            cluster = self._control.get(_GARDENER_CLUSTERS, Object, self._namespace)
+        except (NotFound, NotInstalled):
+            return _GENERIC
+        return cluster.metadata.annotations.get(_GENERIC_ANNOTATION) or _GENERIC
+
+    def _parse(self, stored: _Stored) -> Connection:
+        name = SECRETS.describe(stored.name, self._namespace)
+        try:
+            (config,) = parse_documents(stored.kubeconfig, name)
             current = config.get("current-context") or _only(config["contexts"])["name"]
             context = _named(config, "context", current)
             cluster, user = (
                 _named(config, "cluster", context["cluster"]),
                 _named(config, "user", context["user"]),
             )
+            if stored.token:
+                user = {"token": stored.token.decode("ascii")}
+                if cluster["server"] == _SHOOT_SERVICE:  # that name resolves only in the shoot's namespace
+                    cluster["server"] += f".{self._namespace}.svc"
             others = {key for key in cluster.keys() - _INLINE_CLUSTER if cluster[key]}
             others |= {key for key in user.keys() - _INLINE_USER if user[key]}
             if others := others - {"extensions"}:
                 raise Unreachable(
-                    self._name,
+                    name,
                     f"the kubeconfig uses {', '.join(sorted(others))}, which is refused; "
                     "use only an inline token or inline certificates",
                 )
@@ -97,8 +136,8 @@ class SecretKubeconfig:
             raise
         except (Failure, Incomplete, LookupError, TypeError, ValueError, AttributeError, OSError) as error:
             if is_out_of_files(error):
-                raise Unreachable(self._name, f"cannot be used: {OUT_OF_FILES}") from None
-            raise Unreachable(self._name, "does not hold a valid kubeconfig for https; replace it") from None
+                raise Unreachable(name, f"cannot be used: {OUT_OF_FILES}") from None
+            raise Unreachable(name, "does not hold a valid kubeconfig for https; replace it") from None
 
 
 def _only(items: list[Any]) -> Any:

@@ -1,6 +1,5 @@
 """The chart: rendered, installed, and its pod run as a process."""
 
-import base64
 import json
 import os
 import re
@@ -11,7 +10,6 @@ from pathlib import Path
 import yaml
 
 from mcm.kube.api import Named, Resource
-from mcm.kube.resources import SECRETS
 from mcm.operator.controllers import CONTROLLERS
 from mcm.testing.binaries import find_program
 from tests.integration.process import run_mcm
@@ -189,26 +187,11 @@ class Release:
         return path
 
     def _admit(self, pod, env):
-        """Creates a pod. Returns its arguments and environment, with its account's token and its Secrets."""
+        """Creates a pod. Returns its arguments and environment, with its account's token."""
         pod["metadata"]["generateName"] = "mcm-"
         spec = self._plane.client.create(PODS, pod, self.namespace)["spec"]
         (main,) = spec["containers"]
         own = self.kubeconfig_of(spec["serviceAccountName"])
         arguments = [each.replace("=inClusterConfig", f"={own}") for each in main["args"]]
-        volumes = {each["name"]: each for each in spec["volumes"]}
-        for mount in main["volumeMounts"]:
-            path, place = mount["mountPath"], self._folder / mount["name"]
-            sources = volumes[mount["name"]].get("projected", {}).get("sources", ())
-            for source in sources:
-                self._project(source["secret"], path, place)
-            if sources:
-                arguments = [each.replace(f"={path}/", f"={place}/") for each in arguments]
         given = {each["name"]: each["value"] for each in main.get("env", ())}
         return arguments, env | given | {"KUBECONFIG": str(own)}
-
-    def _project(self, source, path, place):
-        place.mkdir(exist_ok=True)
-        data = self._plane.client.get(SECRETS, dict, source["name"], self.namespace)["data"]
-        for item in source["items"]:
-            text = base64.b64decode(data[item["key"]]).decode()
-            (place / item["path"]).write_text(text.replace(path, str(place)))

@@ -130,6 +130,7 @@ def test_a_shoots_release_has_only_these_rights():
         *granting("home", "guardedclusters/status.safety.mcm.internal", "patch"),
         *granting(ALL, "machines.machine.sapcloud.io", "list watch"),
         *granting(ALL, "orphanvms.safety.mcm.internal", "list"),
+        *granting(ALL, "clusters.extensions.gardener.cloud:home", "get"),
         *granting("home", "secrets", "get"),
         *granting("home", "events", "create"),
         *granting("home", "leases.coordination.k8s.io", "create"),

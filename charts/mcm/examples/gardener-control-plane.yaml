@@ -13,20 +13,9 @@ service:
   annotations:
     networking.resources.gardener.cloud/from-all-scrape-targets-allowed-ports: '[{"protocol":"TCP","port":10259}]'
 
-# Gardener's kubeconfig names a token file beside it, so it is mounted: target.kubeconfigSecret would refuse it.
 target:
-  kubeconfig: /var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig
+  kubeconfigSecret: shoot-access-mcm-safety
 extraVolumes:
-  - name: shoot
-    projected:
-      sources:
-        - secret:
-            # Replace it. The name has a suffix, which changes when the shoot's CA is rotated.
-            name: generic-token-kubeconfig
-            items: [{key: kubeconfig, path: kubeconfig}]
-        - secret:
-            name: shoot-access-mcm-safety
-            items: [{key: token, path: token}]
   # The token is there only if the shoot uses workload identity.
   - name: workload-identity
     secret:
@@ -34,9 +23,6 @@ extraVolumes:
       optional: true
       items: [{key: token, path: token}]
 extraVolumeMounts:
-  - name: shoot
-    mountPath: /var/run/secrets/gardener.cloud/shoot/generic-kubeconfig
-    readOnly: true
   - name: workload-identity
     mountPath: /var/run/secrets/gardener.cloud/workload-identity
     readOnly: true

@@ -56,7 +56,7 @@
 {{- if and $writes (or $collects $locks (has "overshooting" $on)) }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
-{{- if or $capi $collects $locks (has "l4-health-checks" $on) }}
+{{- if or $capi $collects $locks (has "l4-health-checks" $on) (hasPrefix "shoot-access-" .Values.target.kubeconfigSecret) }}
 {{ include "mcm.rules.credentials" . }}
 {{- else if .Values.target.kubeconfigSecret }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote .Values.target.kubeconfigSecret }}], verbs: [get]}
@@ -93,6 +93,15 @@
 {{- define "mcm.rules.global" -}}
 {{- $wide := and .Values.rbac.readAllMachines (not .Values.allNamespaces) }}
 {{ include "mcm.rules.selector" . }}
+{{- if .Values.target.kubeconfigSecret }}
+# It names the shoot's generic token kubeconfig.
+- apiGroups: [extensions.gardener.cloud]
+  resources: [clusters]
+  verbs: [get]
+  {{- if not .Values.allNamespaces }}
+  resourceNames: [{{ quote .Release.Namespace }}]
+  {{- end }}
+{{- end }}
 {{- $collects := has "orphan-vms" .Values.controllers }}
 {{- $locks := has "vm-locks" .Values.controllers }}
 {{- if and $wide (or $locks (has "unmanaged-nodes" .Values.controllers) (and $collects (ne .Values.machineAPI "cluster-api"))) }}
