@@ -144,6 +144,7 @@ def test_states_its_location(driver):
 
 
 def test_names_the_service_that_operates_an_instance(ec2, driver):
+    ec2.hides_managed = False
     ec2.add_instance("theirs", TAGS, operator="eks.amazonaws.com")
     assert [vm.owner for vm in driver.list_vms()] == ["eks.amazonaws.com"]
 
