@@ -2,9 +2,15 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+import durationpy
+
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
+
+_DURATION = re.compile(r"((\d+\.?\d*|\.\d+)(ms|s|m|h|d))+", re.ASCII)
+_LONGEST = 100 * 365 * 86400
 
 
 def parse_time(text: str | None) -> datetime | None:
@@ -24,6 +30,17 @@ def format_time(time: datetime) -> str:
 def round_up(time: datetime) -> datetime:
     """Round up to a whole second, so that a wait counted from the stored time is never short."""
     return time + timedelta(microseconds=-time.microsecond % 1_000_000)
+
+
+def parse_duration(text: str) -> float:
+    """Parse a duration such as `1h30m` into seconds. Raises ValueError."""
+    # durationpy by itself skips what it does not understand.
+    if len(text) >= 20 or not _DURATION.fullmatch(text):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 10m or 1h30m")
+    with suppress(ValueError, OverflowError):
+        if (seconds := float(durationpy.from_str(text).total_seconds())) <= _LONGEST:
+            return seconds
+    raise ValueError("it must be at most 100 years")
 
 
 def format_duration(seconds: float) -> str:

@@ -21,6 +21,10 @@ gracePeriod: ""
 # Stop a due orphan, and delete it only after this long, such as 3d. 0s deletes it at once.
 # Default: 24h, but none for an approved VM.
 quarantine: ""
+# OrphanPolicies by name, for clusters that differ. The strictest value wins, among them and the three above.
+#   dev: {clusterSelector: {matchLabels: {env: dev}}, deletion: auto, gracePeriod: 30m, quarantine: 24h}
+# A policy binds every cluster that it selects, whichever release looks after it. Without a selector, that is all.
+policies: {}
 # How long passes with nothing to do may trust the watches. 0s reads the API server in every pass.
 cacheCheckPeriod: 30m
 # One replica that only logs what it would do. It takes no Lease, and its RBAC allows no write.

@@ -3,6 +3,7 @@
 Users carry these objects from release to release: add fields, but never rename or reinterpret one.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -10,12 +11,12 @@ from enum import StrEnum
 import msgspec
 
 from mcm.api.crds import require_crds
-from mcm.api.orphan_vm import MAX_REASON
+from mcm.api.orphan_policy import OrphanPolicy
+from mcm.api.pause import Pause
 from mcm.errors import Failure, Problem
 from mcm.immutable import digest
-from mcm.kube.api import Identity, NotFound, Reader, Wire
-from mcm.kube.resources import GUARDED_CLUSTERS
-from mcm.text import parse_time, printable
+from mcm.kube.api import Identity, NotFound, Reader, Resource, Wire
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES
 
 _LONGEST_NAME = 253
 
@@ -28,23 +29,6 @@ def guarded_name(cluster: str) -> str:
     """The name of a cluster's object. A namespace has no dot, so `a/b` cannot collide with one."""
     name = cluster.replace("/", ".")
     return name if len(name) <= _LONGEST_NAME else f"{name[:240].rstrip('.-')}-{digest(cluster)[:10]}"
-
-
-class Pause(Wire, frozen=True):
-    reason: str = ""
-    by: str | None = None
-    at: str | None = None
-    until: str | None = None
-
-    def in_force(self, now: datetime) -> bool:
-        """An unreadable `until` counts as paused, to be safe."""
-        until = parse_time(self.until)
-        return until is None or now < until
-
-    def __str__(self) -> str:
-        who = f" by {self.by[:MAX_REASON]}" if self.by else ""
-        until = f" until {self.until}" if self.until else ""
-        return printable(f"it is paused{who}{until} ({self.reason[:MAX_REASON] or 'no reason given'})")
 
 
 class GuardedSpec(Wire, frozen=True):
@@ -78,7 +62,11 @@ class GuardedStatus(Wire, frozen=True):
     """It holds no time of the last pass, so that a pass over an unchanged cluster writes nothing."""
 
     mode: str = ""
+    mode_source: str = ""
+    grace_period: str = ""
+    grace_period_source: str = ""
     quarantine: str = ""
+    quarantine_source: str = ""
     default_quarantine: bool = False
     lease: str = ""
     """The controller's Lease as namespace/name; empty if it runs without leader election."""
@@ -114,17 +102,24 @@ class GuardedCluster(Wire, frozen=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PauseReading:
-    """One consistent read of a cluster's object."""
+    """One read of a cluster's object, and of the policies that select the cluster."""
 
+    now: datetime
     stored: GuardedCluster | None = None
-    pause: Pause | None = None
-    """The pause that is in force."""
+    policies: Sequence[OrphanPolicy] | None = None
+    """None if they are not known."""
     problem: Problem | None = None
     """Why it is not known whether there is a pause."""
 
     @property
     def status(self) -> GuardedStatus:
         return self.stored.status if self.stored else GuardedStatus()
+
+    @property
+    def pause(self) -> Pause | None:
+        """A pause that is in force: the cluster's own, or else a policy's."""
+        holders = (self.stored, *sorted(self.policies or (), key=lambda each: each.metadata.name))
+        return next((pause for each in holders if each and (pause := each.pause_in_force(self.now))), None)
 
     @property
     def refusal(self) -> str:
@@ -134,16 +129,38 @@ class PauseReading:
         return "" if self.pause is None else str(self.pause)
 
 
-def read_pause(reader: Reader, cluster: str, now: datetime, *, dry_run: bool = False) -> PauseReading:
-    """Read a cluster's object, after checking that mcm's CRDs are current. A dry run needs no CRD."""
+def read_guarded_cluster(reader: Reader, cluster: str) -> GuardedCluster | None:
+    """Raises Failure."""
+    try:
+        return reader.get(GUARDED_CLUSTERS, GuardedCluster, guarded_name(cluster), namespace_of(cluster))
+    except NotFound:
+        return None
+
+
+def read_pause(
+    reader: Reader,
+    cluster: str,
+    read_policies: Callable[[], Sequence[OrphanPolicy]],
+    now: datetime,
+    *,
+    dry_run: bool = False,
+) -> PauseReading:
+    """Read a cluster's object and policies, after checking that mcm's CRDs are current.
+
+    A dry run needs no CRD, and reads whichever of the two kinds is installed.
+    """
+
+    def served(kind: Resource) -> bool:
+        return not dry_run or reader.find(kind.group, kind.kind) is not None
+
+    stored = None
     try:
         if not dry_run:
             require_crds(reader)
-        elif not reader.find(GUARDED_CLUSTERS.group, GUARDED_CLUSTERS.kind):
-            return PauseReading()
-        stored = reader.get(GUARDED_CLUSTERS, GuardedCluster, guarded_name(cluster), namespace_of(cluster))
-    except NotFound:
-        return PauseReading()
+        if served(GUARDED_CLUSTERS):
+            stored = read_guarded_cluster(reader, cluster)
+        return PauseReading(
+            now=now, stored=stored, policies=read_policies() if served(ORPHAN_POLICIES) else ()
+        )
     except Failure as failure:
-        return PauseReading(problem=failure.problem)
-    return PauseReading(stored=stored, pause=stored.pause_in_force(now))
+        return PauseReading(now=now, stored=stored, problem=failure.problem)

@@ -155,6 +155,7 @@ class OrphanVMStatus(_Stored, frozen=True):
     suspect_since: str | None = None
     orphan_since: str | None = None
     missing_since: str | None = None
+    grace_seconds: float | None = None
     due_at: str | None = None
     needs_approval: str | None = None
     quarantined_at: str | None = None

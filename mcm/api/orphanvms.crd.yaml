@@ -142,6 +142,9 @@ spec:
                   description: When the grace period began.
                   type: string
                   format: date-time
+                graceSeconds:
+                  description: The longest grace period that it has been under. A looser policy or flag does not shorten it.
+                  type: number
                 dueAt:
                   description: When the grace period or the quarantine ends.
                   type: string

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
-import durationpy
 import typer
 
 from mcm.cli.command import Verbosity as Verbosity
@@ -16,15 +15,13 @@ from mcm.kube.selectors import Selector
 from mcm.sources.connection import ConnectionOptions
 from mcm.sources.finder import AUTO
 from mcm.sources.registry import MACHINE_APIS
-from mcm.text import format_duration
+from mcm.text import format_duration, parse_duration
 
 # The sections of `--help`.
 CONNECTION, BREAKER, LIMITS = "Connection", "Mass-deletion breaker", "Deadlines and rate limits"
 
 MOST_WORKERS = 10_000
-_DURATION = re.compile(r"((\d+\.?\d*|\.\d+)(ms|s|m|h|d))+", re.ASCII)
 _SHORTEST_PERIOD = 0.01
-_LONGEST = 100 * 365 * 86400
 _LONGEST_DEADLINE = 7 * 86400
 """For the flags that become a socket's timeout, which cannot exceed 24 days."""
 _SLOWEST, _FASTEST = 0.0001, 1_000_000
@@ -36,15 +33,10 @@ def duration(text: str | float) -> float:
     """Parse a duration such as `1h30m` into seconds."""
     if isinstance(text, int | float) or text == "0":
         return float(text)
-    # durationpy by itself skips what it does not understand.
-    if len(text) < 20 and _DURATION.fullmatch(text):
-        try:
-            if (seconds := float(durationpy.from_str(text).total_seconds())) <= _LONGEST:
-                return seconds
-        except (ValueError, OverflowError):
-            pass
-        raise typer.BadParameter("it must be at most 100 years")
-    raise typer.BadParameter(f"{text!r} is not a duration; write it like 90s, 10m or 1h30m")
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def period(text: str | float) -> float:

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from mcm.api.guarded_cluster import guarded_name, read_pause
+from mcm.api.guarded_cluster import guarded_name, read_guarded_cluster
 from mcm.api.orphan_vm import record_name
 from mcm.cloud.calls import CloudCalls, Timeouts
 from mcm.cloud.listing import list_cloud
@@ -179,7 +179,10 @@ class Unlock:
         if not isinstance(connection, Connection):
             return
         for found in self.clusters:
-            stored = read_pause(connection.control, found.name, connection.clock.now()).stored
+            try:
+                stored = read_guarded_cluster(connection.control, found.name)
+            except Failure:  # the locks are lifted, and stale counts must not fail an uninstall
+                continue
             if stored and stored.status.locks is not None:
                 name, patch = guarded_name(found.name), {"status": {"locks": None}}
                 connection.control.patch(GUARDED_CLUSTERS, name, patch, found.namespace, status=True)

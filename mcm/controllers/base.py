@@ -10,6 +10,7 @@ from mcm.kube.watches import Watches
 from mcm.runtime.clock import Clock
 from mcm.runtime.metrics import MetricSet
 from mcm.runtime.tasks import Tasks
+from mcm.sources.policies import ClusterPolicies
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +26,7 @@ class Context:
     """Set whenever `target` is."""
     node_reader: Reader | None = None
     """Reads the target's Nodes consistently, and cheaply if there are many."""
+    policies: ClusterPolicies
     clock: Clock
     metrics: MetricSet
     dry_run: bool = False

@@ -21,6 +21,8 @@ class Resource:
     kind: str
     namespaced: bool = True
     status_subresource: bool = False
+    only: str = ""
+    """The name of the one object to list and watch, where RBAC may allow no more; empty for all."""
     fields: frozenset[str] | None = field(default=None, compare=False, repr=False)
     """The paths that the server's schema has. `find` reads them only for mcm's own group."""
 

@@ -25,6 +25,7 @@ ORPHAN_VMS = Resource("safety.mcm.internal", "v1alpha1", "orphanvms", "OrphanVM"
 GUARDED_CLUSTERS = Resource(
     ORPHAN_VMS.group, "v1alpha1", "guardedclusters", "GuardedCluster", status_subresource=True
 )
+ORPHAN_POLICIES = Resource(ORPHAN_VMS.group, "v1alpha1", "orphanpolicies", "OrphanPolicy", namespaced=False)
 NODE_READINESS_RULES = Resource(
     "readiness.node.x-k8s.io",
     "v1alpha1",
@@ -34,7 +35,7 @@ NODE_READINESS_RULES = Resource(
     status_subresource=True,
 )
 
-REQUIRED = (ORPHAN_VMS, GUARDED_CLUSTERS)
+REQUIRED = (ORPHAN_VMS, GUARDED_CLUSTERS, ORPHAN_POLICIES)
 """Without the current CRD of each of these, nothing is deleted, stopped or unlocked."""
 APPLY_CRDS = "run `mcm crds | kubectl apply -f -`"
 OURS = (*REQUIRED, NODE_READINESS_RULES)

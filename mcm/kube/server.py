@@ -115,7 +115,9 @@ class ApiServer:
                 if each["kind"] == kind and "/" not in each["name"]:
                     status = any(other["name"] == each["name"] + "/status" for other in served)
                     fields = self._read_fields(group, version, kind) if group == ORPHAN_VMS.group else None
-                    return Resource(group, version, each["name"], kind, each["namespaced"], status, fields)
+                    return Resource(
+                        group, version, each["name"], kind, each["namespaced"], status, fields=fields
+                    )
         return None
 
     def _read_fields(self, group: str, version: str, kind: str) -> frozenset[str]:
@@ -139,6 +141,7 @@ class ApiServer:
         call = Call.on("list", resource, namespace)
         items: list[T] = []
         query: dict[str, object] = {"labelSelector": labels} if labels else {}
+        query |= _field_selector(resource)
         if not_older_than:  # without a limit, which would make older servers read etcd
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
         else:
@@ -214,6 +217,7 @@ class ApiServer:
             "resourceVersion": since,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": seconds,
+            **_field_selector(resource),
         }
         # The server ends the watch in time, so silence beyond that is a dead connection.
         response = self._transport.send(call, "GET", query, timeout=seconds + 10, stream=True).response
@@ -241,6 +245,10 @@ class ApiServer:
             return msgspec.json.decode(reply.body, type=dict[str, Any])
         except msgspec.DecodeError:
             raise call.garbled() from None
+
+
+def _field_selector(resource: Resource) -> dict[str, str]:
+    return {"fieldSelector": f"metadata.name={resource.only}"} if resource.only else {}
 
 
 def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> _Page[T]:

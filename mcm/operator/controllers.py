@@ -195,6 +195,7 @@ class ClusterControllers:
             control_watches=watches_on(control, tasks),
             target_watches=watches_on(target, tasks) if target else None,
             node_reader=self.node_reader,
+            policies=connection.finder.policies.of(found),
             clock=connection.clock,
             metrics=metrics,
             dry_run=config.dry_run,

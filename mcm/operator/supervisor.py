@@ -23,7 +23,7 @@ from mcm.operator.leadership import Refusal
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
 from mcm.runtime.tasks import Loop, Tasks
-from mcm.sources import events
+from mcm.sources import events, gardener
 from mcm.sources.base import DiscoveredCluster, Watch
 from mcm.sources.connection import no_cluster_found
 from mcm.sources.finder import Fleet
@@ -232,6 +232,9 @@ class Supervisor:
             wanted[resources.ORPHAN_VMS] = Watch(resources.ORPHAN_VMS, OrphanVM, events.record_events)
             guarded = resources.GUARDED_CLUSTERS
             wanted[guarded] = Watch(guarded, GuardedCluster, events.pause_events)
+            has_shoots = any(each.api == gardener.API for each in fleet.sources)
+            for watch in self._connection.finder.policies.watches(namespaces=has_shoots):
+                wanted[watch.resource] = watch
         return wanted, problems
 
     def _update_watches(self, fleet: Fleet) -> list[Problem]:
@@ -261,6 +264,11 @@ class Supervisor:
         for event in watch.translate(old, new):
             if isinstance(event, events.FleetChanged):
                 self._loop.wake()
+            elif isinstance(event, events.PolicyEdited | events.Relabelled):
+                clusters = self.clusters
+                for meant in self._connection.finder.policies.explain(event, clusters) if is_news else ():
+                    if meant.cluster in clusters:
+                        clusters[meant.cluster].notify(meant)
             elif is_news and isinstance(event, events.MachineSeen | events.RequestChanged):
                 for each in self.clusters.values():
                     each.notify(event)

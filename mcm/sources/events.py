@@ -1,10 +1,11 @@
 """What the watches tell the controllers. An event may call a deletion off, but it never starts one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from mcm.api.guarded_cluster import GuardedCluster, namespace_of
+from mcm.api.orphan_policy import OrphanPolicy
 from mcm.api.orphan_vm import OrphanVM
 from mcm.model import Machine
 
@@ -22,6 +23,28 @@ class ClusterEdited:
 @dataclass(frozen=True, slots=True)
 class PauseChanged:
     cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyChanged:
+    """Other values, or other policies, apply to a cluster. Its pause is as it was."""
+
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyEdited:
+    """The supervisor turns this, and `Relabelled`, into what it means for each cluster."""
+
+    old: OrphanPolicy | None
+    new: OrphanPolicy | None
+
+
+@dataclass(frozen=True, slots=True)
+class Relabelled:
+    cluster: str
+    old: Mapping[str, str]
+    new: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +77,16 @@ class RequestChanged:
 
 
 Event = (
-    FleetChanged | ClusterEdited | PauseChanged | OutageEnded | MachineSeen | MachineDeleted | RequestChanged
+    FleetChanged
+    | ClusterEdited
+    | PauseChanged
+    | PolicyChanged
+    | PolicyEdited
+    | Relabelled
+    | OutageEnded
+    | MachineSeen
+    | MachineDeleted
+    | RequestChanged
 )
 
 

@@ -11,6 +11,7 @@ from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Binding, Snapshot
 from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
 from mcm.sources.by_cluster import SharedNeighbours
+from mcm.sources.policies import Policies
 from mcm.sources.registry import MACHINE_APIS
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.strict_readers import KnownKinds, WidestReader
@@ -74,6 +75,7 @@ class Finder:
         self.sources = [build(access) for name, build in MACHINE_APIS.items() if api in (AUTO, name)]
         self.everywhere = WidestReader(access)
         """Reads all namespaces, as far as RBAC allows."""
+        self.policies = Policies(access)
         widest = replace(access, control=WidestReader(access, optional=True))
         self._foreign = [_ForeignMachines(build(widest)) for build in MACHINE_APIS.values() if api == AUTO]
 

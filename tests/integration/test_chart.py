@@ -130,6 +130,8 @@ def test_a_shoots_release_has_only_these_rights():
         *granting("home", "guardedclusters/status.safety.mcm.internal", "patch"),
         *granting(ALL, "machines.machine.sapcloud.io", "list watch"),
         *granting(ALL, "orphanvms.safety.mcm.internal", "list"),
+        *granting(ALL, "orphanpolicies.safety.mcm.internal", "list watch"),
+        *granting(ALL, "namespaces:home", "get list watch"),
         *granting(ALL, "clusters.extensions.gardener.cloud:home", "get"),
         *granting("home", "secrets", "get"),
         *granting("home", "events", "create"),

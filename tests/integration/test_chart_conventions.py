@@ -12,10 +12,12 @@ from tests.integration.chart import (
     grants,
     only,
     render,
+    template,
 )
 
 LOCKING = {"controllers": ["orphan-vms", "vm-locks"]}
 FULL = EVERYTHING | {"monitoring": MONITORED, "networkPolicy": {"enabled": True}}
+POLICIES = "orphanpolicies.safety.mcm.internal"
 RECORDS, CLUSTERS = "orphanvms.safety.mcm.internal", "guardedclusters.safety.mcm.internal"
 
 
@@ -86,6 +88,9 @@ def test_a_viewer_only_reads_and_an_approver_neither_deletes_nor_reads_a_secret(
         *granting("home", RECORDS, "get list watch"),
         *granting("home", CLUSTERS, "get list watch"),
         *granting("home", "leases.coordination.k8s.io:mcm-safety", "get"),
+        *granting("home", "namespaces", "get"),
+        *granting("home", "clusters.cluster.x-k8s.io", "get"),
+        *granting(ALL, POLICIES, "get list watch"),
     }
     assert grants(objects, "approver") == grants(objects, "viewer") | {
         *granting("home", RECORDS, "create patch"),
@@ -103,9 +108,21 @@ def test_a_viewer_only_reads_and_an_approver_neither_deletes_nor_reads_a_secret(
     }
 
 
-def test_a_release_that_reads_only_its_namespace_has_no_cluster_wide_object():
+def test_a_release_that_reads_only_its_namespace_sees_only_the_policies_outside_it():
     values = {"machineAPI": "gardener", "target": {"kubeconfig": "none"}, "rbac": {"readAllMachines": False}}
-    assert {each["metadata"].get("namespace") for each in render(LOCKING | values, hooks=True)} == {"home"}
+    objects = render(LOCKING | values, hooks=True)
+
+    assert {each for each in grants(objects) | grants(objects, "unlock") if each[0] != "home"} == {
+        *granting(ALL, POLICIES, "list watch"),
+        *granting(ALL, "namespaces:home", "get list watch"),
+    }
+
+
+def test_only_a_release_for_all_namespaces_may_have_a_policy_that_selects_all():
+    values = {"policies": {"all": {"deletion": "auto"}}}
+
+    assert "policies.all would bind every" in template(values, check=False).stderr
+    assert only(render(values | {"allNamespaces": True}), "OrphanPolicy")["spec"] == {"deletion": "auto"}
 
 
 def test_values_become_flags():

@@ -41,7 +41,7 @@ def test_nothing_is_deleted_or_dropped_until_the_crds_are_current(shoot):
     assert (leak.id in shoot.mcm("scan").stdout, shoot.mcm(*RUN, "--dry-run").returncode) == (True, 0)
 
     shoot.kubectl("apply", "-f", FIXTURES / "orphanvms-crd-0.2.0.yaml")
-    shoot.kubectl("apply", "-f", "-", input=shoot.mcm("crds", "guardedclusters").stdout)
+    shoot.kubectl("apply", "-f", "-", input=shoot.mcm("crds", "guardedclusters", "orphanpolicies").stdout)
     shoot.kubectl("wait", "--for=condition=established", "crd", "--all")
     for record in json.loads((FIXTURES / "records-0.2.0.json").read_text())[:-1]:
         del record["metadata"]["resourceVersion"]

@@ -24,7 +24,7 @@ from mcm.testing.manual_runner import ManualRunner
 from tests.simulation.facts import MAIN
 from tests.simulation.looks import View
 from tests.simulation.oracle import LONGEST_STALL
-from tests.simulation.servers import ControlServer, TargetServer
+from tests.simulation.servers import EVERYBODY, ControlServer, TargetServer
 
 LEASE = LeaseSettings(namespace=MAIN.namespace)
 LOCK_TASKS = ("lock listing", "release decisions", "releases", "lock decisions", "locks", "lock report")
@@ -46,7 +46,7 @@ class Thread:
     fails: bool = False
     """The call that it is making now is to fail."""
     failed: bool = False
-    exclusive: bool = False
+    exclusive: bool | str = False
     """It is in a shared read, for which a second thread of its role would have to wait."""
     stalled_for: float = 0
     sized: tuple | None = None
@@ -319,7 +319,7 @@ class Replica:
         """Whether a thread of this role could block on a shared read that an outer thread is making."""
         rivals = ("pass", "releaser") if role in ("pass", "releaser") else (role,)
         return any(
-            each.replica is self and each.role in rivals and each.exclusive
+            each.replica is self and ((each.role in rivals and each.exclusive) or each.exclusive == EVERYBODY)
             for each in self.simulation.threads
         )
 

@@ -10,7 +10,11 @@ import math
 from mcm.api.orphan_vm import CLUSTER_LABEL
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, Expired, Forbidden, Listing, NotFound, Size, Unreachable
+from mcm.sources.policies import Labelled
 from tests.simulation.facts import CLUSTER_API, GARDENER
+
+EVERYBODY = "everybody"
+"""Passes, workers and the releaser share the list of policies."""
 
 
 class _Server:
@@ -43,7 +47,11 @@ class _Server:
         except Failure as failure:
             if look and kind == "Node":
                 look.nodes = None
-            elif look and kind != "GuardedCluster" and not getattr(failure, "excused", False):
+            elif (
+                look
+                and kind not in ("GuardedCluster", "OrphanPolicy", "labels")
+                and not getattr(failure, "excused", False)
+            ):
                 look.failed = True
             raise
         if look:
@@ -155,6 +163,9 @@ class ControlServer(_Server):
             return self._read("watch" if thread.role == "watch" else "find clusters", read)
         if kind == "MachineClass":
             return self._read("list MachineClass", read)
+        if kind == "OrphanPolicy":
+            with self._shared_read(EVERYBODY):
+                return self._read(f"{thread.role} lists policies", read, kind)
         with self._shared_read(thread.role == "worker" or (not namespace and kind != "OrphanVM")):
             if kind == "OrphanVM" and not labels.startswith(CLUSTER_LABEL):
                 return self._read(
@@ -193,6 +204,8 @@ class ControlServer(_Server):
         if kind == "GuardedCluster":
             with self._shared_read(role == "worker"):
                 stored = self._read(f"{role} gets pause", read, kind)
+        elif into is Labelled:
+            stored = self._read(f"{role} gets labels", read, "labels")
         else:
             reading = view and view.last is view.current  # otherwise it is still building its drivers
             stored = self._read(f"get {kind}", read, kind if reading else "")

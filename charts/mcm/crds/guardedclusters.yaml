@@ -24,6 +24,8 @@ spec:
         - {name: Deletion, type: string, jsonPath: '.status.conditions[?(@.type=="AutoDeletion")].reason'}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Grace, type: string, jsonPath: .status.gracePeriod, priority: 1}
+        - {name: Quarantine, type: string, jsonPath: .status.quarantine, priority: 1}
         - {name: Locked, type: integer, jsonPath: .status.locks.locked, priority: 1}
         - {name: Why, type: string, jsonPath: '.status.conditions[?(@.type=="AutoDeletion")].message', priority: 1}
       schema:
@@ -65,6 +67,20 @@ spec:
               properties:
                 mode:
                   description: Either auto, or approved if only approved VMs are deleted.
+                  type: string
+                modeSource:
+                  description: >-
+                    Where the mode comes from: an OrphanPolicy, a flag, the default, or what rules out auto. All
+                    three sources are `unknown` while the policies cannot be read.
+                  type: string
+                gracePeriod:
+                  description: How long a VM must be an orphan before it is due.
+                  type: string
+                gracePeriodSource:
+                  description: An OrphanPolicy, a flag, or the default.
+                  type: string
+                quarantineSource:
+                  description: An OrphanPolicy, a flag, or the default.
                   type: string
                 quarantine:
                   description: How long an orphan stays stopped before it is deleted; empty if it is not stopped.

@@ -1,6 +1,12 @@
 {{/* The checks for which the schema would give no useful message. */}}
 {{- define "mcm.checks" -}}
 {{- $target := .Values.target }}
+{{- range $name, $spec := .Values.policies }}
+{{- $selector := get $spec "clusterSelector" | default dict }}
+{{- if not (or $.Values.allNamespaces (get $selector "matchLabels") (get $selector "matchExpressions")) }}
+{{- fail (printf "policies.%s would bind every namespace's cluster; give it a clusterSelector, or set deletion, gracePeriod and quarantine instead" $name) }}
+{{- end }}
+{{- end }}
 {{- if and $target.kubeconfig $target.kubeconfigSecret }}
   {{- fail "target: kubeconfig and kubeconfigSecret are both set; keep one" }}
 {{- end }}

@@ -107,6 +107,18 @@
 {{- if and $wide (or $locks (has "unmanaged-nodes" .Values.controllers) (and $collects (ne .Values.machineAPI "cluster-api"))) }}
 - {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list, watch]}
 {{- end }}
+{{- if or $collects $locks }}
+- {apiGroups: [safety.mcm.internal], resources: [orphanpolicies], verbs: [list{{ if not .Values.dryRun }}, watch{{ end }}]}
+  {{- if ne .Values.machineAPI "cluster-api" }}
+# A policy selects a Gardener cluster by the labels of its Namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get{{ if not .Values.dryRun }}, list, watch{{ end }}]
+    {{- if not .Values.allNamespaces }}
+  resourceNames: [{{ quote .Release.Namespace }}]
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- if and $wide (or $collects $locks) }}
 - {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
 {{- end }}
@@ -176,6 +188,17 @@
 {{/* For `mcm status`. */}}
 {{- define "mcm.rules.viewer" -}}
 - {apiGroups: [safety.mcm.internal], resources: [orphanvms, guardedclusters], verbs: [get, list, watch]}
+# For the labels by which a policy's pause selects a cluster.
+{{- if ne .Values.machineAPI "cluster-api" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- end }}
+{{- if ne .Values.machineAPI "gardener" }}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{- define "mcm.rules.viewerGlobal" -}}
+- {apiGroups: [safety.mcm.internal], resources: [orphanpolicies], verbs: [get, list, watch]}
 {{- end }}
 
 {{/* For `mcm approve`, `keep`, `restore`, `pause` and `resume`. Without delete, nobody can erase a history. */}}
@@ -191,9 +214,14 @@
 {{- end }}
 {{- end }}
 
-{{/* `mcm keep` checks that no other namespace's controller has begun to delete the VM. */}}
 {{- define "mcm.rules.approverGlobal" -}}
-{{- if and .Values.rbac.readAllMachines (not .Values.allNamespaces) }}
+{{ include "mcm.rules.viewerGlobal" . }}
+{{- if .Values.allNamespaces }}
+# For `mcm pause -A` and `mcm resume -A`. RBAC cannot limit create to a name; the admission policy does.
+- {apiGroups: [safety.mcm.internal], resources: [orphanpolicies], verbs: [create]}
+- {apiGroups: [safety.mcm.internal], resources: [orphanpolicies], resourceNames: [mcm-pause], verbs: [patch]}
+{{- else if .Values.rbac.readAllMachines }}
+# `mcm keep` checks that no other namespace's controller has begun to delete the VM.
 - {apiGroups: [safety.mcm.internal], resources: [orphanvms], verbs: [list]}
 {{- end }}
 {{- end }}

@@ -92,8 +92,13 @@ spec:
       - apiGroups: [safety.mcm.internal]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [guardedclusters]
+        resources: [guardedclusters{{ if .Values.allNamespaces }}, orphanpolicies{{ end }}]
   validations:
+    # RBAC cannot limit create to the one policy that `mcm pause -A` needs, but it can limit patch.
+    - message: an OrphanPolicy can only be created by somebody who may also patch it
+      expression: >-
+        request.kind.kind != 'OrphanPolicy' || oldObject != null || authorizer.group('safety.mcm.internal')
+        .resource('orphanpolicies').name(object.metadata.name).check('patch').allowed()
     - messageExpression: "'spec.pause.by must be absent or your own user name, ' + request.userInfo.username"
       expression: >-
         object.spec.?pause.?by.orValue('') in ['', string(request.userInfo.username)]

@@ -16,7 +16,7 @@
 {{- end }}
 {{- include "mcm.roles" (dict "root" . "grants" $grants "subjects" (include "mcm.subjects" . | fromYamlArray)) }}
 
-{{- $grants = list (list $served "viewer") (list $home "readLease") }}
+{{- $grants = list (list $served "viewer") (list $home "readLease") (list "" "viewerGlobal") }}
 {{- include "mcm.roles" (dict "root" . "grants" $grants "subjects" .Values.rbac.viewers "suffix" "viewer") }}
 
 {{- $grants = list (list $served "approver") (list $home "readLease") (list "" "approverGlobal") }}

@@ -12,7 +12,7 @@ def crds(
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="orphanvms, guardedclusters, nodereadinessrules. Default: all.",
+            help="orphanvms, guardedclusters, orphanpolicies, nodereadinessrules. Default: all.",
             show_default=False,
         ),
     ] = None,
@@ -22,7 +22,7 @@ def crds(
     \b
     Examples:
       mcm crds | kubectl apply -f -
-      mcm crds orphanvms guardedclusters | kubectl apply -f -
+      mcm crds orphanvms guardedclusters orphanpolicies | kubectl apply -f -
     """
     texts = crd_texts()
     if unknown := [name for name in names or () if name not in texts]:

@@ -1,19 +1,25 @@
 """mcm pause and mcm resume"""
 
+from collections import defaultdict
 from typing import Annotated
 
 import typer
 
+from mcm.api.orphan_policy import FLEET_PAUSE
+from mcm.api.pause import PolicyPause
 from mcm.cli import flags, requests
 from mcm.cli.output import complain, say
 from mcm.commands.requests import pauses
 from mcm.commands.requests.lookup import describe_place
-from mcm.commands.requests.pauses import PauseResult
+from mcm.commands.requests.pauses import ALL_CLUSTERS, PauseResult
+from mcm.text import count
 
 _Clusters = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[CLUSTER]...", help="Default: all in the namespace, or with -A all.", show_default=False
+        metavar="[CLUSTER]...",
+        help="Default: all in the namespace, or with -A the whole fleet.",
+        show_default=False,
     ),
 ]
 
@@ -35,7 +41,8 @@ def pause(
     """Stop all deletions, including approved and queued ones.
 
     The pause is stored in the cluster, so it outlasts restarts and upgrades. The controller goes on
-    recording suspects, and still starts a quarantined VM that is claimed or restored.
+    recording suspects, and still starts a quarantined VM that is claimed or restored. With -A and no
+    name, the pause is the OrphanPolicy mcm-pause, which also covers clusters that come later.
 
     \b
     Examples:
@@ -51,8 +58,9 @@ def pause(
     result = pauses.pause(requester, clusters or (), seconds)
     # A bare `mcm resume` would reach all clusters of the context's namespace, and only those.
     place = ["-A"] if all_namespaces else ["-n", namespace] if namespace else []
-    undo = f"`{' '.join(['mcm resume', *(clusters or ()), *place])}`"
     for each in result.changes:
+        one_by_one = all_namespaces and not clusters and each.cluster != ALL_CLUSTERS
+        undo = f"`{' '.join(['mcm resume', *(clusters or ()), *place, *['--all'] * one_by_one])}`"
         if each.changed and each.pause:
             requests.report(requester, each.cluster, f"paused until {each.pause.until or undo}")
         else:
@@ -66,6 +74,9 @@ def pause(
 
 def resume(
     clusters: _Clusters = None,
+    every_pause: Annotated[
+        bool, typer.Option("--all", help="With -A, also end the pause that each cluster has of its own.")
+    ] = False,
     reason: requests.Reason = "",
     dry_run: requests.DryRun = False,
     namespace: flags.Namespace = "",
@@ -76,16 +87,19 @@ def resume(
 ) -> None:
     """End a pause.
 
-    Every grace period starts again. Approvals that are still in force take effect at once.
+    Every grace period starts again. Approvals that are still in force take effect at once. With -A and no
+    name, it ends only the pause of `mcm pause -A`. It says which clusters stay paused, and why.
 
     \b
     Examples:
       mcm resume -n shoot--dev--web
       mcm resume -A --dry-run
     """
+    if every_pause and (clusters or not all_namespaces):
+        raise typer.BadParameter("--all needs -A, and takes no names")
     connection = requests.connect(namespace, all_namespaces, kubeconfig, context, control_kubeconfig)
     requester = requests.identify(connection, reason, dry_run)
-    result = pauses.resume(requester, clusters or ())
+    result = pauses.resume(requester, clusters or (), every_pause=every_pause)
     ended = [(each.cluster, each.pause) for each in result.changes if each.pause]
     for cluster, earlier in ended:
         requests.report(
@@ -97,7 +111,8 @@ def resume(
             f"VM {record.spec.provider_id}: its approval takes effect when the pause ends; "
             f"to spare it, run `mcm keep {record.spec.provider_id} -n {record.metadata.namespace}`",
         )
-    if not (ended or result.problems):
+    _say_what_stays_paused(result, all_namespaces and not clusters)
+    if not (ended or result.problems or result.still_paused):
         hint = "" if all_namespaces else " Try -A, or another namespace with -n."
         say(
             f"{' and '.join(clusters)}: not paused"
@@ -107,7 +122,26 @@ def resume(
     _exit(result)
 
 
+def _say_what_stays_paused(result: PauseResult, whole_fleet: bool) -> None:
+    by_policy, own = defaultdict(list), False
+    for cluster, left in result.still_paused.items():
+        for each in left:
+            if isinstance(each, PolicyPause):
+                by_policy[each].append(cluster)
+            else:
+                own = True
+                say(f"{cluster}: still paused, because {each}")
+    if own and whole_fleet:
+        say("`mcm resume CLUSTER -A` ends a cluster's own pause, and `mcm resume -A --all` ends them all.")
+    for each, clusters in by_policy.items():
+        which = clusters[0] if len(clusters) == 1 else count(len(clusters), "cluster")
+        way = "run `mcm resume -A`" if each.policy == FLEET_PAUSE else "remove spec.pause from that policy"
+        say(f"{which}: still paused, because {each}; to end that, {way}")
+
+
 def _exit(result: PauseResult) -> None:
+    for warning in result.warnings:
+        complain("warning", warning)
     for problem in result.problems:
         complain("error", problem)
     if result.problems:

@@ -12,6 +12,7 @@ import typer
 
 from mcm.api.guarded_cluster import Condition, ConditionType
 from mcm.api.orphan_vm import STOPPED_BY_MCM, State, Stop
+from mcm.api.pause import PolicyPause
 from mcm.cli import flags, requests
 from mcm.cli.output import complain, say, table
 from mcm.commands.requests.lookup import describe_place
@@ -213,7 +214,7 @@ def _print_next_steps(clusters: Sequence[ClusterState], connection_flags: Sequen
 
 
 def _next_steps(cluster: ClusterState) -> Iterator[tuple[str, Sequence[str]]]:
-    if cluster.pause:
+    if cluster.pause and not isinstance(cluster.pause, PolicyPause):  # its remark names the policy
         yield "end the pause", ("resume", cluster.cluster)
     if cluster.breaker or _condition(cluster, ConditionType.READY).status == "False":
         yield "see what the cloud and the Machines show", ("scan",)

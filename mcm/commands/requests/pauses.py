@@ -1,22 +1,31 @@
-"""A person pauses clusters, or resumes them."""
+"""A person pauses clusters, or resumes them.
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+A cluster's own pause is in its GuardedCluster. The pause of the whole fleet is in one OrphanPolicy, so that
+it covers clusters that come later, and neither replaces nor lifts any cluster's own.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 import msgspec
 
-from mcm.api.guarded_cluster import GuardedCluster, Pause, guarded_name, namespace_of
+from mcm.api.guarded_cluster import guarded_name, namespace_of
+from mcm.api.orphan_policy import FLEET_PAUSE
 from mcm.api.orphan_vm import OrphanVM, State
+from mcm.api.pause import Pause, PolicyPause
 from mcm.commands.requests.lookup import describe_place
 from mcm.commands.requests.requester import Requester
-from mcm.commands.status.overview import read_guarded_clusters
+from mcm.commands.status.overview import Overview, read_guarded_clusters
 from mcm.errors import Failure, Problem
-from mcm.kube.api import Conflict, NotFound
-from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
+from mcm.kube.api import Conflict, Identity, NotFound, NotInstalled, Resource, Wire
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES, ORPHAN_VMS
 from mcm.kube.retry import retry_on_conflict
 from mcm.sources.connection import Connection, no_cluster_found
 from mcm.text import format_time, parse_time, round_up
+
+ALL_CLUSTERS = "all clusters"
+"""Stands for the fleet where a cluster's name is expected. No name has a space."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,31 +46,38 @@ class PauseResult:
     """The deletions that had begun, and that the cloud may still carry out."""
     approved: Sequence[OrphanVM] = ()
     """The VMs whose approval takes effect now that the pause has ended."""
+    still_paused: Mapping[str, Sequence[Pause]] = field(default_factory=dict)
+    """The pauses that a resume has left in force, by cluster."""
+    warnings: Sequence[Problem] = ()
+
+
+class _Spec(Wire, frozen=True):
+    pause: Pause | None = None
+
+
+class _Holder(Wire, frozen=True):
+    """A GuardedCluster or an OrphanPolicy."""
+
+    metadata: Identity
+    spec: _Spec
 
 
 def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None = None) -> PauseResult:
     """Pause the named clusters, or all in reach. One that fails does not stop the others. Raises Failure."""
     if not requester.reason:
         raise Failure("the pause", "needs a reason; say why, for whoever finds the cluster paused")
-    connection = requester.connection
-    stored, now = read_guarded_clusters(connection), connection.clock.now()
-    # Clusters are searched for as well, because one that no controller has seen has no object yet.
-    fleet = connection.finder.find()
-    known = sorted({*stored, *(each.name for each in fleet.clusters)})
-    if not known:
-        problem = (*fleet.problems, *fleet.skipped, no_cluster_found(connection.finder))[0]
-        raise Failure(problem.object, problem.message)
+    connection, now = requester.connection, requester.connection.clock.now()
     until = format_time(round_up(now + timedelta(seconds=seconds))) if seconds else None
     wanted = Pause(requester.reason, requester.user or None, format_time(now), until)
-    changes, problems = [], []
-    if not names:
-        problems += [
-            Problem(each.object, f"{each.message}. Clusters that no controller has seen may not be paused")
-            for each in fleet.problems
-        ]
-    for cluster in _choose(connection, known, names):
+    changes: list[PauseChange] = []
+    problems: list[Problem] = []
+    if names or connection.namespace:
+        clusters = _find_clusters(connection, names, problems)
+    else:
+        clusters = _pause_fleet(requester, wanted, now, changes, problems)
+    for cluster in clusters:
         try:
-            changes.append(_pause_one(requester, cluster, wanted, now))
+            changes.append(_write_pause(requester, cluster, wanted, now))
         except Failure as failure:
             problems.append(failure.problem)
 
@@ -69,23 +85,79 @@ def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None
     return PauseResult(changes, problems, [each for each in records if each.status.state == State.DELETING])
 
 
-def resume(requester: Requester, names: Sequence[str] = ()) -> PauseResult:
-    """End the pause of the named clusters, or of all in reach. Raises Failure."""
+def resume(requester: Requester, names: Sequence[str] = (), *, every_pause: bool = False) -> PauseResult:
+    """End the own pause of the named clusters or of a namespace's, or else the pause of the fleet.
+
+    With `every_pause`, the end of the fleet's pause also ends each cluster's own. Raises Failure.
+    """
     connection = requester.connection
-    stored, now = read_guarded_clusters(connection), connection.clock.now()
-    records, changes, problems = _read_records(connection, stored.keys()), [], []
-    for cluster in _choose(connection, sorted(stored), names):
-        meta, ended = stored[cluster].metadata, stored[cluster].pause_in_force(now)
+    overview, now = Overview(connection), connection.clock.now()
+    if overview.problem:
+        raise Failure(overview.problem.object, overview.problem.message)
+    fleet = not (names or connection.namespace)
+    clusters = _choose(connection, sorted(overview.guarded), names)
+    records, changes, problems = _read_records(connection, set(clusters)), [], []
+    for cluster in (*[ALL_CLUSTERS] * fleet, *(clusters if every_pause or not fleet else ())):
         try:
-            if ended:
-                requester.client.patch(GUARDED_CLUSTERS, meta.name, {"spec": {"pause": None}}, meta.namespace)
-                requester.announce(GUARDED_CLUSTERS, meta, "Resumed", "resumed")
-            changes.append(PauseChange(cluster, ended, changed=ended is not None))
+            changes.append(_end_pause(requester, cluster, now))
         except Failure as failure:
             problems.append(failure.problem)
-    resumed = {each.cluster for each in changes if each.changed}
-    approved = [r for r in records if r.spec.cluster in resumed and r.is_approved(now) and not r.is_kept(now)]
-    return PauseResult(changes, problems, approved=approved)
+
+    ended = {each.cluster for each in changes if each.changed}
+
+    def has_ended(cluster: str, pause: Pause) -> bool:
+        if isinstance(pause, PolicyPause):
+            return pause.policy == FLEET_PAUSE and ALL_CLUSTERS in ended
+        return cluster in ended
+
+    left = {name: [each for each in overview.pauses(name) if not has_ended(name, each)] for name in clusters}
+    resumed = {name for name in clusters if ended & {name, ALL_CLUSTERS} and not left[name]}
+    return PauseResult(
+        changes,
+        problems,
+        approved=[
+            r for r in records if r.spec.cluster in resumed and r.is_approved(now) and not r.is_kept(now)
+        ],
+        still_paused={name: pauses for name, pauses in left.items() if pauses},
+        warnings=[overview.policy_problem] if overview.policy_problem else [],
+    )
+
+
+def _pause_fleet(
+    requester: Requester, wanted: Pause, now: datetime, changes: list[PauseChange], problems: list[Problem]
+) -> list[str]:
+    """Write the fleet's pause. Returns the clusters that it misses, which must be paused one by one."""
+    connection, missed = requester.connection, None
+    try:
+        changes.append(_write_pause(requester, ALL_CLUSTERS, wanted, now))
+    except Failure as failure:
+        cause = f"{failure.problem.message}. Only the clusters that exist now are paused, one by one"
+        problems.append(Problem(failure.problem.object, cause))
+        missed = _find_clusters(connection, (), problems)
+    try:
+        stored = read_guarded_clusters(connection)
+    except Failure as failure:
+        problems.append(failure.problem)
+        return missed or []
+    if missed is None:  # In an upgrade, a controller may still run that knows nothing of policies.
+        missed = [name for name, each in stored.items() if each.status.mode and not each.status.mode_source]
+    own = {name: each.pause_in_force(now) for name, each in stored.items()}
+    return sorted(name for name in missed if not ((earlier := own.get(name)) and earlier.until is None))
+
+
+def _find_clusters(connection: Connection, names: Sequence[str], problems: list[Problem]) -> list[str]:
+    """Clusters are searched for as well, because one that no controller has seen has no object yet."""
+    stored, fleet = read_guarded_clusters(connection), connection.finder.find()
+    known = sorted({*stored, *(each.name for each in fleet.clusters)})
+    if not known:
+        problem = (*problems, *fleet.problems, *fleet.skipped, no_cluster_found(connection.finder))[0]
+        raise Failure(problem.object, problem.message)
+    if not names:
+        problems += [
+            Problem(each.object, f"{each.message}. Clusters that no controller has seen may not be paused")
+            for each in fleet.problems
+        ]
+    return _choose(connection, known, names)
 
 
 def _read_records(connection: Connection, clusters: Set[str]) -> list[OrphanVM]:
@@ -94,10 +166,10 @@ def _read_records(connection: Connection, clusters: Set[str]) -> list[OrphanVM]:
         records = connection.control.list(ORPHAN_VMS, OrphanVM, connection.namespace).items
     except Failure:
         return []
-    return [each for each in records if each.spec.cluster in clusters]
+    return [each for each in records if clusters & {each.spec.cluster, ALL_CLUSTERS}]
 
 
-def _choose(connection: Connection, known: Sequence[str], names: Sequence[str]) -> list[str]:
+def _choose(connection: Connection, known: Sequence[str], names: Iterable[str]) -> list[str]:
     """A cluster is named in full, by its GuardedCluster, or by a Cluster's own name."""
     chosen = []
     for name in names:
@@ -110,47 +182,63 @@ def _choose(connection: Connection, known: Sequence[str], names: Sequence[str]) 
                 f"cluster {name}", f"is not in {describe_place(connection)}; `mcm status` lists the clusters"
             )
         chosen += found
-    return list(dict.fromkeys(chosen if names else known))
+    return list(dict.fromkeys(chosen or known))
 
 
-def _pause_one(requester: Requester, cluster: str, wanted: Pause, now: datetime) -> PauseChange:
-    client, name, namespace = requester.client, guarded_name(cluster), namespace_of(cluster)
+def _locate(cluster: str) -> tuple[Resource, str, str]:
+    """The kind, name and namespace of the object that holds this pause."""
+    if cluster == ALL_CLUSTERS:
+        return ORPHAN_POLICIES, FLEET_PAUSE, ""
+    return GUARDED_CLUSTERS, guarded_name(cluster), namespace_of(cluster)
 
-    def read() -> GuardedCluster | None:
-        try:
-            return client.get(GUARDED_CLUSTERS, GuardedCluster, name, namespace)
-        except NotFound:
-            return None
 
-    def write(stored: GuardedCluster | None) -> PauseChange:
+def _read_holder(requester: Requester, cluster: str) -> _Holder | None:
+    resource, name, namespace = _locate(cluster)
+    try:
+        return requester.client.get(resource, _Holder, name, namespace)
+    except (NotFound, NotInstalled):
+        return None
+
+
+def _write_pause(requester: Requester, cluster: str, wanted: Pause, now: datetime) -> PauseChange:
+    client, (resource, name, namespace) = requester.client, _locate(cluster)
+
+    def write(stored: _Holder | None) -> PauseChange:
         pause = wanted
         if stored is None:
             fields = {key: value for key, value in msgspec.to_builtins(pause).items() if value}
-            body = {"metadata": {"name": name}, "spec": {"cluster": cluster, "pause": fields}}
-            written = client.create(GUARDED_CLUSTERS, body, namespace)
+            spec = {"cluster": cluster, "pause": fields} if namespace else {"pause": fields}
+            written = client.create(resource, {"metadata": {"name": name}, "spec": spec}, namespace)
         else:
-            if earlier := stored.pause_in_force(now):
+            if (earlier := stored.spec.pause) and earlier.in_force(now):
                 if _outlasts(earlier, pause):
                     return PauseChange(cluster, earlier, changed=False)
                 pause = msgspec.structs.replace(pause, at=earlier.at or pause.at)  # it has been paused since
             version = stored.metadata.resource_version
-            written = client.patch(
-                GUARDED_CLUSTERS, name, {"spec": {"pause": pause}}, namespace, version=version
-            )
+            written = client.patch(resource, name, {"spec": {"pause": pause}}, namespace, version=version)
         what = f"paused until {pause.until}" if pause.until else "paused"
-        requester.announce(
-            GUARDED_CLUSTERS, msgspec.convert(written, GuardedCluster).metadata, "Paused", what
-        )
+        requester.announce(resource, msgspec.convert(written, _Holder).metadata, "Paused", what)
         return PauseChange(cluster, pause, changed=True)
 
     try:
-        return retry_on_conflict(read(), write, read)
+        return retry_on_conflict(
+            _read_holder(requester, cluster), write, lambda: _read_holder(requester, cluster)
+        )
     except Conflict:
-        cause = "is not paused, because its GuardedCluster keeps changing; try again"
-        raise Failure(f"cluster {cluster}", cause) from None
+        cause = "keeps changing, so the pause was not written; try again"
+        raise Failure(resource.describe(name, namespace), cause) from None
+
+
+def _end_pause(requester: Requester, cluster: str, now: datetime) -> PauseChange:
+    stored, (resource, name, namespace) = _read_holder(requester, cluster), _locate(cluster)
+    ended = stored.spec.pause if stored and stored.spec.pause and stored.spec.pause.in_force(now) else None
+    if stored and ended:  # the object stays, or a controller would take the pause for lost in a restore
+        requester.client.patch(resource, name, {"spec": {"pause": None}}, namespace)
+        requester.announce(resource, stored.metadata, "Resumed", "resumed")
+    return PauseChange(cluster, ended, changed=ended is not None)
 
 
 def _outlasts(earlier: Pause, wanted: Pause) -> bool:
-    """A short pause of the whole fleet must not end somebody's longer pause of one cluster."""
+    """A short pause must not end somebody's longer one."""
     end = parse_time(wanted.until)
     return end is not None and earlier.in_force(end)

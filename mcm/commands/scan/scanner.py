@@ -136,8 +136,16 @@ class Scan:
         self, found: DiscoveredCluster, result: ScanResult, done: Progress, listed: Progress
     ) -> Assessment:
         cluster, clock = self._connection.open(found), self._connection.clock
-        stored = read_pause(self._connection.control, found.name, clock.now(), dry_run=True).status
-        history = PassHistory(wrong_target=stored.wrong_target)
+        policies = self._connection.finder.policies.of(found)
+        pause = read_pause(self._connection.control, found.name, policies.read, clock.now(), dry_run=True)
+        if pause.refusal:
+            effect = (
+                "a controller may delete nothing of it" if pause.problem else "nothing of it would be deleted"
+            )
+            result.warnings.append(
+                (found.name, Problem(f"cluster {found.name}", f"{effect}: {pause.refusal}"))
+            )
+        history = PassHistory(wrong_target=pause.status.wrong_target)
         calls = CloudCalls(clock, self._rates, MetricSet(), self._timeouts)
         listing = list_cloud(cluster.bindings, calls, listed)
         locks = (

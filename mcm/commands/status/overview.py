@@ -5,15 +5,16 @@ from enum import StrEnum
 from mcm.api.guarded_cluster import (
     GuardedCluster,
     GuardedStatus,
-    Pause,
     guarded_name,
     namespace_of,
 )
+from mcm.api.pause import Pause, PolicyPause
 from mcm.errors import Failure, Problem
 from mcm.kube.api import NotFound, Wire
 from mcm.kube.lease import Lease, LeaseSettings, LeaseSpec
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
 from mcm.sources.connection import Connection
+from mcm.sources.policies import read_policy_pauses
 from mcm.text import parse_time
 
 
@@ -49,17 +50,29 @@ class Overview:
         self._leases: dict[str, ControllerState] = {}
         self.guarded: dict[str, GuardedCluster] = {}
         self.problem: Problem | None = None
+        self._policy_pauses: dict[str, list[PolicyPause]] = {}
+        self.policy_problem: Problem | None = None
         try:
             self.guarded = read_guarded_clusters(connection)
         except Failure as failure:
             self.problem = failure.problem
+        try:
+            self._policy_pauses = read_policy_pauses(connection.control, self.guarded, connection.clock.now())
+        except Failure as failure:
+            cause = f"{failure.problem.message}. A pause in an OrphanPolicy does not show"
+            self.policy_problem = Problem(failure.problem.object, cause)
 
     def status(self, cluster: str) -> GuardedStatus:
         return self.guarded[cluster].status if cluster in self.guarded else GuardedStatus()
 
-    def pause(self, cluster: str) -> Pause | None:
+    def pauses(self, cluster: str) -> list[Pause]:
+        """All that are in force: the cluster's own first, and then its policies'."""
         stored = self.guarded.get(cluster)
-        return stored.pause_in_force(self._connection.clock.now()) if stored else None
+        own = stored and stored.pause_in_force(self._connection.clock.now())
+        return [*([own] if own else []), *self._policy_pauses.get(cluster, ())]
+
+    def pause(self, cluster: str) -> Pause | None:
+        return next(iter(self.pauses(cluster)), None)
 
     def controller(self, cluster: str) -> ControllerState:
         """Whether a controller looks after this cluster now."""

@@ -6,8 +6,9 @@ from datetime import datetime
 
 from msgspec import field
 
-from mcm.api.guarded_cluster import Condition, LockCounts, Pause, namespace_of
+from mcm.api.guarded_cluster import Condition, LockCounts, namespace_of
 from mcm.api.orphan_vm import Action, Signature, State
+from mcm.api.pause import Pause
 from mcm.api.signatures import SignedRecord, Verb
 from mcm.commands.requests.approvals import describe_breaker
 from mcm.commands.status.overview import ControllerState, Overview
@@ -46,7 +47,11 @@ class ClusterState(Wire, frozen=True):
     namespace: str
     controller: ControllerState
     mode: str
+    mode_source: str
+    grace_period: str
+    grace_period_source: str
     quarantine: str
+    quarantine_source: str
     vms: int | None
     suspects: int | None
     unrecorded: int
@@ -91,7 +96,11 @@ def read_status(connection: Connection) -> FleetState:
             namespace=namespace_of(cluster),
             controller=overview.controller(cluster),
             mode=status.mode,
+            mode_source=status.mode_source,
+            grace_period=status.grace_period,
+            grace_period_source=status.grace_period_source,
             quarantine=status.quarantine,
+            quarantine_source=status.quarantine_source,
             vms=status.vms,
             suspects=status.suspects,
             unrecorded=status.unrecorded,
@@ -103,7 +112,7 @@ def read_status(connection: Connection) -> FleetState:
             records=[_describe_vm(each, now) for each in records],
         )
         clusters.append(state)
-    return FleetState(clusters, [str(overview.problem)] if overview.problem else [])
+    return FleetState(clusters, [str(each) for each in (overview.problem, overview.policy_problem) if each])
 
 
 def read_history(connection: Connection) -> list[HistoryEntry]:

@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 
-from mcm.api.guarded_cluster import LockCounts, guarded_name, read_pause
+from mcm.api.guarded_cluster import LockCounts, guarded_name, read_guarded_cluster
 from mcm.controllers.base import Context
 from mcm.controllers.locks.rules import ClusterState, LockMode
 from mcm.controllers.locks.table import LOCKED, OURS_OR_MAYBE, LockTable
 from mcm.driver import Lock
-from mcm.errors import Failure
 from mcm.kube.api import Conflict
 from mcm.kube.resources import GUARDED_CLUSTERS
 
@@ -47,14 +46,12 @@ class Coverage:
         context, name = self._context, guarded_name(self._context.cluster)
         if counts == self._published or context.dry_run:
             return
-        reading = read_pause(context.control, context.cluster, context.clock.now())
-        if reading.problem:
-            raise Failure(reading.problem.object, reading.problem.message)
-        if not reading.stored:
+        stored = read_guarded_cluster(context.control, context.cluster)
+        if not stored:
             with suppress(Conflict):  # the collector has just created it
                 body = {"metadata": {"name": name}, "spec": {"cluster": context.cluster}}
                 context.control.create(GUARDED_CLUSTERS, body, context.namespace)
-        if counts != reading.status.locks:
+        if not stored or counts != stored.status.locks:
             patch = {"status": {"locks": counts}}
             context.control.patch(GUARDED_CLUSTERS, name, patch, context.namespace, status=True)
         self._published = counts

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from mcm.api.guarded_cluster import read_pause
+from mcm.api.guarded_cluster import PauseReading, read_pause
 from mcm.controllers.base import Context
 from mcm.controllers.locks.watched import KEEP_LABEL, LabelledRecord
 from mcm.errors import Failure
@@ -29,10 +29,7 @@ class EvidenceReader:
         With `keeps_ended`, it also returns the records that say that their VM was locked for a keep.
         """
         clock, context = self._clock, self._context
-        paused = (
-            context.refusal()
-            or read_pause(self._control, context.cluster, clock.now(), dry_run=context.dry_run).refusal
-        )
+        paused = context.refusal() or self._read_pause().refusal
         if paused:
             return Evidence(now=clock.now(), paused=paused), {}
         snapshot = self._read_machines()
@@ -47,6 +44,10 @@ class EvidenceReader:
         present = {each.metadata.uid for each in records}
         evidence = Evidence(now=clock.now(), snapshot=snapshot, records=records)
         return evidence, {key: each for key, each in labelled.items() if each.uid in present}
+
+    def _read_pause(self) -> PauseReading:
+        context, now = self._context, self._clock.now()
+        return read_pause(self._control, context.cluster, context.policies.read, now, dry_run=context.dry_run)
 
     def _read_machines(self) -> Snapshot:
         """Nodes are read only if a Machine can claim a VM through one, as a scale-down waits for this."""

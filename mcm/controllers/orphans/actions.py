@@ -58,10 +58,10 @@ class Actions:
         clock: Clock,
         metrics: CollectorMetrics,
         *,
-        objection: Callable[[Finding, OrphanVM], str],
+        objection: Callable[[Finding, OrphanVM, Policy], str],
         leading: Callable[[], bool],
     ) -> None:
-        """`objection` reads the cluster once more, for a keep or a pause that no watch has reported."""
+        """`objection` reads the cluster once more, for a keep, pause or policy that no watch has reported."""
         self._store, self._executor, self._clock, self._metrics = store, executor, clock, metrics
         self._objection, self._leading = objection, leading
         self._lock = threading.Lock()
@@ -95,7 +95,7 @@ class Actions:
         record = self._record_attempt(order)
         try:
             # We write and then read, and so does `mcm keep`. So at least one side sees the other.
-            objection = self._objection(finding, record)
+            objection = self._objection(finding, record, order.policy)
             structlog.get_logger().info(
                 "deleting" if order.step == Step.DELETE else "stopping VM", **_evidence(order, permit)
             )
@@ -127,7 +127,7 @@ class Actions:
                 stop = Stop.CONFIRMED if old.stop in STOPPED_BY_MCM else Stop.NOT_NEEDED
             status = replace(old, quarantined_at=stamp, quarantined_until=until, stop=stop)
             status = replace(
-                status, default_quarantine=order.policy.quarantine is None and not finding.approved
+                status, default_quarantine=order.policy.rules.quarantine is None and not finding.approved
             )
             status = self._describe_stop(status, finding, old.power_failure if stop == old.stop else None)
         status = replace(

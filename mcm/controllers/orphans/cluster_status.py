@@ -44,7 +44,7 @@ class StatusPublisher:
         )
 
     def read_from_watch(self) -> PauseReading | None:
-        """The GuardedCluster as the watch last saw it, for a pass that ends on a cache and only reports.
+        """The GuardedCluster and the policies as the watches saw them, for a pass that only reports.
 
         None in the first pass, which must check the CRDs. Also None if the watch lacks the last pass's
         status. It lags then, and would cause a write in every pass.
@@ -56,11 +56,13 @@ class StatusPublisher:
         stored = next((each for each in watched.items if each.metadata.name == name), None)
         if stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last:
             return None
-        return PauseReading(stored=stored, pause=stored.pause_in_force(context.clock.now()))
+        if (policies := context.policies.watched()) is None:
+            return None
+        return PauseReading(now=context.clock.now(), stored=stored, policies=policies)
 
     def publish(self, outcome: Outcome, reading: PauseReading, *, once: bool) -> list[Problem]:
         """Write the status if it differs from the stored one. Returns what failed."""
-        if reading.problem:
+        if reading.problem and not reading.stored:  # with one, only the policies could not be read
             return []
         old = reading.status
         new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once, locks=old.locks))
@@ -69,8 +71,9 @@ class StatusPublisher:
         if self._context.dry_run:
             return []
         listing = outcome.assessment.listing
+        own_pause = reading.stored and reading.stored.pause_in_force(reading.now)
         try:
-            if listing.complete and not listing.scopes and reading.pause is None:  # it has no class any more
+            if listing.complete and not listing.scopes and not own_pause:  # it has no class any more
                 if reading.stored:
                     _remove(self._context.control, reading.stored)
             elif new != old:
@@ -144,7 +147,9 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
     else:
         ready = condition(ConditionType.READY, True, "PassSucceeded")
 
-    if reading.pause is None:
+    if reading.pause is None and reading.problem:
+        paused = condition(ConditionType.PAUSED, None, "PoliciesUnreadable", reading.problem)
+    elif reading.pause is None:
         paused = condition(ConditionType.PAUSED, False, "NotPaused")
     else:
         paused = condition(ConditionType.PAUSED, True, "Paused", reading.pause)
@@ -159,7 +164,7 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
         )
 
     obstacles = (
-        ("Paused", reading.refusal),
+        ("Paused", str(reading.pause or "")),
         ("Blocked", policy.blocked),
         ("NotJudged", "" if assessment.breaker else "no VMs could be listed and judged"),
         ("BreakerTripped", tripped if tripped is assessment.breaker else ""),
@@ -176,9 +181,13 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
     judged = assessment.breaker is not None or assessment.listing.complete
     return msgspec.structs.replace(
         settings,
-        mode=(Deletion.APPROVED if policy.approval_only else Deletion.AUTO).value,
+        mode=(Deletion.APPROVED if policy.approval_only or not policy.known else Deletion.AUTO).value,
+        mode_source=policy.mode_source,
+        grace_period=format_duration(policy.grace),
+        grace_period_source=policy.grace_source,
+        quarantine_source=policy.quarantine_source,
         quarantine=format_duration(quarantine) if quarantine else "",
-        default_quarantine=bool(quarantine) and policy.quarantine is None,
+        default_quarantine=bool(quarantine) and policy.rules.quarantine is None,
         stopped_vms=stopped if judged else old.stopped_vms,
         vms=len(assessment.findings) if judged else old.vms,
         suspects=sum(each.suspect for each in assessment.findings.values()) if judged else old.suspects,

@@ -9,7 +9,7 @@ A VM is deleted only if it passes the gate (`mcm/safety/`), and all of these hol
 4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
 5. Its quarantine, if there is one, is over (`quarantine.py`).
 6. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
-7. A last read after that write shows no keep and no pause (`objections.py`).
+7. A last read after that write shows no keep, no pause and the same policy (`objections.py`).
 
 A stop for a quarantine has the same conditions, except the fifth.
 """
@@ -36,7 +36,7 @@ from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
 from mcm.controllers.orphans.losses import Losses
 from mcm.controllers.orphans.metrics import CollectorMetrics
-from mcm.controllers.orphans.objections import Objections, choose_path
+from mcm.controllers.orphans.objections import Objections, choose_path, rules_of
 from mcm.controllers.orphans.outcome import Outcome, PassReporter
 from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
 from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy
@@ -86,7 +86,7 @@ class Collector:
         self._store = OrphanVMStore(
             context.control, clock, cluster.name, cluster.namespace, required=not context.dry_run
         )
-        self._objections = Objections(self._store, everywhere, context)
+        self._objections = Objections(self._store, everywhere, context, setup.flags)
         self._actions = Actions(
             self._store,
             executor,
@@ -149,7 +149,9 @@ class Collector:
 
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
-        policy = decide_policy(self._setup, assessment, self._context.refusal(), pause.refusal)
+        policy = decide_policy(
+            self._setup, rules_of(pause), assessment, self._context.refusal(), pause.refusal
+        )
         assessment = assessment.needing_approval(
             self._losses.find_exposed(assessment, pause), Wait.RECORD_LOST
         )
@@ -250,7 +252,10 @@ class Collector:
             )
             self._grace.restart()
         orphans = {key for key, finding in assessment.findings.items() if finding.orphan}
-        return self._grace.observe(set() if policy.blocked else orphans, read_began, policy.grace)
+        periods = dict.fromkeys(() if policy.blocked else orphans, policy.grace)
+        for key in periods.keys() & assessment.records.keys():
+            periods[key] = max(policy.grace, assessment.records[key].status.grace_seconds or 0)
+        return self._grace.observe(periods, read_began)
 
     def _find_due(
         self, assessment: Assessment, policy: Policy, grace: Mapping[Key, GracePeriod]

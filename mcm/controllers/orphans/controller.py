@@ -92,6 +92,9 @@ class OrphanController:
             case events.PauseChanged() | events.OutageEnded():
                 self.collector.restart_clocks()
                 self._loop.wake()
+            case events.PolicyChanged():
+                gate.call_off_everything("the cluster's policy has changed")
+                self._loop.wake()
             case events.MachineDeleted() | events.ClusterEdited():
                 self._ask_for_early_pass()
 

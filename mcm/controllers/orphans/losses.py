@@ -3,9 +3,12 @@
 from datetime import datetime
 
 from mcm.api.guarded_cluster import GuardedCluster, PauseReading
+from mcm.api.orphan_policy import OrphanPolicy
 from mcm.api.orphan_vm import Keeps, OrphanVM
 from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.model import Key
+
+_Stored = OrphanVM | GuardedCluster | OrphanPolicy
 
 
 class Losses:
@@ -15,7 +18,7 @@ class Losses:
         self._keeps: dict[Key, OrphanVM] = {}
         self._lost_keeps: dict[Key, OrphanVM] = {}
         """Those whose VM has not been listed since."""
-        self._paused: GuardedCluster | None = None
+        self._pausing: list[GuardedCluster | OrphanPolicy] = []
         self._pause_lost = False
 
     def find_exposed(self, assessment: Assessment, pause: PauseReading) -> set[Key]:
@@ -27,9 +30,12 @@ class Losses:
             }
             self._keeps = {key: each for key, each in records.items() if each.is_kept(now)}
         if not pause.problem:
-            if self._paused and self._paused.pause_in_force(now) and not pause.pause:
-                self._pause_lost |= not _is_edit_of(self._paused, pause.stored)
-            self._paused = pause.stored if pause.pause else None
+            holders = {each.metadata.uid: each for each in (pause.stored, *(pause.policies or ())) if each}
+            for old in self._pausing:
+                new = holders.get(old.metadata.uid)
+                if old.pause_in_force(now) and not (new and new.pause_in_force(now)):
+                    self._pause_lost |= not _is_edit_of(old, new)
+            self._pausing = [each for each in holders.values() if each.pause_in_force(now)]
 
         exposed = set()
         if self._lost_keeps or self._pause_lost:
@@ -50,7 +56,7 @@ def _has_lost_keep(old: OrphanVM, new: OrphanVM | None, now: datetime) -> bool:
     return not (new and _is_edit_of(old, new) and set(old.spec.requests[-1:]) <= set(new.spec.requests))
 
 
-def _is_edit_of(old: OrphanVM | GuardedCluster, new: OrphanVM | GuardedCluster | None) -> bool:
+def _is_edit_of(old: _Stored, new: _Stored | None) -> bool:
     """A new object has another uid, and a restore of etcd brings back an earlier generation."""
     before = old.metadata
     return new is not None and new.metadata.uid == before.uid and new.metadata.generation > before.generation

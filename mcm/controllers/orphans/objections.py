@@ -1,6 +1,6 @@
-"""Reads the evidence that a pass lacks: the pause, and other clusters' records of the VMs that are due."""
+"""Reads the evidence that a pass lacks: the pause, the policies, and other clusters' records of due VMs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 
 from mcm.api.guarded_cluster import PauseReading, read_pause
@@ -8,6 +8,7 @@ from mcm.api.orphan_vm import OrphanVM, State
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.judging.assessment import Reading
 from mcm.controllers.orphans.judging.findings import Finding
+from mcm.controllers.orphans.policy import Deletion, Policy, Rules, strictest
 from mcm.controllers.orphans.store import OrphanVMStore
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
@@ -16,6 +17,7 @@ from mcm.safety.paths import APPROVED, DELETE_ORPHAN, STOP_ORPHAN, Path, Step
 from mcm.safety.vetoes import Evidence, Objection, Veto
 from mcm.sources.shared_read import SharedRead
 from mcm.sources.vm_records import read_records_of
+from mcm.text import parse_duration
 
 _ADVICE = MappingProxyType(
     {
@@ -32,16 +34,37 @@ def choose_path(finding: Finding, step: Step) -> Path:
     return path.overriding(APPROVED) if finding.approved else path
 
 
+def rules_of(reading: PauseReading) -> Mapping[str, Rules] | None:
+    """What each of the cluster's policies asks for, by its name; None if they could not be read."""
+
+    def seconds(text: str | None) -> float | None:
+        return None if text is None else parse_duration(text)
+
+    if reading.policies is None:
+        return None
+    return {
+        each.metadata.name: Rules(
+            deletion=Deletion(each.spec.deletion) if each.spec.deletion else None,
+            grace=seconds(each.spec.grace_period),
+            quarantine=seconds(each.spec.quarantine),
+        )
+        for each in reading.policies
+    }
+
+
 class Objections:
     """Two clusters with the same tags both list a VM, and a person may keep it in either. Raises Failure."""
 
-    def __init__(self, store: OrphanVMStore, everywhere: Reader, context: Context) -> None:
+    def __init__(self, store: OrphanVMStore, everywhere: Reader, context: Context, flags: Rules) -> None:
         self._store, self._everywhere = store, everywhere
         self._clock, self._cluster, self._dry_run = context.clock, context.cluster, context.dry_run
+        self._policies, self._flags = context.policies, flags
         self._shared_pause = SharedRead(self.read_pause)
 
     def read_pause(self) -> PauseReading:
-        return read_pause(self._everywhere, self._cluster, self._clock.now(), dry_run=self._dry_run)
+        return read_pause(
+            self._everywhere, self._cluster, self._policies.read, self._clock.now(), dry_run=self._dry_run
+        )
 
     def read_evidence(self, due: Collection[Key], reading: Reading) -> Evidence:
         """Add all clusters' records to a reading. This cluster's own waits are for the pass to decide."""
@@ -62,7 +85,7 @@ class Objections:
         """Whether the cause is another cluster's keep or wait, which could vanish with its record."""
         return objection.veto in (Veto.KEEP, Veto.APPROVAL) and self.describe(objection) is not None
 
-    def check_vm(self, finding: Finding, attempt: OrphanVM) -> str:
+    def check_vm(self, finding: Finding, attempt: OrphanVM, policy: Policy) -> str:
         """Why a worker must not go ahead, now that it has written `attempt`; empty if it may.
 
         `mcm keep` labels every record that it writes, so a keep made since the pass has the label.
@@ -73,6 +96,9 @@ class Objections:
         reading = self._shared_pause.get()
         if reading.problem:
             raise Failure(reading.problem.object, reading.problem.message)
+        # Any change counts, because even a policy that goes can bring a stricter default back.
+        if strictest([self._flags, *(rules_of(reading) or {}).values()]) != policy.rules:
+            return "the cluster's policy has changed"
         evidence = Evidence(now=self._clock.now(), records=records, paused=reading.refusal)
         objection = evidence.objection(finding.listed, _ALL_BUT_KEEP_AND_PAUSE)
         return objection.cause if objection else ""

@@ -24,7 +24,7 @@ from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.verdicts import Reason
 from mcm.controllers.orphans.policy import Policy
-from mcm.controllers.orphans.quarantine import describe_quarantine, observe_stop, start_has_failed
+from mcm.controllers.orphans.quarantine import describe_quarantine, lengthen, observe_stop, start_has_failed
 from mcm.driver import VM, PowerState
 from mcm.model import Key
 from mcm.text import format_time, printable
@@ -195,7 +195,11 @@ def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
         missing_since=None,
         needs_approval=assessment.need_approval.get(key),
     )
-    grace = given.grace.get(key)
+    # Both waits are stored at their longest, so that no looser policy or later process shortens them.
+    quarantine = policy.quarantine_for(approved=finding.approved or bool(status.needs_approval))
+    status = lengthen(status, quarantine, asked_for=bool(policy.rules.quarantine))
+    if grace := given.grace.get(key):
+        status = replace(status, grace_seconds=grace.seconds)
     if key in given.permitted and grace and record and record.suspect:
         # The worker rewrites the rest in a moment. Until then, the last attempt's failure stays visible.
         if old.orphan_since:
@@ -299,7 +303,14 @@ def _plan_accounted_for(record: OrphanVM, finding: Finding, assessment: Assessme
 
 def _end_suspicion(old: OrphanVMStatus) -> OrphanVMStatus:
     """What remains is the history, and a start that mcm may still owe."""
-    status = replace(old, suspect_since=None, missing_since=None, quarantined_at=None, quarantined_until=None)
+    status = replace(
+        old,
+        suspect_since=None,
+        missing_since=None,
+        grace_seconds=None,
+        quarantined_at=None,
+        quarantined_until=None,
+    )
     if old.stop in STOPPED_BY_MCM and old.state != State.DELETED:
         return replace(status, power_failure=None) if old.quarantined_at else status
     return replace(status, stop=None, power_failure=None)

@@ -1,6 +1,6 @@
 """Decides, on every pass, whether a cluster may delete VMs, after which waits, and on whose word."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -48,40 +48,79 @@ class Policy:
     """Why nothing may be deleted or stopped, approved or not; empty if it may."""
     approval_only: str
     """Why only approved VMs may be; empty if others may too."""
-    grace: float
-    quarantine: float | None
-    """None unless somebody has given one."""
+    rules: Rules
+    """The strictest of the values that the flags and the policies give."""
+    known: bool
+    """False if the policies could not be read. No default applies then, or it would be stored as a wait."""
+    mode_source: str
+    grace_source: str
+    quarantine_source: str
+
+    @property
+    def grace(self) -> float:
+        return DEFAULT_GRACE if self.rules.grace is None else self.rules.grace
 
     def quarantine_for(self, *, approved: bool) -> float:
         """How long a VM stays stopped before its deletion."""
-        if self.quarantine is not None:
-            return self.quarantine
-        return 0 if approved else DEFAULT_QUARANTINE
+        if self.rules.quarantine is not None:
+            return self.rules.quarantine
+        return DEFAULT_QUARANTINE if self.known and not approved else 0
 
 
-def decide_policy(setup: ClusterSetup, assessment: Assessment, refusal: str, pause: str = "") -> Policy:
-    """Fill in the defaults, which no other place does.
+def strictest(given: Collection[Rules]) -> Rules:
+    """Field by field, the strictest value that is given. A field that nobody gives stays None."""
+    modes = {each.deletion for each in given}
+    return Rules(
+        deletion=next((each for each in (Deletion.APPROVED, Deletion.AUTO) if each in modes), None),
+        grace=max((each.grace for each in given if each.grace is not None), default=None),
+        quarantine=max((each.quarantine for each in given if each.quarantine is not None), default=None),
+    )
+
+
+def decide_policy(
+    setup: ClusterSetup,
+    policies: Mapping[str, Rules] | None,
+    assessment: Assessment,
+    refusal: str,
+    pause: str,
+) -> Policy:
+    """Merge the flags with the `policies`, which are given by name, and are None if they are not known.
 
     `refusal` is the process's own reason to do nothing: a lapsed lease, an outage or a shutdown.
-    `pause` describes a person's pause, or why it could not be read.
+    `pause` describes a person's pause, or why the pause or the policies could not be read.
     """
     blocked = pause or assessment.blocked or refusal
     if setup.gone and assessment.listing.scopes:
         blocked = blocked or "the cluster has come back, and its collector has not been set up again yet"
-    rules = setup.flags
+    named = sorted((policies or {}).items())
+    rules = strictest([setup.flags, *(each for _, each in named)])
+
+    def source(field: str, flag: str) -> str:
+        value = getattr(rules, field)
+        if policies is None or value is None:
+            return "unknown" if policies is None else "default"
+        return next((f"OrphanPolicy {name}" for name, each in named if getattr(each, field) == value), flag)
+
+    mode_source, approval_only = source("deletion", "--deletion"), ""
+    if rules.deletion == Deletion.APPROVED:
+        by_policy = any(each.deletion == Deletion.APPROVED for _, each in named)
+        approval_only = f"{mode_source} says so" if by_policy else "--deletion=approved is set"
+    elif rules.deletion is None:
+        approval_only = "" if policies is None else "that is the default"
+    elif obstacle := _why_not_auto(setup):
+        approval_only = mode_source = obstacle
     return Policy(
         blocked=blocked,
-        approval_only=_why_approval_only(setup, rules),
-        grace=DEFAULT_GRACE if rules.grace is None else rules.grace,
-        quarantine=rules.quarantine,
+        approval_only=approval_only,
+        rules=rules,
+        known=policies is not None,
+        mode_source=mode_source,
+        grace_source=source("grace", "--orphan-grace-period"),
+        quarantine_source=source("quarantine", "--quarantine"),
     )
 
 
-def _why_approval_only(setup: ClusterSetup, rules: Rules) -> str:
-    if rules.deletion is None:
-        return "that is the default"
-    if rules.deletion == Deletion.APPROVED:
-        return "--deletion=approved is set"
+def _why_not_auto(setup: ClusterSetup) -> str:
     if not (setup.has_target or setup.target_waived or setup.gone):
         return "there is no target cluster, so live Nodes cannot be seen"
     if hidden := setup.hidden():

@@ -2,10 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from mcm.api.orphan_vm import STOPPED_BY_MCM, OrphanVM, OrphanVMStatus, Stop
 from mcm.driver import VM, PowerState
 from mcm.safety.paths import Step
-from mcm.text import parse_time
+from mcm.text import format_time, parse_time
 
 _TIME_TO_STOP = timedelta(minutes=10)
 """A VM that still runs this long after the cloud accepted its stop has been started again."""
@@ -31,20 +33,33 @@ def observe_stop(status: OrphanVMStatus, vm: VM, now: datetime) -> str | None:
     return status.stop
 
 
+def lengthen(status: OrphanVMStatus, quarantine: float, *, asked_for: bool) -> OrphanVMStatus:
+    """The status with a quarantine of at least this length, if one has begun. None is ever shortened."""
+    began, until = parse_time(status.quarantined_at), parse_time(status.quarantined_until)
+    if not (began and until):
+        return status
+    end = began + timedelta(seconds=int(quarantine))
+    return replace(
+        status,
+        quarantined_until=format_time(end) if end > until else status.quarantined_until,
+        default_quarantine=status.default_quarantine and not asked_for,
+    )
+
+
 def next_step(
     status: OrphanVMStatus, vm: VM, now: datetime, quarantine: float, *, approved: bool
 ) -> Step | None:
     """What to do with a due orphan now; None while it has to wait.
 
-    A quarantine that has begun runs to its recorded end, whatever `quarantine` is by now. Only one that
-    nobody asked for is ended by an approval.
+    A quarantine that has begun runs at least to its recorded end, however short `quarantine` is by now. Only
+    one that nobody asked for is ended by an approval.
     """
     stop = observe_stop(status, vm, now)
     if status.quarantined_at is None or stop in (Stop.UNDONE, Stop.REQUESTED):
         return Step.STOP if quarantine else Step.DELETE
     if approved and status.default_quarantine and not quarantine:
         return Step.DELETE
-    until = parse_time(status.quarantined_until)
+    until = parse_time(lengthen(status, quarantine, asked_for=False).quarantined_until)
     if until is None:  # it begins again
         return Step.STOP
     if now >= until and (vm.state == PowerState.STOPPED or stop == Stop.IMPOSSIBLE):

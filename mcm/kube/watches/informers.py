@@ -87,6 +87,11 @@ class Watches:
                     )
         return None
 
+    def cached_object(self, group: str, kind: str, into: type[T], name: str, namespace: str = "") -> T | None:
+        """One cached object, whichever version is watched. It can lag, and is None if no cache has it."""
+        caches = (each.caches.get(into) for each in self._watching(group, kind))
+        return next((found for cache in caches if cache and (found := cache.get((namespace, name)))), None)
+
     def is_listing(self, resource: Resource, into: type[Any]) -> bool:
         """Whether the first list for a cache of this type is under way, in the namespace of these watches."""
         with self._lock:
@@ -96,9 +101,11 @@ class Watches:
         return not cache.filled and kind.watch is not None and kind.watch.listing
 
     def has_listed(self, group: str, kind: str) -> bool:
+        return any(each.caches and each.is_synced() for each in self._watching(group, kind))
+
+    def _watching(self, group: str, kind: str) -> list["_WatchedKind"]:
         with self._lock:
-            watched = [each for (it, _), each in self._kinds.items() if (it.group, it.kind) == (group, kind)]
-        return any(each.caches and each.is_synced() for each in watched)
+            return [each for (it, _), each in self._kinds.items() if (it.group, it.kind) == (group, kind)]
 
     def unsynced(self) -> list[str]:
         """Name the kinds that some subscriber has not yet got a list of."""

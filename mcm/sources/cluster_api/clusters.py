@@ -5,7 +5,7 @@ from typing import Any
 
 from mcm.kube.api import Forbidden, NotFound, Object, Reader, Wire
 from mcm.sources.cluster_api.machines import CORE, INFRASTRUCTURE, require
-from mcm.sources.events import ClusterEdited, Event, FleetChanged, PauseChanged
+from mcm.sources.events import ClusterEdited, Event, FleetChanged, PauseChanged, Relabelled
 
 PAUSED = "cluster.x-k8s.io/paused"
 _PLACE = ("project", "region", "subscriptionID", "resourceGroup", "location")
@@ -61,6 +61,8 @@ def cluster_events(old: ClusterObject | None, new: ClusterObject | None) -> Iter
         new.spec.infrastructure_ref,
     ):
         yield FleetChanged()
+    if was.labels != now.labels:
+        yield Relabelled(f"{now.namespace}/{now.name}", was.labels, now.labels)
     if old.paused != new.paused:
         yield PauseChanged(f"{now.namespace}/{now.name}")
     elif (was.generation, was.annotations) != (now.generation, now.annotations):

@@ -41,10 +41,10 @@ MUTANTS = (
     # Targets and outages
     Mutant("returned-cluster", "fresh read", "a_cluster_that_returns", "decide_policy",
            "if setup.gone and", "if False and"),
-    Mutant("no-target", "approval", "without_a_target", "_why_approval_only",
+    Mutant("no-target", "approval", "without_a_target", "_why_not_auto",
            "(setup.has_target or", "(True or"),
-    Mutant("default-approval", "approval", "an_approval_by_default", "_why_approval_only",
-           "if rules.deletion is None:", "if False:"),
+    Mutant("default-approval", "approval", "an_approval_by_default", "decide_policy",
+           '"that is the default"', '""'),
     Mutant("wrong-target", "target", "the_wrong_target", "assess_cluster",
            "if wrong_target and not fault:", "if False:"),
     Mutant("wrong-target-unknown", "target", "phase_unknown", "is_wrong_target",

@@ -16,7 +16,7 @@ MUTANTS = (
     Mutant("unlock-kept", "kept", "only_the_read_shows", "EvidenceReader.read",
            ", records=records", ""),
     Mutant("unlock-paused", "paused", "only_the_read_shows", "EvidenceReader.read",
-           "dry_run).refusal", "dry_run).problem"),
+           "_read_pause().refusal", "_read_pause().problem"),
     Mutant("unlock-neighbour", "unlock", "only_the_read_shows", "EvidenceReader._read_machines",
            "snapshot(wide=True)", "snapshot(wide=False)"),
     Mutant("unlock-keep-event", "called off", "an_unlock_is_called_off", "VMLocks._notice_record",

@@ -3,6 +3,7 @@ import pytest
 
 from mcm.api.crds import own_crds
 from mcm.api.guarded_cluster import GuardedCluster
+from mcm.api.orphan_policy import OrphanPolicy
 from mcm.api.orphan_vm import OrphanVM
 from mcm.kube.api import schema_fields
 
@@ -20,7 +21,7 @@ def paths(info, path=""):
         yield from paths(field.type, f"{path}.{field.encode_name}")
 
 
-@pytest.mark.parametrize("kind", [OrphanVM, GuardedCluster])
+@pytest.mark.parametrize("kind", [OrphanVM, GuardedCluster, OrphanPolicy])
 def test_the_crd_has_just_the_fields_that_the_code_stores(kind):
     def stored(names):
         return {each for each in names if each.startswith((".spec", ".status"))}

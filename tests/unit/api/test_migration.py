@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mcm.api.guarded_cluster import read_pause
+from mcm.api.guarded_cluster import read_guarded_cluster
 from mcm.api.orphan_vm import PREFIX, VM_LABEL
 from mcm.commands.requests import keeps
 from mcm.commands.requests.lookup import RecordFinder
@@ -134,7 +134,7 @@ def test_a_doubt_about_the_target_moves_to_the_guarded_cluster(failing):
 
     for _ in range(4):
         world.restart(grace=0), world.run()
-    assert read_pause(world.cluster, "default", world.clock.now()).status.wrong_target
+    assert read_guarded_cluster(world.cluster, "default").status.wrong_target
     assert (world.deleted, world.record("leak").unconverted) == ([], None)
 
     world.cluster.add_machine("anchor", provider_id="fake:///anchor", node="ours")

@@ -94,9 +94,9 @@ def test_a_quarantine_whose_end_cannot_be_read_begins_again_even_if_quarantines_
     world = leaky(Rules(deletion=Deletion.AUTO, quarantine=60), "leak")
     world.run_past_grace()
     world.edit("leak", status={"quarantinedUntil": "soon"})
-    world.restart(grace=0, quarantine=0)
+    world.restart(quarantine=0)
 
-    world.run(), world.run(after=DAY - 1)
+    world.run_past_grace(), world.run(after=DAY - 1)
     assert world.deleted == []
 
     world.run(after=1)

@@ -3,7 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from mcm.api.guarded_cluster import read_pause
+from mcm.api.guarded_cluster import read_guarded_cluster
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN
 from mcm.driver import Protection, UnavailableError
@@ -110,7 +110,7 @@ def test_reaching_the_limit_on_records_is_an_error_with_a_metric():
 
     assert "7 suspects got no record" in problem.message
     assert world.series("unrecorded_vms") == [7]
-    assert read_pause(world.cluster, "default", world.clock.now()).status.unrecorded == 7
+    assert read_guarded_cluster(world.cluster, "default").status.unrecorded == 7
 
 
 def test_closed_records_are_capped_oldest_first():
