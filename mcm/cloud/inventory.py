@@ -137,7 +137,7 @@ class CloudAccount:
 
         listings = in_parallel([partial(list_one, *task) for task in tasks], _PARALLEL_LISTINGS)
         # Asked last, so that the service knows every live cluster whose resources were listed.
-        managed = self._ask_managed_service(places)
+        managed = self.list_managed_clusters(chosen)
         resources: dict[str, Resource] = {}
         failed: dict[UnreachableRegion, set[str]] = defaultdict(set)
         for (kind, _), listing in zip(tasks, listings, strict=True):
@@ -153,6 +153,32 @@ class CloudAccount:
             resources=tuple(resources.values()),
             problems=tuple(self._describe(each, missing) for each, missing in failed.items()),
             managed=managed,
+        )
+
+    def list_managed_clusters(self, regions: Sequence[str]) -> ManagedClusters:
+        """Ask the cloud's Kubernetes service in the regions of an AccountListing."""
+        inventory = self._inventory
+        regions = regions if inventory.lists_by_region else ("",)
+        if not isinstance(inventory, ManagedInventory) or not inventory.managed_service:
+            return ManagedClusters()
+        service, ask = inventory.managed_service, inventory.list_managed_clusters
+        calls = [partial(self._list, ManagedCluster, region, partial(ask, region)) for region in regions]
+        names: dict[str, str] = {}
+        failed: dict[str, list[str]] = defaultdict(list)
+        for each in chain.from_iterable(in_parallel(calls, _PARALLEL_LISTINGS)):
+            if isinstance(each, ManagedCluster):
+                names |= {name.lower(): each.region for name in (each.name, *each.other_names)}
+            else:
+                failed[self._redactor.describe(DriverError(each.cause))].append(each.region)
+        problems = (
+            Problem(_join((str(self), *where, service)), f"its clusters were not checked: {cause}")
+            for cause, where in failed.items()
+        )
+        return ManagedClusters(
+            service=service,
+            names=names,
+            unanswered=frozenset(chain.from_iterable(failed.values())),
+            problems=tuple(problems),
         )
 
     def list_prices(self, kind: str, region: str, items: Set[str]) -> Mapping[str, float]:
@@ -177,30 +203,6 @@ class CloudAccount:
         if wrong := [region for region in asked if region not in valid]:
             raise Failure(str(self), f"it has no enabled region {wrong[0]!r}; choose from {', '.join(valid)}")
         return tuple(dict.fromkeys(asked or enabled))
-
-    def _ask_managed_service(self, regions: Sequence[str]) -> ManagedClusters:
-        inventory = self._inventory
-        if not isinstance(inventory, ManagedInventory) or not inventory.managed_service:
-            return ManagedClusters()
-        service, ask = inventory.managed_service, inventory.list_managed_clusters
-        calls = [partial(self._list, ManagedCluster, region, partial(ask, region)) for region in regions]
-        names: dict[str, str] = {}
-        failed: dict[str, list[str]] = defaultdict(list)
-        for each in chain.from_iterable(in_parallel(calls, _PARALLEL_LISTINGS)):
-            if isinstance(each, ManagedCluster):
-                names |= {name.lower(): each.region for name in (each.name, *each.other_names)}
-            else:
-                failed[self._redactor.describe(DriverError(each.cause))].append(each.region)
-        problems = (
-            Problem(_join((str(self), *where, service)), f"its clusters were not checked: {cause}")
-            for cause, where in failed.items()
-        )
-        return ManagedClusters(
-            service=service,
-            names=names,
-            unanswered=frozenset(chain.from_iterable(failed.values())),
-            problems=tuple(problems),
-        )
 
     def _list(
         self, expected: type[T], region: str, call: Callable[[], Iterable[T | UnreachableRegion]]

@@ -24,7 +24,9 @@ def check_deletion(listed: Resource, current: Resource) -> None:
     if listed.state is PowerState.STOPPED and restarted:
         raise RefusedError(f"{subject} was started since it was listed; find out who needs it")
     if listed.tags.get(SWEEP_TAG) not in (None, current.tags.get(SWEEP_TAG)):
-        raise RefusedError(f"{subject} has lost the tag {SWEEP_TAG} that it had; another sweep has run since")
+        raise RefusedError(
+            f"{subject} has lost the tag {SWEEP_TAG} that it had; the sweep was undone or begun again"
+        )
     if current.attached_to:
         raise InUseError(f"{subject} is attached to {', '.join(current.attached_to[:3])}")
 

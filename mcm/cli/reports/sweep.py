@@ -18,7 +18,7 @@ from mcm.commands.sweep.plan import (
     count_kinds,
     rank_kind,
 )
-from mcm.driver import Resource
+from mcm.driver import Resource, ResourceKind
 from mcm.errors import Problem
 from mcm.text import count, format_duration, format_time
 
@@ -34,9 +34,15 @@ class SweepReport:
         if plan.items:
             header = "KIND", "ID", "NAME", "AGE", "SIZE", "USD/MONTH", "ACTION"
             table(header, [self._format_row(each, now) for each in _in_order(plan)])
-        sections = ("Searched", plan.searched), ("Checked", plan.checked), ("Not checked", plan.unchecked)
-        for label, lines in sections:
-            for line in lines:
+        sections = {
+            "Searched": plan.searched,
+            "Examined": [", ".join(sorted(plan.kinds, key=rank_kind))],
+            "Not examined": [", ".join(_list_unexamined(plan))],
+            "Checked": plan.checked,
+            "Not checked": plan.unchecked,
+        }
+        for label, lines in sections.items():
+            for line in filter(None, lines):
                 say(f"{label}: {line}")
         changes = [action for action in Action if action not in (Action.WAIT, Action.SPARE)]
         counts = [f"{count_kinds(found)} to {each}" for each in changes if (found := plan.with_action(each))]
@@ -49,7 +55,7 @@ class SweepReport:
             rest = f", and {count(unpriced, 'resource')} without a price" if unpriced else ""
             say(f"The step `{step}` saves {self._total(resources):,.2f} USD a month{rest}.")
         if not plan.items:
-            say("Nothing matches. If you expected something, check the line `Searched` above.")
+            say("Nothing matches. If you expected something, check the lines `Searched` and `Examined`.")
 
     def print_result(self, shown: SweepPlan, result: SweepResult) -> None:
         plan, confirmed = result.plan, {each.id for each in shown.targets}
@@ -59,7 +65,7 @@ class SweepReport:
         if result.problems or not plan.items:
             return
         if plan.step is Action.DELETE:
-            say("A fresh listing shows that all but the spared resources are gone.")
+            say("A fresh listing shows that all but the spared resources of the examined kinds are gone.")
         elif plan.step is Action.START:
             say("Everything is as it was before the sweep.")
         elif _split_by_step(plan):
@@ -79,6 +85,8 @@ class SweepReport:
             "step": plan and plan.step,
             "dryRun": self.request.dry_run,
             "searched": plan.searched if plan else [],
+            "examined": plan.kinds if plan else [],
+            "notExamined": _list_unexamined(plan) if plan else [],
             "checked": plan.checked if plan else [],
             "notChecked": plan.unchecked if plan else [],
             "resources": [self._describe(each, result) for each in _in_order(result.plan)] if result else [],
@@ -141,6 +149,10 @@ def _split_by_step(plan: SweepPlan) -> dict[Action, list[Resource]]:
     stopping = plan.with_action(Action.STOP)
     steps = {Action.STOP: stopping, Action.DELETE: plan.with_action(Action.MARK, Action.DELETE, Action.WAIT)}
     return {step: resources for step, resources in steps.items() if resources or stopping}
+
+
+def _list_unexamined(plan: SweepPlan) -> list[str]:
+    return [kind for kind in ResourceKind if kind not in plan.kinds]
 
 
 def _in_order(plan: SweepPlan) -> list[Item]:

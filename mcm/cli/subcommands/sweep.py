@@ -24,6 +24,7 @@ from mcm.commands.sweep.rules import INCLUDES
 from mcm.commands.sweep.search import Selector
 from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Probe, Witnesses
+from mcm.driver import ResourceKind
 from mcm.errors import Failure
 from mcm.runtime.clock import Clock, SystemClock
 from mcm.sources.connection import ConnectionOptions, FileConnection
@@ -106,7 +107,7 @@ def sweep(
         mode=_choose_mode({Mode.STOP: stop, Mode.DELETE: delete, Mode.UNDO: undo, Mode.NOW: now}),
         wait=timedelta(seconds=wait),
         leftovers=leftovers,
-        include=frozenset(flags.parse_list("--include", include or (), INCLUDES)),
+        include=frozenset(audit_flags.split_names(include)),
         dry_run=dry_run,
         workers=deletions,
         timeout=timeout,
@@ -128,6 +129,8 @@ def sweep(
             connect = partial(CloudAccount.open, Plugins.discover(), provider)
             opened = [connect(each, clock, limits, role_name) for each in accounts]
             selector = Selector(accounts=opened, cluster=name, regions=regions or (), networks=places)
+        own_kinds = {kind for each in selector.accounts for kind in each.kinds} - set(ResourceKind)
+        flags.parse_list("--include", include or (), (*INCLUDES, *sorted(own_kinds)))
         if undo:
             return Sweep(selector, request, Witnesses([], clock), clock)
         if selector.cluster.lower() in map(str.lower, audit_flags.split_names(known_names)):

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from mcm.cloud.calls import CallFailed
-from mcm.commands.sweep.dependencies import find_users
+from mcm.commands.sweep.dependencies import find_ready, find_users
 from mcm.commands.sweep.life import MarkedCluster, is_counted
 from mcm.commands.sweep.marks import ClusterCensus, Mark, Phase, was_stopped_by_sweep
 from mcm.commands.sweep.plan import (
@@ -92,11 +92,11 @@ class Changes:
         left = [*doomed.values(), *(each for each in self._plan.with_action(Action.WAIT) if each.deleting)]
         while True:
             present = {each.id for each in left}
-            ready = [each for each in left if present.isdisjoint(self._found.users[each.id])]
-            wave = [each for each in ready if each.id in doomed and each.id not in parts | self._begun]
+            ready = find_ready(present & doomed.keys() - parts - self._begun, present, self._found.users)
+            wave = [each for each in left if each.id in ready]
             if self._gate.halt or not (wave or any(each.deleting for each in left)):
                 break
-            self._make(lambda each: self._delete(each, along.get(each.id, ())), wave)
+            self._make(lambda each: self._delete(each, along.get(each.id) or self._find_peers(each)), wave)
             self._done |= {part.id for vm in self._done & along.keys() for part in along[vm]}
             before, left = left, self._wait(left, lambda now: now is None)
             if not wave and left == before:
@@ -181,6 +181,12 @@ class Changes:
                 in_use = failure
         raise in_use
 
+    def _find_peers(self, resource: Resource) -> list[Resource]:
+        """For a security group, the other doomed groups, whose rules about it may be revoked."""
+        if resource.kind != ResourceKind.SECURITY_GROUP:
+            return []
+        return [each for each in self._plan.targets if each.kind == resource.kind and each is not resource]
+
     def _make(self, change: Callable[[Resource], object], resources: Sequence[Resource]) -> None:
         def make_one(resource: Resource) -> None:
             if self._gate.halt:
@@ -221,6 +227,7 @@ class Changes:
     def _list_again(self) -> dict[tuple[str, str], Resource]:
         """Raises Failure if the listing is incomplete, or shows a sign of life during a deletion."""
         found = self._found
+        network = found.group.network if found.group else ""
         listing = found.account.list_resources(sorted({each.region for each in found.resources}))
         for each in listing.problems:
             raise Failure(each.problem.object, f"{each.problem.message}. Then run the same command again")
@@ -230,7 +237,7 @@ class Changes:
             current[key]
             for key in sorted(current.keys() - {(each.id, each.uid) for each in found.listed})
             if self._plan.cluster in current[key].clusters and is_counted(current[key])
-            if not found.network or current[key].network in ("", found.network)
+            if not network or current[key].network in ("", network)
         ]
         if gained and self._plan.step is not Action.START:
             raise SignOfLife(

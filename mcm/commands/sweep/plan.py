@@ -63,6 +63,8 @@ class SweepPlan:
     """STOP, START or DELETE."""
     searched: tuple[str, ...]
     """Each account, region and set of marks that was listed."""
+    kinds: tuple[str, ...]
+    """The kinds of resource that were examined."""
     items: tuple[Item, ...]
     checked: tuple[str, ...] = ()
     """The witnesses that were asked whether the cluster is alive, and what each showed."""

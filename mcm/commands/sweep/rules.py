@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
 
-from mcm.commands.sweep.dependencies import find_foreign_parts, find_needed
+from mcm.commands.sweep.dependencies import NETWORK_KINDS, find_foreign_parts, find_needed
 from mcm.commands.sweep.marks import Mark, Phase, VMCensus, was_stopped_by_sweep
 from mcm.commands.sweep.plan import Action, Item, Mode, SweepRequest, count_kinds, list_ids
 from mcm.commands.sweep.search import FoundCluster
-from mcm.driver import BASIC_KINDS, SWEEP_TAG, PowerState, Resource, ResourceKind, Role
+from mcm.driver import SWEEP_TAG, PowerState, Resource, ResourceKind, Role
 from mcm.safety.vetoes import Evidence
 from mcm.text import format_duration, format_time
 
 ALL = "all"
-INCLUDES = ("control-plane", "bastion", "volumes", "addresses", ALL)
-"""What is spared unless `--include` names it."""
+INCLUDES = ("control-plane", "bastion", "volumes", "addresses", "snapshots", "network", ALL)
+"""What is spared unless `--include` names it. So is each kind of a plugin's own."""
 
 
 class Planner:
@@ -80,11 +80,13 @@ class Planner:
         request = self._request
         name, nature = _find_include(resource)
         needs = {name: nature} if name else {}
-        if resource.role in (Role.CONTROL_PLANE, Role.BASTION):
+        if resource.role in (Role.CONTROL_PLANE, Role.BASTION) and resource.kind not in NETWORK_KINDS:
             needs[resource.role] = f"its role is {resource.role}"
         if missing := [each for each in needs if request.include.isdisjoint((each, ALL))]:
             return f"{needs[missing[0]]}; --include={','.join(missing)} adds it"
         if name or request.leftovers or resource.kind == ResourceKind.VM or resource.id in self._vm_of:
+            return ""
+        if resource.kind == ResourceKind.TARGET_GROUP and not request.include.isdisjoint(("network", ALL)):
             return ""
         return "it is a leftover; --leftovers adds it"
 
@@ -217,8 +219,11 @@ def _find_include(resource: Resource) -> tuple[str, str]:
         return "volumes", "it holds data"
     if resource.kind == ResourceKind.IP:
         return "addresses", "it is a reserved address"
-    is_basic = resource.kind in BASIC_KINDS
-    return ("", "") if is_basic else (ALL, f"it is a {resource.kind}")
+    if resource.kind == ResourceKind.SNAPSHOT:
+        return "snapshots", "it holds data"
+    if resource.kind in NETWORK_KINDS:
+        return "network", "it is part of the network"
+    return ("", "") if resource.kind in tuple(ResourceKind) else (resource.kind, "it is a plugin's own kind")
 
 
 def _holds_data(resource: Resource) -> bool:

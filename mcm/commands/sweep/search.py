@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mcm.cloud.inventory import CloudAccount
+from mcm.cloud.inventory import AccountListing, CloudAccount
 from mcm.commands.audit.grouping import ClusterGroup, group_by_cluster
-from mcm.commands.sweep.dependencies import find_users
+from mcm.commands.sweep.dependencies import NETWORK_KINDS, find_unlisted_networks, find_users
 from mcm.commands.sweep.plan import Progress
 from mcm.commands.sweep.witnesses import ClusterView
-from mcm.driver import VM, Resource, ResourceKind, Role
+from mcm.driver import GLOBAL, VM, Resource, ResourceKind, Role
 from mcm.errors import Failure, Problem
 from mcm.model import ScopeListing
 from mcm.safety.claims import short_id
@@ -35,41 +36,47 @@ class Selector:
 class FoundCluster:
     searched: tuple[str, ...]
     account: CloudAccount
-    resources: tuple[Resource, ...] = ()
+    listing: AccountListing
+    group: ClusterGroup | None
     users: Mapping[str, Set[str]]
     """What uses each resource of the account, by ID."""
-    listed: Sequence[Resource]
-    """All that the account holds, whoever's it is."""
-    network: str = ""
     excluded: Mapping[str, str]
     """Why the selector leaves out some of the resources, by ID."""
-    warnings: tuple[str, ...] = ()
-    problems: tuple[Problem, ...] = ()
+    warnings: tuple[str, ...]
+    problems: tuple[Problem, ...]
     """What could not be listed. Only an undo goes on despite them."""
+
+    @property
+    def resources(self) -> Sequence[Resource]:
+        return self.group.resources if self.group else ()
+
+    @property
+    def listed(self) -> Sequence[Resource]:
+        """All that the account holds, whoever's it is."""
+        return self.listing.resources
 
     @property
     def vms(self) -> list[Resource]:
         return [each for each in self.resources if each.kind == ResourceKind.VM]
 
 
+class _Place(NamedTuple):
+    account: CloudAccount
+    listing: AccountListing
+    group: ClusterGroup
+
+
 def find_cluster(selector: Selector, progress: Progress, *, undo: bool) -> FoundCluster:
     """Raises Failure if a listing is incomplete, or the cluster is managed or is in several places."""
-    name, searched = selector.cluster, []
-    places: list[tuple[CloudAccount, ClusterGroup, Sequence[Resource]]] = []
-    warnings: list[str] = []
-    problems: list[Problem] = []
+    name, subject = selector.cluster, f"cluster {selector.cluster}"
     # Two profiles can lead to one account, which must not count as two places.
-    for account in {str(each): each for each in selector.accounts}.values():
-        listing = account.list_resources(selector.regions, lambda done, _: progress(done))
-        problems += [each.problem for each in listing.problems]
-        regions = f"regions {', '.join(listing.regions)}" if listing.regions else "all regions"
-        searched.append(f"{account}, {regions}, for the marks of cluster {name}")
-        for group in group_by_cluster(listing, name.__eq__)[0]:
-            if group.name == name and group.network in (selector.networks or [group.network]):
-                places.append((account, group, listing.resources))
-            elif group.name.lower() == name.lower():
-                warnings.append(f"this sweep leaves out cluster {group.name} in {_describe(account, group)}")
-    subject = f"cluster {name}"
+    accounts = list({str(each): each for each in selector.accounts}.values())
+    for account in (each for each in accounts if each.is_read_only):
+        raise Failure(str(account), "its driver can only list it; remove what is left in the cloud's console")
+    listings = {
+        each: each.list_resources(selector.regions, lambda done, _: progress(done)) for each in accounts
+    }
+    problems = [each.problem for listing in listings.values() for each in listing.problems]
     if problems and not undo:
         more = f", and {len(problems) - 1} more failed" if len(problems) > 1 else ""
         raise Failure(
@@ -77,34 +84,83 @@ def find_cluster(selector: Selector, progress: Progress, *, undo: bool) -> Found
             f"cannot be swept until everything is listed ({problems[0]}{more}). "
             "Correct that, or name the cluster's region with --region",
         )
+    namesakes = [
+        _Place(account, listing, group)
+        for account, listing in listings.items()
+        for group in group_by_cluster(listing, name.__eq__)[0]
+        if group.name.lower() == name.lower()
+    ]
     selected = _list_selected(selector)
-    if selected:  # a namesake elsewhere is none of their business
-        places = [
-            each for each in places if any(_identify(r) in selected for r in each[1].resources)
-        ] or places
-    if len(places) > 1:
-        where = "; ".join(_describe(account, group) for account, group, _ in places)
-        raise Failure(
-            subject,
-            f"is in several places ({where}), so several clusters may share its name. "
-            "Narrow the sweep to one account, --region and --network",
+    place = _choose_place(namesakes, selector, selected or {})
+    account, listing, group = place or (accounts[0], listings[accounts[0]], None)
+    services = [each.managed.service for each in listings.values() if each.managed.has(name)]
+    if (service := next(iter(services), group and group.managed_by)) and not undo:
+        cause = (
+            "; delete it there" if services else f", which could not be asked about it{_name_cause(listing)}"
         )
-    account, only, listed = places[0] if places else (selector.accounts[0], None, ())
-    if only and only.managed_by and not undo:
-        raise Failure(subject, f"is managed by {only.managed_by}; delete it there")
-    if only and not only.network and selector.networks and warnings:
+        raise Failure(subject, f"is managed by {service}{cause}")
+    warnings = [
+        f"this sweep leaves out cluster {each.group.name} in {_describe(each)}"
+        for each in namesakes
+        if each is not place
+    ]
+    if group and not group.network and selector.networks and warnings:
         warnings.append(f"these resources have no network, so they may belong to any cluster named {name}")
+    resources = group.resources if group else ()
+    excluded = _exclude_unseen_networks(resources, listing, selector)
     return FoundCluster(
-        searched=tuple(searched),
+        searched=tuple(
+            f"{each}, {_describe_regions(listed)}, for the marks of {subject}"
+            for each, listed in listings.items()
+        ),
         account=account,
-        resources=only.resources if only else (),
-        users=find_users(listed),
-        listed=listed,
-        network=only.network if only else "",
-        excluded=_exclude(only.resources, selected) if only and selected is not None else {},
+        listing=listing,
+        group=group,
+        users=find_users(listing.resources),
+        excluded=excluded if selected is None else excluded | _exclude(resources, selected),
         warnings=tuple(warnings),
         problems=tuple(problems),
     )
+
+
+def _choose_place(
+    namesakes: Sequence[_Place], selector: Selector, selected: Mapping[tuple[str, str], VM]
+) -> _Place | None:
+    places = [
+        each
+        for each in namesakes
+        if each.group.name == selector.cluster
+        if each.group.network in (selector.networks or [each.group.network])
+    ]
+    # The VMs that saved classes select show which of several namesakes is meant.
+    places = [
+        each for each in places if any(_identify(r) in selected for r in each.group.resources)
+    ] or places
+    if len(places) > 1:
+        raise Failure(
+            f"cluster {selector.cluster}",
+            f"is in several places ({'; '.join(map(_describe, places))}), so several clusters may share its "
+            "name. Narrow the sweep to one account, --region and --network",
+        )
+    return places[0] if places else None
+
+
+def _exclude_unseen_networks(
+    resources: Sequence[Resource], listing: AccountListing, selector: Selector
+) -> dict[str, str]:
+    """Leave out the parts of a network if the listing cannot show all that it holds."""
+    spanning = [each for each in resources if each.kind in NETWORK_KINDS and each.region == GLOBAL]
+    cause = "its network spans regions that were not listed; leave out --region"
+    partial = {each.id: cause for each in spanning} if selector.regions else {}
+    return find_unlisted_networks(resources, listing.resources) | partial
+
+
+def _name_cause(listing: AccountListing) -> str:
+    return "".join(f" ({each})" for each in listing.managed.problems[:1])
+
+
+def _describe_regions(listing: AccountListing) -> str:
+    return f"regions {', '.join(listing.regions)}" if listing.regions else "all regions"
 
 
 def _list_selected(selector: Selector) -> dict[tuple[str, str], VM] | None:
@@ -131,5 +187,5 @@ def _exclude(resources: Sequence[Resource], selected: Mapping[tuple[str, str], V
     return excluded | {id: f"it belongs to {owner}" for id, owner in owners.items() if owner}
 
 
-def _describe(account: CloudAccount, group: ClusterGroup) -> str:
-    return f"{account} with --region={group.region} --network={group.network or NONE}"
+def _describe(place: _Place) -> str:
+    return f"{place.account} with --region={place.group.region} --network={place.group.network or NONE}"

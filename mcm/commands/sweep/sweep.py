@@ -57,9 +57,10 @@ class Sweep:
             aliases=self._selector.aliases,
             step={Mode.STOP: Action.STOP, Mode.UNDO: Action.START}.get(mode, Action.DELETE),
             searched=found.searched,
+            kinds=found.account.kinds,
             items=tuple(planner.choose()),
             checked=witnesses.checked,
-            unchecked=() if self._undo else witnesses.unchecked,
+            unchecked=() if self._undo else (*witnesses.unchecked, *map(str, found.listing.managed.problems)),
             warnings=warnings + (() if self._undo else witnesses.warnings),
             problems=(*found.problems, *(Problem(self._subject, each) for each in planner.problems)),
             due=planner.due,
@@ -102,7 +103,21 @@ class Sweep:
 
         if self._undo:  # a cluster that is alive is the reason to undo a sweep
             return Evidence(now=self._clock.now())
-        return self._witnesses.read(self._selector.cluster, find_live_object)
+        return self._witnesses.read(self._selector.cluster, find_live_object, self._ask_managed_service())
+
+    def _ask_managed_service(self) -> str:
+        """Ask again if the sweep rests on the service's word. Returns its denial, if that is a witness."""
+        found, name = self.found, self._selector.cluster
+        if not found.group or not found.group.abandoned_by:
+            return ""
+        managed = found.account.list_managed_clusters(found.listing.regions)
+        if managed.has(name):
+            raise Failure(self._subject, f"is managed by {managed.service}; delete it there")
+        if not managed.answered(found.group.region):
+            raise Failure(self._subject, f"may be managed by {managed.service} ({managed.problems[0]})")
+        # Karpenter gives the service's marks to the VMs of self-managed clusters too.
+        is_whole = all(vm.managed_by for vm in found.vms)
+        return f"{managed.service}, which has no cluster {name}" if is_whole else ""
 
     def _void_marks(self) -> None:
         """Record a sign of life, so that the sweep must begin again even if the sign goes away.

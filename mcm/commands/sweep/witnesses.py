@@ -94,6 +94,7 @@ class Witnesses:
         self.own_servers: dict[str, Client] = {}
         """The ways to the cluster's own API server, by the name that messages give each."""
         self._absent: dict[str, Failure] = {}
+        self._denial = ""
         self._views: list[ClusterView] = []
         self._records: dict[tuple[str, str, str], OrphanVM] = {}
 
@@ -101,8 +102,14 @@ class Witnesses:
         """A record that vanishes later, as when its namespace is deleted, still counts."""
         self._records |= {(source, each.metadata.namespace, each.metadata.name): each for each in records}
 
-    def read(self, cluster: str, find_live_object: Callable[[ClusterView], str]) -> Evidence:
-        """Read every witness afresh. Raises Failure if a read fails, or `find_live_object` names one."""
+    def read(
+        self, cluster: str, find_live_object: Callable[[ClusterView], str], denial: str = ""
+    ) -> Evidence:
+        """Read every witness afresh. Raises Failure if a read fails, or `find_live_object` names one.
+
+        `denial` is a managed service's answer that it has no such cluster, which counts as a witness.
+        """
+        self._denial = denial
         subject = f"cluster {cluster}"
         try:
             answers = in_parallel([partial(self._answers, *each) for each in self.own_servers.items()], 8)
@@ -114,7 +121,7 @@ class Witnesses:
             raise Failure(failure.problem.object, cause) from None
         if signs:
             raise Failure(subject, f"is alive: {signs[0]}; use `mcm run` instead")
-        if not self._views and not self._waived:
+        if not (self._views or denial or self._waived):
             raise Failure(
                 subject,
                 "cannot be swept without a witness that it is gone. Pass a seed, garden or management "
@@ -146,7 +153,7 @@ class Witnesses:
     @property
     def checked(self) -> tuple[str, ...]:
         absent = (f"{name}, where no API server answers ({cause})" for name, cause in self._absent.items())
-        return (*map(str, self._views), *absent)
+        return (*map(str, self._views), *filter(None, [self._denial]), *absent)
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -166,7 +173,8 @@ class Witnesses:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return () if self._views else ("nothing shows whether the cluster is gone (--kubeconfig=none)",)
+        is_witnessed = self._views or self._denial
+        return () if is_witnessed else ("nothing shows whether the cluster is gone (--kubeconfig=none)",)
 
     def _ask(self, witness: Witness) -> ClusterView:
         for _ in self._attempts(witness.name):

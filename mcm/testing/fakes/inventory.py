@@ -9,6 +9,7 @@ from typing import Any
 from mcm.driver import (
     KEEP_TAG,
     SWEEP_TAG,
+    InUseError,
     ManagedCluster,
     PowerState,
     Protection,
@@ -38,7 +39,8 @@ class FakeInventory:
     """An `Inventory`, and the plugin that offers it as the provider `fake`: `Plugins({"fake": inventory})`.
 
     Changes take effect at once. Deleting a resource detaches whatever was attached to it, and deleting a VM
-    also deletes those of its `parts` that were not spared, as a cloud does.
+    also deletes those of its `parts` that were not spared, as a cloud does. What another resource `uses`,
+    and a network that holds anything, cannot be deleted.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class FakeInventory:
             if (current := self._read(resource)) is None or current.deleting:
                 return
             check_deletion(resource, current)
+            self._refuse_if_used(current, along)
             spared = parts_to_spare(current, along, self._read)
             confirm_deletion()
             for doomed in (current.id, *(part for part in current.parts if part not in spared)):
@@ -202,6 +205,13 @@ class FakeInventory:
                 if fault.member == member and fault.times != 0 and fault.about.items() <= about.items():
                     fault.times = fault.times and fault.times - 1
                     raise fault.error.with_traceback(None)
+
+    def _refuse_if_used(self, resource: Resource, along: Sequence[Resource]) -> None:
+        revoked = {each.id for each in along if each.kind == resource.kind == ResourceKind.SECURITY_GROUP}
+        for other in self._resources.values():
+            is_inside = other.network == resource.id and resource.id not in (other.id, *other.attached_to)
+            if is_inside or (resource.id in other.uses and other.id not in revoked):
+                raise InUseError(f"{resource.kind} {resource.id} is used by {other.id}")
 
     def _read(self, listed: Resource) -> Resource | None:
         current = self._resources.get(listed.id)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -183,3 +184,25 @@ def test_an_audit_does_not_take_a_wrong_kubeconfig_variable_for_none(names, tmp_
     with pytest.raises(Failure, match="correct the path"):
         audit_flags.connect_kubeconfigs(None, ConnectionOptions())
     assert audit_flags.connect_kubeconfigs([os.devnull], ConnectionOptions()) == {}
+
+
+def test_include_takes_a_plugins_own_kind_and_no_misspelling(cloud):
+    cloud.kinds = ("vm", "bucket")
+    cloud.add("bucket", "logs", "old")
+    flags = "--cluster=old", "--confirm=old", "--now", "--prices=none", NO_WITNESS
+
+    misspelt = run(sweep, *flags, "--include=volume")
+    assert (misspelt.exit_code, "'volume' is not one of" in misspelt.stderr, cloud.changes) == (2, True, [])
+
+    report = run(sweep, *flags, "--include=bastion,bucket").stdout
+    assert not cloud.resources and "Examined: vm, bucket\nNot examined: disk, nic," in report
+
+
+def test_a_read_only_inventory_is_refused_before_the_question(cloud, monkeypatch):
+    members = "lists_by_region", "account_id", "list_regions", "list_resources", "list_prices"
+    read_only = SimpleNamespace(**{name: getattr(cloud, name) for name in members})
+    monkeypatch.setattr(Plugins, "ask", lambda *_, **__: read_only)
+
+    refused = run(sweep, "--cluster=old", NO_WITNESS)
+
+    assert (refused.exit_code, refused.stdout, "can only list it" in refused.stderr) == (1, "", True)
