@@ -284,6 +284,16 @@ def test_no_sweep_is_suggested_that_would_be_refused_or_find_nothing(terminal):
     assert suggestion(terminal, inventory).startswith("mcm audit")
 
 
+def test_no_sweep_is_suggested_for_a_read_only_driver(terminal):
+    class ReadOnly(FakeInventory):
+        delete_resource = None
+
+    inventory = ReadOnly()
+    inventory.add("vm", "leak", "old")
+
+    assert suggestion(terminal, inventory) == "mcm audit --provider=fake --cluster=old"
+
+
 def test_the_terminal_obeys_no_tag(hostile, terminal):
     lines = terminal(hostile)
 
