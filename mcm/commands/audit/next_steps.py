@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mcm.commands.audit.grouping import ClusterGroup
 from mcm.commands.audit.report import AuditedCluster, AuditReport, Finding, Status
 from mcm.commands.audit.scope import AuditedAccount, AuditRequest
+from mcm.driver import ResourceKind
 from mcm.sources.connection import NONE
 
 
@@ -44,9 +45,9 @@ def suggest_steps(report: AuditReport) -> list[Step]:
 
 
 def _suggest(report: AuditReport, cluster: AuditedCluster) -> Step:
-    """Suggest no sweep that would be refused. A managed service's answer counts as a witness."""
+    """Suggest no sweep that would be refused."""
     audit = format_command(report, "audit", *cluster.flags)
-    if not report.checked and not cluster.evidence:
+    if not report.checked and not _service_is_witness(cluster):
         purpose = "get a kubeconfig that would show the cluster if it were alive, and pass it to this command"
         return Step(cluster, purpose, audit.replace(f" --kubeconfig={NONE}", ""))
     if cluster.summary.failed_kinds:
@@ -55,3 +56,9 @@ def _suggest(report: AuditReport, cluster: AuditedCluster) -> Step:
         return Step(cluster, "see what to remove in the cloud's console, as this driver cannot sweep", audit)
     sweep = format_command(report, "sweep", *cluster.flags)
     return Step(cluster, "see what a sweep would do", f"{sweep} --leftovers --dry-run")
+
+
+def _service_is_witness(cluster: AuditedCluster) -> bool:
+    """Whether a sweep accepts a managed service's denial. A self-managed cluster's VMs may have its marks."""
+    vms = (each.resource for each in cluster.resources if each.resource.kind == ResourceKind.VM)
+    return bool(cluster.evidence) and all(vm.managed_by for vm in vms)

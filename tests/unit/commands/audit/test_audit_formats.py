@@ -284,6 +284,16 @@ def test_no_sweep_is_suggested_that_would_be_refused_or_find_nothing(terminal):
     assert suggestion(terminal, inventory).startswith("mcm audit")
 
 
+def test_without_a_kubeconfig_a_sweep_is_suggested_only_if_a_managed_service_speaks_for_every_vm(terminal):
+    inventory = FakeInventory()
+    inventory.managed_service = "EKS"
+    inventory.add("vm", "karpenter", "old", managed_by="EKS")
+    assert terminal(audit(inventory))[-1].startswith("  mcm sweep")
+
+    inventory.add("vm", "control-plane", "old")
+    assert "get a kubeconfig" in terminal(audit(inventory))[-2]
+
+
 def test_no_sweep_is_suggested_for_a_read_only_driver(terminal):
     class ReadOnly(FakeInventory):
         delete_resource = None
