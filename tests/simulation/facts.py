@@ -153,3 +153,8 @@ def owner(vm, machines):
 
 def in_doubt(vm, machines):
     return any(machine.garbled and machine.name == vm.name for machine in machines)
+
+
+def may_be_in_doubt(vm, machines):
+    """A Machine that names only a Node puts its namesakes in doubt too, once that Node is gone."""
+    return any((machine.garbled or machine.by_node) and machine.name == vm.name for machine in machines)

@@ -2,7 +2,7 @@
 
 from mcm.driver import Lock
 from tests.simulation.evidence import WINDOW
-from tests.simulation.facts import GARDENER, Keep, Machine, Violation, in_doubt, owner
+from tests.simulation.facts import GARDENER, Keep, Machine, Violation, may_be_in_doubt, owner
 from tests.simulation.world import spell
 
 
@@ -163,7 +163,7 @@ class LockOracle:
             and not machine.by_node
             and (vm := world.vms.get(machine.has))
             and machine.home in world.listing_it(vm)
-            and not (owner(vm, live) or in_doubt(vm, live))
+            and not (owner(vm, live) or may_be_in_doubt(vm, live))
             and not any(
                 each.covers(vm) and each.until >= world.now - 1 for each in self._people.keeps.values()
             )

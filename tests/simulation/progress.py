@@ -1,7 +1,7 @@
 """The guarantees that say what must happen once the faults have stopped."""
 
 from tests.simulation.evidence import too_many
-from tests.simulation.facts import HOUR, in_doubt, owner
+from tests.simulation.facts import HOUR, may_be_in_doubt, owner
 
 
 class Progress:
@@ -14,7 +14,7 @@ class Progress:
         return [
             vm
             for vm in world.unowned()
-            if not (vm.untouchable or in_doubt(vm, world.machines.values()) or self._kept(vm))
+            if not (vm.untouchable or may_be_in_doubt(vm, world.machines.values()) or self._kept(vm))
             and not (vm.id in world.nodes and now - world.nodes[vm.id].ready_until <= HOUR)
         ]
 

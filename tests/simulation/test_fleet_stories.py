@@ -41,6 +41,7 @@ def test_the_wrong_target_stays_wrong_when_the_machines_stop_running(phase, rest
         vm = world.launch("leaked")
         world.targets[MAIN] = "wrong"
         simulation.cycle()
+        simulation.people.approve(vm)
         world.change_phases(MAIN, phase)
         if restart:
             simulation.kill()

@@ -119,6 +119,7 @@ def test_a_failed_scope_does_not_clear_the_breaker():
     with story(grace=0, limits=TWO_AN_HOUR) as (simulation, world):
         vms = [world.launch(f"leaked-{n}", scope) for n, scope in enumerate(("east", "west", "west"))]
         simulation.cycle()
+        vms[0] = world.recreate(vms[0])  # the breaker has not held this one yet
         simulation.at("list west", simulation.fail)
         simulation.cycle()
         assert all(map(world.exists, vms))

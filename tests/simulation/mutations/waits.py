@@ -10,7 +10,7 @@ MUTANTS = (
            "(keep or self._pause_lost)", "keep"),
     Mutant("restored-record", "needs a person", "from_a_backup", "OrphanVM.__post_init__",
            "needs_approval=cause, ", ""),
-    Mutant("restored-approval", "needs a person", "from_a_backup", "OrphanVM.__post_init__",
+    Mutant("restored-approval", "grace", "from_a_backup", "OrphanVM.__post_init__",
            "replace(spec, approved_at=None)", "spec"),
     Mutant("lookalike-lasts", "needs a person", "come_to_look_like_it", "assess_cluster",
            "waits.setdefault(key, Wait.LOOKALIKE)", "pass"),
