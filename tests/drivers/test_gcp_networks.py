@@ -1,5 +1,7 @@
 """A whole cluster down to its network, under the roles that the manual gives an audit and a sweep."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -97,6 +99,23 @@ def test_a_cluster_api_cluster_leaves_nothing(cloud, inventory):
     sweep(inventory, "capi")
 
     assert remaining(cloud) == []
+
+
+def test_the_command_removes_a_shoot_in_two_acts_and_leaves_another_cluster(
+    cloud, inventory, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cloud.networks.add_cluster_api_cluster("capi")
+    others = remaining(cloud)
+    worker = cloud.networks.add_shoot(SHOOT)
+    cloud.resources.add_service_load_balancer("web", SHOOT, [worker], internal=True, network=SHOOT)
+    everything = remaining(cloud)
+    command = [sys.executable, "-m", "mcm", "sweep", "--provider=gcp", "--kubeconfig=none", "--timeout=20s"]
+    command += [f"--cluster={SHOOT}", f"--confirm={SHOOT}", "--leftovers", "--include=all"]
+
+    for flags, expected in (([], everything), (["--delete", "--wait=0s"], others)):
+        done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+        assert (done.returncode, remaining(cloud)) == (0, expected), done.stdout + done.stderr
 
 
 def test_a_neighbour_in_the_same_network_loses_nothing(cloud, inventory):
