@@ -17,8 +17,11 @@ from mcm.errors import Failure, Problem
 from mcm.immutable import digest
 from mcm.kube.api import Identity, NotFound, Reader, Resource, Wire
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES
+from mcm.text import parse_time, printable
 
 _LONGEST_NAME = 253
+NOT_THE_COLLECTORS = ("locks", "controller", "rival")
+"""The fields of the status that a pass does not write."""
 
 
 def namespace_of(cluster: str) -> str:
@@ -58,6 +61,32 @@ class LockCounts(Wire, frozen=True):
     unlockable: int = 0
 
 
+def describe_process(identity: str, lease: str) -> str:
+    with_lease = f"with Lease {lease}" if lease else "without a Lease"
+    return printable(f"{identity or 'one'} {with_lease}")
+
+
+class ControllerEntry(Wire, frozen=True):
+    """The one process that may act on the cluster. operator/custody.py says how it changes hands."""
+
+    identity: str = ""
+    lease: str = ""
+    answer_seconds: int = 0
+    answers: int = 0
+    asked: bool = False
+
+
+class RivalEntry(Wire, frozen=True):
+    """A process that also selects the cluster, and waits for it."""
+
+    identity: str = ""
+    lease: str = ""
+    until: str = ""
+
+    def is_current(self, now: datetime) -> bool:
+        return now < (parse_time(self.until) or now)
+
+
 class GuardedStatus(Wire, frozen=True):
     """It holds no time of the last pass, so that a pass over an unchanged cluster writes nothing."""
 
@@ -80,7 +109,19 @@ class GuardedStatus(Wire, frozen=True):
     stopped_vms: tuple[str, ...] = msgspec.field(name="stoppedVMs", default=())
     conditions: tuple[Condition, ...] = ()
     locks: LockCounts | None = None
-    """The controller `vm-locks` writes this field, and the collector all others."""
+    controller: ControllerEntry | None = None
+    rival: RivalEntry | None = None
+
+    @property
+    def holder(self) -> ControllerEntry | None:
+        """Who has the cluster. Release 0.2.0 writes only `lease`, so its entry has no identity."""
+        if self.lease and not (self.controller and self.controller.lease == self.lease):
+            return ControllerEntry(lease=self.lease)
+        return self.controller
+
+    def of_collector(self) -> "GuardedStatus":
+        """Without the fields that others write."""
+        return msgspec.structs.replace(self, **dict.fromkeys(NOT_THE_COLLECTORS))
 
     def condition(self, type: ConditionType) -> Condition | None:
         return next((each for each in self.conditions if each.type == type), None)

@@ -91,6 +91,29 @@ spec:
                 lease:
                   description: The controller's Lease as namespace/name; empty without leader election.
                   type: string
+                controller:
+                  description: The one process that may act on the cluster.
+                  type: object
+                  properties:
+                    identity: {type: string}
+                    lease: {type: string}
+                    asked:
+                      description: Another process asks whether this one lives. It answers by clearing this.
+                      type: boolean
+                    answerSeconds:
+                      description: How long the other must wait for an answer before it takes over.
+                      type: integer
+                    answers: {type: integer}
+                rival:
+                  description: A process that also selects the cluster, and waits for it.
+                  type: object
+                  properties:
+                    identity: {type: string}
+                    lease: {type: string}
+                    until:
+                      description: If the process has not moved this time on by then, it has gone.
+                      type: string
+                      format: date-time
                 once:
                   description: Whether `mcm run --once` wrote this status.
                   type: boolean

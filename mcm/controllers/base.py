@@ -33,6 +33,10 @@ class Context:
     leading: Callable[[], bool] = lambda: True
     refusal: Callable[[], str] = lambda: ""
     """Why nothing may be changed in the cloud right now; empty if it may. Ask just before each change."""
+    known_refusal: Callable[[], str] = lambda: ""
+    """The same as far as it is known without a read, for a pass that may have nothing to change."""
+    has_custody: Callable[[], bool] = lambda: True
+    """Whether no other process has the cluster. Ask just before a change that needs no permit."""
 
 
 class Controller(Protocol):

@@ -76,7 +76,12 @@ class FencedClient:
         """Check the lease now, and again after each wait for the rate limit or a Retry-After."""
 
         def check() -> None:
-            if refusal := self._refusal():
+            own_reads = before_sending.set(lambda: None)  # `refusal` may make a request of its own
+            try:
+                refusal = self._refusal()
+            finally:
+                before_sending.reset(own_reads)
+            if refusal:
                 raise ApiError(resource.describe(name, namespace), f"was not written: {refusal}")
 
         check()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from types import MappingProxyType
@@ -17,7 +17,6 @@ from mcm.controllers.guards.overshooting import Overshooting
 from mcm.controllers.guards.unmanaged_nodes import UnmanagedNodes
 from mcm.controllers.healthchecks.controller import L4HealthChecks
 from mcm.controllers.locks.controller import LockSettings, VMLocks
-from mcm.controllers.orphans.cluster_status import lease_name
 from mcm.controllers.orphans.controller import OrphanController
 from mcm.controllers.orphans.policy import ClusterSetup
 from mcm.controllers.readiness.controller import NodeReadiness
@@ -25,6 +24,7 @@ from mcm.kube.api import Client
 from mcm.kube.fenced import FencedClient
 from mcm.kube.watches import Watches
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, VM_LOCKS, Config
+from mcm.operator.custody import Custody, Process
 from mcm.operator.leadership import Refusal
 from mcm.operator.probe import ApiServerProbe
 from mcm.runtime.metrics import MetricSet
@@ -37,7 +37,7 @@ from mcm.safety.vm_mutex import VMMutex
 from mcm.sources import gardener
 from mcm.sources.base import DiscoveredCluster
 from mcm.sources.connection import Connection
-from mcm.sources.events import Event, Listener, OutageEnded
+from mcm.sources.events import Event, HolderChanged, Listener, OutageEnded
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +46,7 @@ class Shared:
 
     config: Config
     connection: Connection
+    process: Process
     runner: Runner
     cloud_rates: RateLimits
     passes: Pool
@@ -53,6 +54,8 @@ class Shared:
     """Apart from the passes, so that a guard with a silent target delays no other cluster's pass."""
     probes: Pool
     """Apart from the passes, so that slow clouds do not delay noticing an outage."""
+    custody: Pool
+    """Apart from all others, because a holder that answers late loses its cluster."""
     locks_left_behind: Counter
     vm_mutex: VMMutex = field(default_factory=VMMutex)
     cloud_resources_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -73,6 +76,8 @@ class Registration:
     needs_machine_api: bool = True
     watches_machines: bool = False
     """It wants the events of Machines and OrphanVMs."""
+    needs_custody: bool = False
+    """It changes VMs, so only one process may run it for a cluster."""
     pool: Callable[[Shared], Pool] | None = None
     """Where its loops take turns with other clusters'. That suits periodic work, but not urgent work."""
 
@@ -85,7 +90,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         has_target=context.target is not None,
         target_waived=connection.options.target_waived,
         gone=found.gone,
-        lease=lease_name(shared.config.lease),
+        lease=shared.process.lease_name,
     )
     if not (setup.has_target or setup.target_waived or setup.gone):
         structlog.get_logger().warning(
@@ -151,8 +156,12 @@ def _health_checks(shared: Shared, found: DiscoveredCluster, context: Context) -
 
 CONTROLLERS: Mapping[str, Registration] = MappingProxyType(
     {
-        ORPHAN_VMS: Registration(_orphan_vms, watches_machines=True, pool=attrgetter("passes")),
-        VM_LOCKS: Registration(_vm_locks, machine_api=gardener.API, watches_machines=True),
+        ORPHAN_VMS: Registration(
+            _orphan_vms, watches_machines=True, needs_custody=True, pool=attrgetter("passes")
+        ),
+        VM_LOCKS: Registration(
+            _vm_locks, machine_api=gardener.API, watches_machines=True, needs_custody=True
+        ),
         "overshooting": Registration(_overshooting, machine_api=gardener.API, pool=attrgetter("guards")),
         "unmanaged-nodes": Registration(
             _unmanaged_nodes, needs_target=True, machine_api=gardener.API, pool=attrgetter("guards")
@@ -173,10 +182,12 @@ class ClusterControllers:
         tasks: Tasks,
         metrics: MetricSet,
         lease: Refusal,
+        custody: Custody | None,
         watches_on: Callable[[Client, Tasks], Watches],
     ) -> None:
         connection, config = shared.connection, shared.config
         self.found, self.tasks, self._shared = found, tasks, shared
+        self.custody = custody
         control, target = connection.control, connection.target(found)
         self.node_reader = connection.reader_for(target) if target else None
         self._probe = ApiServerProbe(
@@ -187,11 +198,18 @@ class ClusterControllers:
             timeout=config.probe_timeout,
             on_outage_end=partial(self.notify, OutageEnded(found.name)),
         )
+
+        def fence() -> str:
+            return lease() or (custody.other if custody else "")
+
+        def refusal() -> str:
+            return "mcm is stopping" if tasks.stopping.is_set() else fence() or self._probe.refusal()
+
         context = Context(
             cluster=found.name,
             namespace=found.namespace,
-            control=FencedClient(control, lease, dry_run=config.dry_run),
-            target=target and FencedClient(target, lease, dry_run=config.dry_run),
+            control=FencedClient(control, fence, dry_run=config.dry_run),
+            target=target and FencedClient(target, fence, dry_run=config.dry_run),
             control_watches=watches_on(control, tasks),
             target_watches=watches_on(target, tasks) if target else None,
             node_reader=self.node_reader,
@@ -199,24 +217,39 @@ class ClusterControllers:
             clock=connection.clock,
             metrics=metrics,
             dry_run=config.dry_run,
-            leading=lambda: not tasks.stopping.is_set() and not lease(),
-            refusal=lambda: (
-                "mcm is stopping" if tasks.stopping.is_set() else lease() or self._probe.refusal()
-            ),
+            leading=lambda: not (tasks.stopping.is_set() or lease() or (custody and custody.is_anothers())),
+            refusal=refusal,
+            known_refusal=refusal,
         )
+        in_custody = context
+        if custody:
+            conflict = metrics.gauge("controller_conflict", "1 while another controller has the cluster.")
+            conflict.set_function(lambda: custody.other_lives)
+            # `confirm` can take long, so the other reasons are asked for after it as well.
+            in_custody = replace(
+                context,
+                control=FencedClient(control, lambda: lease() or custody.confirm() or lease(), dry_run=False),
+                refusal=lambda: refusal() or custody.confirm() or refusal(),
+                has_custody=lambda: not custody.confirm(),
+            )
         self.controllers: dict[str, Controller] = {}
         for name in config.controllers:
             registration = CONTROLLERS[name]
             if registration.machine_api not in ("", found.api):
                 continue
             if target or not registration.needs_target:
-                self.controllers[name] = registration.build(shared, found, context)
+                self.controllers[name] = registration.build(
+                    shared, found, in_custody if registration.needs_custody else context
+                )
             elif not found.gone:
                 structlog.get_logger().warning("no target cluster", cluster=found.name, off=name)
         self._listeners = [each for each in self.controllers.values() if isinstance(each, Listener)]
 
     def start(self) -> None:
         self._probe.start(self.tasks.pooled(self._shared.probes))
+        if self.custody:
+            taken_over = partial(self.notify, OutageEnded(self.found.name))
+            self.custody.start(self.tasks.pooled(self._shared.custody), taken_over)
         for name, controller in self.controllers.items():
             pool = CONTROLLERS[name].pool
             controller.start(self.tasks.pooled(pool(self._shared)) if pool else self.tasks)
@@ -228,5 +261,7 @@ class ClusterControllers:
             locks.leave()
 
     def notify(self, event: Event) -> None:
+        if isinstance(event, HolderChanged) and self.custody:
+            self.custody.notice(event.status)
         for listener in self._listeners:
             listener.notify(event)

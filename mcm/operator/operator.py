@@ -9,6 +9,7 @@ from mcm.controllers.base import Controller
 from mcm.kube.lease import Elector
 from mcm.operator.config import Config
 from mcm.operator.controllers import Shared
+from mcm.operator.custody import Process
 from mcm.operator.leadership import Leadership, Refusal
 from mcm.operator.probe import ApiServerProbe
 from mcm.operator.supervisor import Supervisor
@@ -21,6 +22,7 @@ from mcm.sources.connection import Connection
 _PASSES_AT_ONCE = (24, 6)
 _GUARDS_AT_ONCE = (12, 3)
 _PROBES_AT_ONCE = (6, 4)
+_CUSTODY_AT_ONCE = (4, 2)
 """The sizes of each pool's quick and slow lanes. A pass also takes a thread for each scope that it lists."""
 DRAIN = 20.0
 """How long a shutdown waits for begun deletions. A pod has 30 s from SIGTERM to SIGKILL by default."""
@@ -35,16 +37,19 @@ class Operator:
     def __init__(self, config: Config, connection: Connection, *, identity: str = "") -> None:
         self._config, self._connection = config, connection
         clock, runner = connection.clock, connection.runner
+        identity = identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
         self.metrics = Metrics()
         self._own_metrics = self.metrics.add()
         self._shared = Shared(
             config=config,
             connection=connection,
+            process=Process(identity, config.lease, config.orphans.period),
             runner=runner,
             cloud_rates=RateLimits(clock, config.cloud_qps),
             passes=Pool(*_PASSES_AT_ONCE, runner),
             guards=Pool(*_GUARDS_AT_ONCE, runner),
             probes=Pool(*_PROBES_AT_ONCE, runner),
+            custody=Pool(*_CUSTODY_AT_ONCE, runner),
             locks_left_behind=self._own_metrics.counter(
                 "locks_left_behind_total",
                 "Locked VMs whose cluster or class has gone.",
@@ -54,7 +59,6 @@ class Operator:
         elector = None
         if config.lease and not config.dry_run:
             client = connection.lease_client(timeout=min(5, config.lease.renew_deadline / 2))
-            identity = identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
             elector = Elector(client, clock, identity, config.lease)
         # A pass may wait for three listings of one scope in a row.
         stall_limit = min(max(300, 3 * config.orphans.timeouts.listing + 60), STUCK_AFTER * 2 / 3)
@@ -78,6 +82,8 @@ class Operator:
     def stop(self, wait: float = DRAIN) -> None:
         """Begin nothing new, give begun deletions `wait` seconds, and release the lease."""
         self._leadership.stop(wait)
+        if self.supervisor and not self._config.lease:  # with one, releasing that frees every cluster
+            self.supervisor.release_clusters()
 
     def run_once(self, stop: threading.Event) -> bool:
         """Take the lease, run every controller once, and release it. Returns whether nothing failed.

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +13,7 @@ import structlog
 from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import OrphanVM
 from mcm.controllers.base import Controller
-from mcm.controllers.orphans.cluster_status import lease_name, remove_leftovers
+from mcm.controllers.orphans.cluster_status import remove_guarded_cluster
 from mcm.errors import Failure, Problem
 from mcm.kube import resources
 from mcm.kube.api import Client, Forbidden, NotInstalled, Resource
@@ -19,6 +21,7 @@ from mcm.kube.fenced import FencedClient
 from mcm.kube.watches import View, Watches
 from mcm.operator.config import ORPHAN_VMS
 from mcm.operator.controllers import CONTROLLERS, ClusterControllers, Shared
+from mcm.operator.custody import Custody, release
 from mcm.operator.leadership import Refusal
 from mcm.runtime.deadlines import in_parallel
 from mcm.runtime.metrics import Metrics, MetricSet
@@ -30,6 +33,7 @@ from mcm.sources.finder import Fleet
 
 _DISCOVERY_PERIOD = 60.0
 _PARALLEL_CLUSTERS = 16
+_RELEASE_WITHIN = 10.0
 
 
 class Supervisor:
@@ -41,6 +45,10 @@ class Supervisor:
         self._loop = Loop("discovery", self.sync, min(_DISCOVERY_PERIOD, self._config.orphans.period), gap=1)
         self.clusters: Mapping[str, ClusterControllers] = {}
         """Replaced and never changed, so that the watches' threads can read it without a lock."""
+        self._dropped: dict[str, ClusterControllers] = {}
+        self._custodies: dict[str, Custody] = {}
+        """Those of a single run."""
+        self._client = FencedClient(self._connection.control, lease, dry_run=self._config.dry_run)
         self._control_watches = Watches(self._connection.control, tasks, self._connection.namespace)
         self._connection.use_watches(self._control_watches)
         self._target_watches: Watches | None = None
@@ -57,6 +65,14 @@ class Supervisor:
     def stop(self) -> None:
         self._tasks.stop()
 
+    def release_clusters(self) -> None:
+        """Call it after `stop`. A cluster that is not released in time is taken over a little later."""
+        running = (each.custody for each in self.clusters.values() if each.custody)
+        releases = [each.release for each in (*running, *self._custodies.values())]
+        with suppress(Failure):
+            all_of_them = partial(in_parallel, releases, _PARALLEL_CLUSTERS, self._shared.runner)
+            wait([self._shared.runner.submit(all_of_them)], _RELEASE_WITHIN)
+
     def unready(self) -> str:
         if not self._answered.is_set():
             return "no machine API has answered yet"
@@ -70,6 +86,10 @@ class Supervisor:
         fleet = self._find()
         for problem in fleet.problems:
             structlog.get_logger().error("discovery failed", error=str(problem))
+        self._custodies = {
+            each.name: custody for each in fleet.clusters if (custody := self._custody_of(each, once=True))
+        }
+        self._wait_for_custody()
         runs = [partial(self._run_cluster_once, each) for each in fleet.clusters]
         results = in_parallel(runs, _PARALLEL_CLUSTERS, self._shared.runner)
         leftovers = self._remove_leftovers(fleet)
@@ -85,10 +105,12 @@ class Supervisor:
         for name, each in self.clusters.items():
             if each.found.api not in fleet.unknown and wanted.get(name) != each.found:
                 each.drop()
+                self._dropped[name] = each
                 structlog.get_logger().info("cluster dropped", cluster=name)
         self.clusters = {
             name: each for name, each in self.clusters.items() if not each.tasks.stopping.is_set()
         }
+        self._forget_dropped()
         problems = [*fleet.problems, *self._update_watches(fleet)]
         for name in sorted(wanted.keys() - self.clusters.keys()):
             self._start_cluster(wanted[name])
@@ -137,11 +159,10 @@ class Supervisor:
         return view.items() if view and view.synced.is_set() else self._connection.finder.read_records()
 
     def _remove_leftovers(self, fleet: Fleet) -> list[Problem]:
-        """Remove the GuardedClusters of the clusters that are gone."""
+        """Give up the GuardedClusters of the clusters that are gone or no longer selected."""
         config, connection = self._config, self._connection
-        # Without a Lease to tell releases apart, what the selector leaves out may be another release's.
-        shared = connection.options.selector and not config.lease
-        if ORPHAN_VMS not in config.controllers or config.dry_run or fleet.problems or shared:
+        takes_custody = any(CONTROLLERS[name].needs_custody for name in config.controllers)
+        if not takes_custody or config.dry_run or fleet.problems:
             return []
         try:
             if view := self._view(resources.GUARDED_CLUSTERS):
@@ -154,9 +175,49 @@ class Supervisor:
             return []
         except Failure as failure:
             return [failure.problem]
-        client = FencedClient(connection.control, self._lease, dry_run=False)
-        names = {each.name for each in fleet.clusters}
-        return remove_leftovers(client, stored, names, lease_name(config.lease), connection.clock.now())
+        served, problems = {each.name for each in fleet.clusters} | self._dropped.keys(), []
+        selects = bool(connection.options.selector)
+        for each in (each for each in stored if each.spec.cluster not in served):
+            status, ours = each.status, self._shared.process.is_named_in(each.status)
+            # What a selector leaves out may be another release's, which needs what the status remembers.
+            remembers = status.unrecorded_waits or status.wrong_target or status.stopped_vms
+            needed = each.pause_in_force(connection.clock.now()) or (selects and remembers)
+            unused = status.holder is None and not (selects and status.conditions)
+            try:
+                if (ours or unused) and not needed and ORPHAN_VMS in config.controllers:
+                    remove_guarded_cluster(self._client, each)
+                elif ours:
+                    release(self._client, each)
+            except Failure as failure:
+                problems.append(failure.problem)
+        return problems
+
+    def _forget_dropped(self) -> None:
+        """A dropped cluster stays ours until its begun deletions have recorded their result."""
+        for name, each in list(self._dropped.items()):
+            if not each.tasks.has_ended():
+                self._loop.wake(1)
+                continue
+            del self._dropped[name]
+            if each.custody:
+                each.custody.close()
+
+    def _custody_of(self, found: DiscoveredCluster, *, once: bool = False) -> Custody | None:
+        served = (CONTROLLERS[name] for name in self._config.controllers)
+        if self._config.dry_run or not any(
+            each.needs_custody and each.machine_api in ("", found.api) for each in served
+        ):
+            return None
+        return Custody(found.name, self._client, self._connection.clock, self._shared.process, once=once)
+
+    def _wait_for_custody(self) -> None:
+        """Wait until each cluster of a single run is ours, or has shown a live controller."""
+        open = list(self._custodies.values())
+        while not self._tasks.stopping.is_set():
+            in_parallel([each.look for each in open], _PARALLEL_CLUSTERS, self._shared.runner)
+            if not (open := [each for each in open if each.is_undecided]):
+                return
+            self._connection.clock.sleep(0.5)
 
     def _report_once(self, fleet: Fleet) -> None:
         """Log what was skipped or is unusable, unless the last search logged it already."""
@@ -180,20 +241,30 @@ class Supervisor:
             for problem in failed:
                 structlog.get_logger().error("run failed", error=str(problem))
 
+        custody, answering = self._custodies.get(found.name), self._tasks.child()
+        if custody and custody.other:
+            problem = Problem(f"cluster {found.name}", f"{custody.other}; stop that one, or use --dry-run")
+            structlog.get_logger().error("run failed", error=str(problem))
+            return [problem]
+        if custody:
+            custody.start(answering, str)
         cluster = ClusterControllers(
-            self._shared, found, self._tasks, MetricSet(), self._lease, self._watches_on
+            self._shared, found, self._tasks, MetricSet(), self._lease, custody, self._watches_on
         )
         for name, controller in cluster.controllers.items():
             # A run lasts as long as its deletions do, so its length is no sign of a stall.
             if not self._tasks.attempt("run", partial(run, name, controller), timed=False):
                 problems.append(Problem(f"cluster {found.name}", "a controller failed; see the log"))
+        answering.stop()
         return problems
 
     def _start_cluster(self, found: DiscoveredCluster) -> None:
         tasks = self._tasks.child(cluster=found.name)
         try:
             metrics = self._metric_set(tasks, cluster=found.name)
-            cluster = ClusterControllers(self._shared, found, tasks, metrics, self._lease, self._watches_on)
+            cluster = ClusterControllers(
+                self._shared, found, tasks, metrics, self._lease, self._custody_of(found), self._watches_on
+            )
             self.clusters = {**self.clusters, found.name: cluster}  # first, so that it misses no event
             cluster.start()
         except BaseException:

@@ -43,7 +43,7 @@ class Tasks:
         """Return a group that stops when this one does, and can be stopped earlier."""
         child = Tasks(self._clock, self.runner, **self._log_fields | log_fields)
         with self._changed:
-            self._children = [*(each for each in self._children if not each._has_ended()), child]
+            self._children = [*(each for each in self._children if not each.has_ended()), child]
         if self.stopping.is_set():
             child.stop()
         return child
@@ -181,10 +181,11 @@ class Tasks:
                 self._dead.add(name)
             raise
 
-    def _has_ended(self) -> bool:
+    def has_ended(self) -> bool:
+        """Whether the group has stopped, and `join` would have nothing to wait for."""
         if not self.stopping.is_set() or self._running or self._not_begun:
             return False
-        return all(child._has_ended() for child in self._children)
+        return all(child.has_ended() for child in self._children)
 
     def _full_name(self, name: str) -> str:
         return " ".join((*self._log_fields.values(), name))

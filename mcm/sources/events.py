@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from mcm.api.guarded_cluster import GuardedCluster, namespace_of
+from mcm.api.guarded_cluster import GuardedCluster, GuardedStatus, namespace_of
 from mcm.api.orphan_policy import OrphanPolicy
 from mcm.api.orphan_vm import OrphanVM
 from mcm.model import Machine
@@ -48,8 +48,16 @@ class Relabelled:
 
 
 @dataclass(frozen=True, slots=True)
+class HolderChanged:
+    """Another process, or none, has the cluster; or a rival asks whether the holder lives."""
+
+    cluster: str
+    status: GuardedStatus
+
+
+@dataclass(frozen=True, slots=True)
 class OutageEnded:
-    """A cluster's API servers answer again. It comes from the probe, and not from a watch."""
+    """A cluster's API servers answer again, or this process has taken it over. No watch sends it."""
 
     cluster: str
 
@@ -83,6 +91,7 @@ Event = (
     | PolicyChanged
     | PolicyEdited
     | Relabelled
+    | HolderChanged
     | OutageEnded
     | MachineSeen
     | MachineDeleted
@@ -105,6 +114,8 @@ def pause_events(old: GuardedCluster | None, new: GuardedCluster | None) -> Iter
         return
     if (old and old.spec.pause) != (new and new.spec.pause):
         yield PauseChanged(changed.spec.cluster)
+    if (old and old.status.holder) != (new and new.status.holder):
+        yield HolderChanged(changed.spec.cluster, new.status if new else GuardedStatus())
 
 
 def record_events(old: OrphanVM | None, new: OrphanVM | None) -> Iterator[Event]:

@@ -73,7 +73,8 @@ class ManualOperator:
             plugins=plugins,
             runner=self.runner,
         )
-        self.operator = Operator(config, self.connection)
+        # Without a Lease, only the identity shows that a test's next operator is a restart and no rival.
+        self.operator = Operator(config, self.connection, identity="" if config.lease else "manual")
         self.operator.start()
 
     def orphan_vms(self, cluster: str) -> OrphanController:

@@ -171,12 +171,12 @@ def test_a_dry_run_is_one_replica_that_can_only_read(wide):
     assert "PodDisruptionBudget" not in {each["kind"] for each in objects}
 
 
-def test_a_fleets_release_may_not_touch_this_clusters_nodes_or_other_namespaces_leases():
+def test_a_fleets_release_may_not_change_this_clusters_nodes_or_other_namespaces_leases():
     granted = grants(render(EVERYTHING | {"allNamespaces": True, "target": {"kubeconfigSecret": "target"}}))
 
     assert (ALL, "orphanvms.safety.mcm.internal", "create") in granted
     assert not {"nodes", "services"} & {resource for _, resource, _ in granted}
-    assert {namespace for namespace, resource, _ in granted if "leases" in resource} == {"home"}
+    assert {verb for place, resource, verb in granted if "leases" in resource and place != "home"} == {"get"}
 
 
 def test_the_example_for_a_target_has_what_the_chart_grants_in_its_own_cluster():

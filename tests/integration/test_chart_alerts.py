@@ -31,6 +31,7 @@ CASES = [
     Case("McmLeaderStalled", "leader_stalls_total", {}, 0),
     Case("McmControlFrozen", "frozen", {}, 5),
     Case("McmTargetFrozen", "frozen", SHOOT, 15),
+    Case("McmControllerConflict", "controller_conflict", SHOOT, 15),
     Case("McmDiscoveryFailing", "discovery_errors", {}, 15),
     Case("McmNoClusters", "clusters", {}, 60, good="1", bad="0"),
     Case("McmBreakerTripped", "breaker_tripped", SHOOT, 1),

@@ -40,6 +40,7 @@ from tests.integration.chart import (
     token_of,
 )
 from tests.integration.process import run_mcm
+from tests.support import readiness_scene
 from tests.support.clouds import arm as azure
 from tests.support.clouds import ec2 as aws
 from tests.support.clouds.gce import GCE
@@ -47,7 +48,6 @@ from tests.support.healthchecks_scene import Services
 from tests.support.overshoot_scene import FROZEN, THAWED, Pools
 from tests.support.unmanaged_nodes import marks
 from tests.support.waiting import eventually
-from tests.unit.controllers.readiness import test_readiness as readiness
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
@@ -115,7 +115,7 @@ class Work:
         self.pools = Pools(plane.client, scene, SystemClock())
         self.pools.add_deployment("pool", replicas=1)
         self.pools.add_set("a", deployment="pool", machines=4)
-        self.rules = readiness.Scene(plane.client, SystemClock())
+        self.rules = readiness_scene.Scene(plane.client, SystemClock())
         self.rules.add_rule(enforcementMode="bootstrap-only")
         self.stray = f"{scene.namespace}-stray"
         self.rules.add_node(self.stray)

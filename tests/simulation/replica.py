@@ -18,6 +18,7 @@ from mcm.controllers.orphans.workers import Workers
 from mcm.errors import Failure
 from mcm.kube.lease import LeaseSettings
 from mcm.operator.config import ORPHAN_VMS, VM_LOCKS, Config
+from mcm.operator.custody import Custody
 from mcm.operator.operator import Operator
 from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.testing.manual_runner import ManualRunner
@@ -29,6 +30,7 @@ from tests.simulation.servers import EVERYBODY, ControlServer, TargetServer
 LEASE = LeaseSettings(namespace=MAIN.namespace)
 LOCK_TASKS = ("lock listing", "release decisions", "releases", "lock decisions", "locks", "lock report")
 _RUN_LOCKS, _DECIDE_RELEASES = VMLocks.run_once, Releaser.decide
+_SETTLE = Custody._settle
 
 
 class Death(BaseException):
@@ -124,6 +126,26 @@ def _lock_roles(simulation):
             thread.role, thread.view.current = role, None
 
     with patch.object(VMLocks, "run_once", run_locks), patch.object(Releaser, "decide", decide_releases):
+        yield
+
+
+@contextlib.contextmanager
+def custody_role(simulation):
+    """A look at who has the cluster happens inside other work, but is no part of that work's evidence."""
+
+    def settle(custody, *, create):
+        outer = simulation.thread
+        simulation.threads.append(Thread(outer.replica, "custody", began=simulation.world.now))
+        try:
+            _SETTLE(custody, create=create)
+        except Failure:
+            if outer.view:
+                outer.view.disturb()
+            raise
+        finally:
+            simulation.threads.pop()
+
+    with patch.object(Custody, "_settle", settle):
         yield
 
 

@@ -19,7 +19,7 @@ from tests.simulation.looks import Look
 from tests.simulation.oracle import Oracle
 from tests.simulation.people import People
 from tests.simulation.progress import Progress
-from tests.simulation.replica import LEASE, Death, Replica
+from tests.simulation.replica import LEASE, Death, Replica, custody_role
 from tests.simulation.unlock_command import UnlockCommand
 from tests.simulation.world import World
 
@@ -128,7 +128,8 @@ class Simulation:
     def checked(self):
         """Put this around everything that is done to a simulation."""
         try:
-            yield self
+            with custody_role(self):
+                yield self
         except _Broken:
             raise self._broken from None
         except Crash as crash:

@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: mcm cannot reach the API server that holds a cluster's Nodes.
           description: Nothing of {{ $labels.$CLUSTER }} is deleted until its API server answers again.
+      - alert: McmControllerConflict
+        expr: max by ($CLUSTER) (mcm_safety_controller_conflict{$RELEASE}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Two controllers select one cluster.
+          description: Another controller has {{ $labels.$CLUSTER }}, so this release leaves it alone.
       - alert: McmDiscoveryFailing
         expr: max(mcm_safety_discovery_errors{$RELEASE}) > 0
         for: 15m

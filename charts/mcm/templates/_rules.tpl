@@ -93,6 +93,10 @@
 {{- define "mcm.rules.global" -}}
 {{- $wide := and .Values.rbac.readAllMachines (not .Values.allNamespaces) }}
 {{ include "mcm.rules.selector" . }}
+{{- if and .Values.allNamespaces (not .Values.dryRun) }}
+# Only its Lease shows whether a controller of release 0.2.0 still has a cluster.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+{{- end }}
 {{- if .Values.target.kubeconfigSecret }}
 # It names the shoot's generic token kubeconfig.
 - apiGroups: [extensions.gardener.cloud]

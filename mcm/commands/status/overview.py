@@ -1,10 +1,12 @@
 """What the control cluster shows of the controllers: their GuardedClusters, and who holds their Leases."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 
 from mcm.api.guarded_cluster import (
     GuardedCluster,
     GuardedStatus,
+    describe_process,
     guarded_name,
     namespace_of,
 )
@@ -73,6 +75,17 @@ class Overview:
 
     def pause(self, cluster: str) -> Pause | None:
         return next(iter(self.pauses(cluster)), None)
+
+    def conflicts(self) -> Iterator[Problem]:
+        """The clusters that two controllers select."""
+        for cluster, stored in self.guarded.items():
+            holder, rival = stored.status.holder, stored.status.rival
+            if holder and rival and rival.is_current(self._connection.clock.now()):
+                first, second = (describe_process(each.identity, each.lease) for each in (holder, rival))
+                yield Problem(
+                    f"cluster {cluster}",
+                    f"{first} looks after it, and {second} also selects it; narrow a selector, or stop one",
+                )
 
     def controller(self, cluster: str) -> ControllerState:
         """Whether a controller looks after this cluster now."""

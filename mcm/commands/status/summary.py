@@ -112,7 +112,8 @@ def read_status(connection: Connection) -> FleetState:
             records=[_describe_vm(each, now) for each in records],
         )
         clusters.append(state)
-    return FleetState(clusters, [str(each) for each in (overview.problem, overview.policy_problem) if each])
+    problems = (overview.problem, overview.policy_problem, *overview.conflicts())
+    return FleetState(clusters, [str(each) for each in problems if each])
 
 
 def read_history(connection: Connection) -> list[HistoryEntry]:

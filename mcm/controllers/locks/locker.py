@@ -59,10 +59,13 @@ class Locker:
         entry = self._table.get(key)
         if entry is None or not self._cause_now(key):
             return
+        if not self._context.has_custody():
+            self.retries.postpone(key, Problem(f"cluster {self._context.cluster}", self._context.refusal()))
+            return
         self._executor.calls.admit(entry.listed.binding)
         self.under_way.add(key)  # before the last check, so that a release that it misses waits for the call
         try:
-            if cause := self._cause_now(key):
+            if self._context.has_custody() and (cause := self._cause_now(key)):
                 self._call(entry, cause)
         finally:
             self.under_way.discard(key)

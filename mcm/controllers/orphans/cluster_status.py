@@ -1,12 +1,11 @@
-"""Publishes the outcome of each pass in a GuardedCluster, and removes that when its cluster goes."""
+"""Publishes the outcome of each pass in a GuardedCluster."""
 
 import contextlib
-from collections.abc import Iterable, Set
-from datetime import datetime
 
 import msgspec
 
 from mcm.api.guarded_cluster import (
+    NOT_THE_COLLECTORS,
     Condition,
     ConditionType,
     GuardedCluster,
@@ -19,17 +18,11 @@ from mcm.controllers.orphans.outcome import Outcome
 from mcm.controllers.orphans.policy import Deletion
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client, Conflict, NotFound
-from mcm.kube.lease import LeaseSettings
 from mcm.kube.resources import GUARDED_CLUSTERS
 from mcm.text import format_duration, format_time, parse_time, printable
 
 _MAX_MESSAGE = 1000
 _MAX_STOPPED = 10
-
-
-def lease_name(lease: LeaseSettings | None) -> str:
-    """A Lease as the status names it."""
-    return f"{lease.namespace}/{lease.name}" if lease else ""
 
 
 class StatusPublisher:
@@ -54,7 +47,7 @@ class StatusPublisher:
         if watched is None:
             return None
         stored = next((each for each in watched.items if each.metadata.name == name), None)
-        if stored is None or msgspec.structs.replace(stored.status, locks=None) != self._last:
+        if stored is None or stored.status.of_collector() != self._last:
             return None
         if (policies := context.policies.watched()) is None:
             return None
@@ -65,8 +58,8 @@ class StatusPublisher:
         if reading.problem and not reading.stored:  # with one, only the policies could not be read
             return []
         old = reading.status
-        new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once, locks=old.locks))
-        self._last = msgspec.structs.replace(new, locks=None)
+        new = _describe(outcome, reading, msgspec.structs.replace(self._settings, once=once))
+        self._last = new
         self._measure(reading, new)
         if self._context.dry_run:
             return []
@@ -75,8 +68,8 @@ class StatusPublisher:
         try:
             if listing.complete and not listing.scopes and not own_pause:  # it has no class any more
                 if reading.stored:
-                    _remove(self._context.control, reading.stored)
-            elif new != old:
+                    remove_guarded_cluster(self._context.control, reading.stored)
+            elif new != old.of_collector():
                 self._write(new, create=reading.stored is None)
         except Failure as failure:
             return [failure.problem]
@@ -89,7 +82,9 @@ class StatusPublisher:
             with contextlib.suppress(Conflict):  # a person has just paused it
                 body = {"metadata": {"name": name}, "spec": {"cluster": cluster}}
                 client.create(GUARDED_CLUSTERS, body, namespace)
-        fields = {key: value for key, value in msgspec.to_builtins(status).items() if key != "locks"}
+        fields = {
+            key: value for key, value in msgspec.to_builtins(status).items() if key not in NOT_THE_COLLECTORS
+        }
         with contextlib.suppress(NotFound):  # the next pass creates it again
             client.patch(GUARDED_CLUSTERS, name, {"status": fields}, namespace, status=True)
 
@@ -101,22 +96,7 @@ class StatusPublisher:
         self._paused_since.set(since.timestamp() if since else 0)
 
 
-def remove_leftovers(
-    client: Client, stored: Iterable[GuardedCluster], clusters: Set[str], lease: str, now: datetime
-) -> list[Problem]:
-    """Remove the objects of clusters that are gone, unless they hold a pause or are another release's."""
-    problems = []
-    for each in stored:
-        ours = each.status.lease == lease or not each.status.conditions
-        if ours and each.spec.cluster not in clusters and each.pause_in_force(now) is None:
-            try:
-                _remove(client, each)
-            except Failure as failure:
-                problems.append(failure.problem)
-    return problems
-
-
-def _remove(client: Client, stored: GuardedCluster) -> None:
+def remove_guarded_cluster(client: Client, stored: GuardedCluster) -> None:
     """The version makes it fail if a person has paused the cluster since the object was read."""
     meta = stored.metadata
     with contextlib.suppress(Conflict, NotFound):

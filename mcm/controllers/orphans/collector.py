@@ -93,7 +93,7 @@ class Collector:
             clock,
             metrics,
             objection=self._objections.check_vm,
-            leading=context.leading,
+            leading=lambda: context.has_custody() and context.leading(),
         )
         self.shortcut = CacheShortcut(
             cluster,
@@ -150,7 +150,7 @@ class Collector:
         # Judge
         assessment = assess_cluster(self._cluster.name, reading, self._history, self._settings.limits)
         policy = decide_policy(
-            self._setup, rules_of(pause), assessment, self._context.refusal(), pause.refusal
+            self._setup, rules_of(pause), assessment, self._context.known_refusal(), pause.refusal
         )
         assessment = assessment.needing_approval(
             self._losses.find_exposed(assessment, pause), Wait.RECORD_LOST

@@ -26,6 +26,6 @@ MUTANTS = (
            "next((at for old, at in self._started.items() if old.vm_id == key.vm_id), fresh)"),
     Mutant("grace", "", "", "Collector._find_due", "period.left <= 0", "True"),
     Mutant("breaker", "", "", "_breaker_cause", "if breaker and breaker.tripped:", "if False:"),
-    Mutant("lease", "", "", "ClusterControllers.__init__", "lease() or self._probe", "self._probe"),
+    Mutant("lease", "", "", "ClusterControllers.__init__", "fence() or self._probe", "self._probe"),
 )
 # fmt: on

@@ -188,6 +188,7 @@ def test_restore_leaves_the_start_to_a_running_controller_and_a_keep_starts_noth
     assert ann.ask(keeps.keep, "kept").stopped_by == ["default"]
     assert world.driver.started == ()
 
+    world.cluster.delete(LEASES, "shard-a", "mcm-system")  # the world's own controller holds none
     world.run(after=3600)
     assert ([vm.machine_name for vm in world.driver.started], world.deleted) == (["restored"], ["leak"])
 

@@ -133,8 +133,9 @@ def test_a_pause_that_cannot_be_read_blocks_deletions_even_after_a_restart(world
     world.cluster.fail("get", "GuardedCluster", error, times=None)
     world.restart()
     outcome = world.run_past_grace()
-    assert (world.deleted, len(outcome.problems)) == ([], 1)
-    assert "not known whether the cluster is paused" in world.record("leak").status.message
+    assert world.deleted == []
+    assert "not known whether the cluster is paused" in outcome.policy.blocked
+    assert "not known whether another controller looks after" in str(outcome.problems[-1])
 
     world.cluster.clear_faults()
     world.run_past_grace()
