@@ -4,6 +4,9 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,8 +14,9 @@ import typer
 from mcm.cli.command import Verbosity as Verbosity
 from mcm.immutable import digest
 from mcm.kube.api import NAMESPACE_NAME
+from mcm.kube.lease import LeaseSettings
 from mcm.kube.selectors import Selector
-from mcm.sources.connection import ConnectionOptions
+from mcm.sources.connection import Connection, ConnectionOptions
 from mcm.sources.finder import AUTO
 from mcm.sources.registry import MACHINE_APIS
 from mcm.text import format_duration, parse_duration
@@ -130,18 +134,13 @@ def complete_list(choices: Sequence[str]) -> Callable[[str], list[str]]:
     return complete
 
 
-def default_lease_name(selector: str) -> str:
+def choose_lease(connection: Connection, name: str, namespace: str) -> LeaseSettings:
     """Releases with different selectors look after different clusters, so each has a Lease of its own."""
-    return "mcm-safety" + (f"-{digest(selector)[:8]}" if selector else "")
-
-
-def check_connection(options: ConnectionOptions) -> ConnectionOptions:
-    """Refuse flags that contradict each other."""
-    if options.namespace and options.all_namespaces:
-        raise typer.BadParameter("pass --namespace or --all-namespaces, not both")
-    if options.target and options.target_secret:
-        raise typer.BadParameter("pass --target-kubeconfig or --target-kubeconfig-secret, not both")
-    return options
+    selector = connection.options.selector
+    return LeaseSettings(
+        name=name or "mcm-safety" + (f"-{digest(selector)[:8]}" if selector else ""),
+        namespace=namespace or connection.namespace or connection.default_namespace,
+    )
 
 
 if TYPE_CHECKING:
@@ -251,3 +250,50 @@ Deletions = Annotated[
 CloudQps = Annotated[float, _limit("--cloud-qps", "Calls a second in one cloud account.", callback=positive)]
 KubeQps = Annotated[float, _limit("--kube-api-qps", "Calls a second to an API server.", callback=positive)]
 KubeBurst = Annotated[int, _limit("--kube-api-burst", "Calls at once above that rate.", min=1)]
+
+_CONNECTION_FLAGS = MappingProxyType(
+    {
+        "namespace": Namespace,
+        "all_namespaces": AllNamespaces,
+        "machine_api": Api,
+        "selector": ClusterSelector,
+        "kubeconfig": KubeconfigPath,
+        "context": ContextName,
+        "control": ControlKubeconfig,
+        "target": TargetKubeconfig,
+        "target_secret": TargetSecret,
+        "ambient": Ambient,
+        "require_all": RequireAll,
+    }
+)
+"""The flag of each field of ConnectionOptions, in the order of `--help`."""
+_BASIC_FIELDS = ("namespace", "all_namespaces", "kubeconfig", "context", "control")
+_Command = Callable[..., None]
+
+
+def connecting(*fields: str) -> Callable[[_Command], _Command]:
+    """Fill a command's parameter `options` from the flags that find the control cluster, and these others."""
+    defaults = ConnectionOptions()
+    added = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(defaults, name), annotation=flag)
+        for name, flag in _CONNECTION_FLAGS.items()
+        if name in (*_BASIC_FIELDS, *fields)
+    ]
+
+    def decorate(command: _Command) -> _Command:
+        @wraps(command)
+        def call(**values: Any) -> None:
+            options = ConnectionOptions(**{each.name: values.pop(each.name) for each in added})
+            if options.namespace and options.all_namespaces:
+                raise typer.BadParameter("pass --namespace or --all-namespaces, not both")
+            if options.target and options.target_secret:
+                raise typer.BadParameter("pass --target-kubeconfig or --target-kubeconfig-secret, not both")
+            command(options=options, **values)
+
+        parameters: list[Parameter] = []
+        for own in signature(command).parameters.values():
+            parameters += added if own.name == "options" else [own.replace(kind=own.KEYWORD_ONLY)]
+        call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        return call
+
+    return decorate

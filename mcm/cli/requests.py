@@ -1,11 +1,11 @@
 """What the commands share with which a person asks something of the controller."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from mcm.cli import flags
 from mcm.cli.output import complain, say
 from mcm.commands.requests.requester import Requester, check_reason, read_user
 from mcm.commands.status.overview import Overview, Presence
@@ -38,27 +38,9 @@ VMs = Annotated[
 ]
 
 
-def connect(
-    namespace: str,
-    all_namespaces: bool,
-    kubeconfig: str,
-    context: str,
-    control_kubeconfig: str,
-    machine_api: flags.MachineApi = flags.MachineApi.AUTO,
-    ambient: bool = False,
-) -> Connection:
+def connect(options: ConnectionOptions) -> Connection:
     """Connect to the control cluster alone."""
-    options = ConnectionOptions(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        machine_api=machine_api,
-        kubeconfig=kubeconfig,
-        context=context,
-        control=control_kubeconfig,
-        target=NONE,
-        ambient=ambient,
-    )
-    return LiveConnection(flags.check_connection(options))
+    return LiveConnection(replace(options, target=NONE))
 
 
 def name_place(connection: Connection) -> None:

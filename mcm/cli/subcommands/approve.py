@@ -14,9 +14,11 @@ from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import Overview
 from mcm.errors import Failure
+from mcm.sources.connection import ConnectionOptions
 from mcm.text import count
 
 
+@flags.connecting("machine_api", "ambient")
 def approve(
     vms: Annotated[
         list[str] | None,
@@ -31,13 +33,8 @@ def approve(
     undo: Annotated[bool, typer.Option("--undo", help="Take the approval back.")] = False,
     reason: requests.Reason = "",
     dry_run: requests.DryRun = False,
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    ambient: flags.Ambient = False,
+    *,
+    options: ConnectionOptions,
 ) -> None:
     """Approve the deletion of VMs.
 
@@ -55,9 +52,7 @@ def approve(
         raise typer.BadParameter("name the VMs or pass --all, one of the two")
     if undo and everything:
         raise typer.BadParameter("--undo needs the VMs' names; `mcm pause` stops all deletions at once")
-    connection = requests.connect(
-        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
-    )
+    connection = requests.connect(options)
     finder, overview = RecordFinder(connection), Overview(connection)
     requester = requests.identify(connection, reason, dry_run)
     if undo:

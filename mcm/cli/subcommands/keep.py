@@ -16,6 +16,7 @@ from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import Overview
 from mcm.errors import Failure
+from mcm.sources.connection import ConnectionOptions
 
 _Duration = Annotated[
     float | None, flags.duration_option("--for", help="How long to keep it. Default: for good.")
@@ -33,19 +34,15 @@ _WITHOUT_LOCK = MappingProxyType(
 )
 
 
+@flags.connecting("machine_api", "ambient")
 def keep(
     vms: requests.VMs,
     seconds: _Duration = None,
     undo: Annotated[bool, typer.Option("--undo", help="End the keep. A new grace period starts.")] = False,
     reason: requests.Reason = "",
     dry_run: requests.DryRun = False,
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    ambient: flags.Ambient = False,
+    *,
+    options: ConnectionOptions,
 ) -> None:
     """Keep VMs from deletion, for a time or for good.
 
@@ -58,9 +55,7 @@ def keep(
     """
     if undo and seconds:
         raise typer.BadParameter("pass --for or --undo, not both")
-    connection = requests.connect(
-        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
-    )
+    connection = requests.connect(options)
     finder, requester = RecordFinder(connection), requests.identify(connection, reason, dry_run)
     kept, failed = [], False
     for name in vms:
@@ -84,18 +79,14 @@ def keep(
         raise typer.Exit(1)
 
 
+@flags.connecting("machine_api", "ambient")
 def restore(
     vms: requests.VMs,
     seconds: _Duration = None,
     reason: requests.Reason = "",
     dry_run: requests.DryRun = False,
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    ambient: flags.Ambient = False,
+    *,
+    options: ConnectionOptions,
 ) -> None:
     """Start quarantined VMs again, and keep them.
 
@@ -105,9 +96,7 @@ def restore(
     Examples:
       mcm restore aws:///eu-west-1/i-0123456789abcdef0 --reason "it runs the build cache"
     """
-    connection = requests.connect(
-        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api, ambient
-    )
+    connection = requests.connect(options)
     finder, overview = RecordFinder(connection), Overview(connection)
     requester = requests.identify(connection, reason, dry_run)
     kept, failed = [], False

@@ -12,6 +12,7 @@ from mcm.cli.output import complain, say
 from mcm.commands.requests import pauses
 from mcm.commands.requests.lookup import describe_place
 from mcm.commands.requests.pauses import ALL_CLUSTERS, PauseResult
+from mcm.sources.connection import ConnectionOptions
 from mcm.text import count
 
 _Clusters = Annotated[
@@ -24,6 +25,7 @@ _Clusters = Annotated[
 ]
 
 
+@flags.connecting("machine_api")
 def pause(
     clusters: _Clusters = None,
     reason: requests.Reason = "",
@@ -31,12 +33,8 @@ def pause(
         float | None, flags.duration_option("--for", help="Default: until `mcm resume`.")
     ] = None,
     dry_run: requests.DryRun = False,
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
+    *,
+    options: ConnectionOptions,
 ) -> None:
     """Stop all deletions, including approved and queued ones.
 
@@ -51,15 +49,13 @@ def pause(
     """
     if not reason:
         raise typer.BadParameter("pass --reason to say why, for whoever finds the cluster paused")
-    connection = requests.connect(
-        namespace, all_namespaces, kubeconfig, context, control_kubeconfig, machine_api
-    )
+    connection = requests.connect(options)
     requester = requests.identify(connection, reason, dry_run)
     result = pauses.pause(requester, clusters or (), seconds)
     # A bare `mcm resume` would reach all clusters of the context's namespace, and only those.
-    place = ["-A"] if all_namespaces else ["-n", namespace] if namespace else []
+    place = ["-A"] if options.all_namespaces else ["-n", options.namespace] if options.namespace else []
     for each in result.changes:
-        one_by_one = all_namespaces and not clusters and each.cluster != ALL_CLUSTERS
+        one_by_one = options.all_namespaces and not clusters and each.cluster != ALL_CLUSTERS
         undo = f"`{' '.join(['mcm resume', *(clusters or ()), *place, *['--all'] * one_by_one])}`"
         if each.changed and each.pause:
             requests.report(requester, each.cluster, f"paused until {each.pause.until or undo}")
@@ -72,6 +68,7 @@ def pause(
     _exit(result)
 
 
+@flags.connecting()
 def resume(
     clusters: _Clusters = None,
     every_pause: Annotated[
@@ -79,11 +76,8 @@ def resume(
     ] = False,
     reason: requests.Reason = "",
     dry_run: requests.DryRun = False,
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
+    *,
+    options: ConnectionOptions,
 ) -> None:
     """End a pause.
 
@@ -95,9 +89,9 @@ def resume(
       mcm resume -n shoot--dev--web
       mcm resume -A --dry-run
     """
-    if every_pause and (clusters or not all_namespaces):
+    if every_pause and (clusters or not options.all_namespaces):
         raise typer.BadParameter("--all needs -A, and takes no names")
-    connection = requests.connect(namespace, all_namespaces, kubeconfig, context, control_kubeconfig)
+    connection = requests.connect(options)
     requester = requests.identify(connection, reason, dry_run)
     result = pauses.resume(requester, clusters or (), every_pause=every_pause)
     ended = [(each.cluster, each.pause) for each in result.changes if each.pause]
@@ -111,9 +105,9 @@ def resume(
             f"VM {record.spec.provider_id}: its approval takes effect when the pause ends; "
             f"to spare it, run `mcm keep {record.spec.provider_id} -n {record.metadata.namespace}`",
         )
-    _say_what_stays_paused(result, all_namespaces and not clusters)
+    _say_what_stays_paused(result, options.all_namespaces and not clusters)
     if not (ended or result.problems or result.still_paused):
-        hint = "" if all_namespaces else " Try -A, or another namespace with -n."
+        hint = "" if options.all_namespaces else " Try -A, or another namespace with -n."
         say(
             f"{' and '.join(clusters)}: not paused"
             if clusters

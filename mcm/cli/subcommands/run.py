@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+from dataclasses import replace
 from typing import Annotated
 
 import structlog
@@ -19,7 +20,6 @@ from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.errors import Failure
-from mcm.kube.lease import LeaseSettings
 from mcm.operator.config import HEALTH_CHECKS, NODE_READINESS, ORPHAN_VMS, Config
 from mcm.operator.controllers import CONTROLLERS
 from mcm.operator.operator import Operator
@@ -33,9 +33,9 @@ _ORPHANS, _OUTAGES = "Orphaned VMs", "API server outages"
 _OTHERS, _LEASE, _ENDPOINTS = "The other controllers", "Leader election", "Health and metrics"
 
 
+@flags.connecting("machine_api", "selector", "target", "target_secret", "ambient", "require_all")
 def run(
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
+    options: ConnectionOptions,
     once: Annotated[
         bool, typer.Option("--once", help="One pass; grace counts from the stored first sighting.")
     ] = False,
@@ -54,15 +54,6 @@ def run(
             help=f"Which to run, separated by commas: {', '.join(CONTROLLERS)}.",
         ),
     ] = ORPHAN_VMS,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    cluster_selector: flags.ClusterSelector = "",
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    target_kubeconfig: flags.TargetKubeconfig = "",
-    target_secret: flags.TargetSecret = "",
-    ambient: flags.Ambient = False,
-    require_all: flags.RequireAll = None,
     period: Annotated[
         float,
         duration_option("--machine-safety-orphan-vms-period", section=_ORPHANS, help="Time between passes."),
@@ -233,39 +224,20 @@ def run(
             "--leader-elect-retry-period, -renew-deadline and -lease-duration must rise in that order"
         )
     per_target = {NODE_READINESS, HEALTH_CHECKS}.intersection(chosen)
-    if per_target and all_namespaces and target_kubeconfig not in ("", NONE):
+    if per_target and options.all_namespaces and options.target not in ("", NONE):
         raise typer.BadParameter(
             f"with -A, every namespace would run its own {min(per_target)} on the one --target-kubeconfig; "
             "run it for one namespace, or use --target-kubeconfig-secret"
         )
-    options = ConnectionOptions(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        machine_api=machine_api,
-        selector=cluster_selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        control=control_kubeconfig,
-        target=target_kubeconfig,
-        target_secret=target_secret,
-        ambient=ambient,
-        require_all=require_all,
-        qps=qps,
-        burst=burst,
-        build_timeout=list_timeout,
-    )
-    flags.check_connection(options)
+    options = replace(options, qps=qps, burst=burst, build_timeout=list_timeout)
     configure_logs(logging.DEBUG if verbosity else logging.INFO)
     stop = _stop_on_signals()
     try:
         connection = LiveConnection(options)
         structlog.get_logger().info("connecting", to=connection.place)
-        lease = LeaseSettings(
-            name=lease_name or flags.default_lease_name(cluster_selector),
-            namespace=lease_namespace or connection.namespace or connection.default_namespace,
-            duration=lease_duration,
-            renew_deadline=renew_deadline,
-            retry_period=retry_period,
+        lease = flags.choose_lease(connection, lease_name, lease_namespace)
+        lease = replace(
+            lease, duration=lease_duration, renew_deadline=renew_deadline, retry_period=retry_period
         )
         config = Config(
             controllers=chosen,

@@ -1,5 +1,6 @@
 """mcm scan"""
 
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -22,9 +23,9 @@ class Format(StrEnum):
     YAML = "yaml"
 
 
+@flags.connecting("machine_api", "selector", "target", "target_secret", "ambient", "require_all")
 def scan(
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
+    options: ConnectionOptions,
     output: Annotated[
         Format, typer.Option("--output", "-o", help="wide adds columns. JSON and YAML list every VM.")
     ] = Format.TABLE,
@@ -42,15 +43,6 @@ def scan(
         bool, typer.Option("--fail-on-orphans", help="Exit 3 if there are any, held by the breaker or not.")
     ] = False,
     from_file: flags.FromFile = None,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    cluster_selector: flags.ClusterSelector = "",
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    target_kubeconfig: flags.TargetKubeconfig = "",
-    target_secret: flags.TargetSecret = "",
-    ambient: flags.Ambient = False,
-    require_all: flags.RequireAll = None,
     count: flags.BreakerCount = 3,
     percent: flags.BreakerPercent = 20,
     limit: flags.BreakerLimit = 50,
@@ -70,23 +62,7 @@ def scan(
     """
     fatal = set(flags.parse_list("--fail-on", fail_on or (), list(Concern)))
     fatal |= {Concern.ORPHANS} if fail_on_orphans else set()
-    options = ConnectionOptions(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        machine_api=machine_api,
-        selector=cluster_selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        control=control_kubeconfig,
-        target=target_kubeconfig,
-        target_secret=target_secret,
-        ambient=ambient,
-        require_all=require_all,
-        qps=qps,
-        burst=burst,
-        build_timeout=list_timeout,
-    )
-    flags.check_connection(options)
+    options = replace(options, qps=qps, burst=burst, build_timeout=list_timeout)
     try:
         connection = FileConnection(options, from_file) if from_file else LiveConnection(options)
         limits = Limits(count=count, percent=percent, limit=limit)
@@ -101,7 +77,9 @@ def scan(
     if verbosity:
         _log_verdicts(report)
     if output == Format.TABLE:
-        print_tables(report, everything=everything, fleet=all_namespaces or len(report.assessments) > 1)
+        print_tables(
+            report, everything=everything, fleet=options.all_namespaces or len(report.assessments) > 1
+        )
     else:
         print_document(report, output)
     print_notes(report)

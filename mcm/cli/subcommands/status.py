@@ -20,6 +20,7 @@ from mcm.commands.status.overview import ControllerState, Presence
 from mcm.commands.status.summary import ClusterState, HistoryEntry, OpenVM, Request, read_history, read_status
 from mcm.controllers.orphans.judging.assessment import LEFT_STOPPED
 from mcm.controllers.orphans.judging.verdicts import Reason
+from mcm.sources.connection import ConnectionOptions
 from mcm.text import count
 
 
@@ -29,9 +30,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
+@flags.connecting()
 def status(
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
+    options: ConnectionOptions,
     output: Annotated[
         Format, typer.Option("--output", "-o", help="wide adds records and messages.")
     ] = Format.TABLE,
@@ -39,9 +40,6 @@ def status(
         bool,
         typer.Option("--history", help="List who asked for what, and what mcm stopped, started and deleted."),
     ] = False,
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
 ) -> None:
     """Show each cluster's state and the VMs that wait.
 
@@ -52,7 +50,7 @@ def status(
       mcm status -A
       mcm status -n shoot--dev--web --history
     """
-    connection = requests.connect(namespace, all_namespaces, kubeconfig, context, control_kubeconfig)
+    connection = requests.connect(options)
     place, wide = describe_place(connection), output == Format.WIDE
     if history:
         entries = read_history(connection)
@@ -68,12 +66,16 @@ def status(
         _print_json(fleet)
     elif not fleet.clusters:
         what = "No VM waits" if fleet.warnings else "No controller has reported on a cluster"
-        say(f"{what} in {place}.{'' if all_namespaces else ' Try -A, or another namespace with -n.'}")
+        say(f"{what} in {place}.{'' if options.all_namespaces else ' Try -A, or another namespace with -n.'}")
     else:
         _print_controllers(fleet.clusters)
         _print_clusters(fleet.clusters, wide)
         _print_vms(fleet.clusters, wide)
-        given = {"--kubeconfig": kubeconfig, "--context": context, "--control-kubeconfig": control_kubeconfig}
+        given = {
+            "--kubeconfig": options.kubeconfig,
+            "--context": options.context,
+            "--control-kubeconfig": options.control,
+        }
         _print_next_steps(fleet.clusters, [f"{flag}={value}" for flag, value in given.items() if value])
 
 

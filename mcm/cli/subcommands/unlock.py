@@ -1,5 +1,6 @@
 """mcm unlock"""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -11,13 +12,13 @@ from mcm.cloud.calls import Timeouts
 from mcm.commands.unlock import Selection, Unlock
 from mcm.driver import Lock
 from mcm.errors import Failure
-from mcm.kube.lease import LeaseSettings
 from mcm.sources.connection import ConnectionOptions, FileConnection, LiveConnection
 from mcm.text import count
 
 _CONTROLLER = "Finding a running controller"
 
 
+@flags.connecting("machine_api", "selector", "target", "ambient")
 def unlock(
     vms: Annotated[
         list[str] | None,
@@ -61,15 +62,8 @@ def unlock(
             help="Default: --namespace, or the context's.",
         ),
     ] = "",
-    namespace: flags.Namespace = "",
-    all_namespaces: flags.AllNamespaces = False,
-    machine_api: flags.Api = flags.MachineApi.AUTO,
-    cluster_selector: flags.ClusterSelector = "",
-    kubeconfig: flags.KubeconfigPath = "",
-    context: flags.ContextName = "",
-    control_kubeconfig: flags.ControlKubeconfig = "",
-    target_kubeconfig: flags.TargetKubeconfig = "",
-    ambient: flags.Ambient = False,
+    *,
+    options: ConnectionOptions,
     list_timeout: flags.ListTimeout = flags.default("2m"),
     cloud_qps: flags.CloudQps = 20,
 ) -> None:
@@ -91,32 +85,17 @@ def unlock(
         raise typer.BadParameter("files do not show a controller; drop --wait or --from-file")
     if everything and "-" in (from_file or ()) and not (yes or dry_run):
         raise typer.BadParameter("standard input holds the files, so it cannot answer a question; pass --yes")
-    options = ConnectionOptions(
-        namespace=namespace,
-        all_namespaces=all_namespaces,
-        machine_api=machine_api,
-        selector=cluster_selector,
-        kubeconfig=kubeconfig,
-        context=context,
-        control=control_kubeconfig,
-        target=target_kubeconfig,
-        ambient=ambient,
-        build_timeout=list_timeout,
-    )
-    flags.check_connection(options)
-    timeouts = Timeouts(listing=list_timeout)
+    options = replace(options, build_timeout=list_timeout)
+    connection: FileConnection | LiveConnection
     if from_file:
-        job = Unlock(
-            FileConnection(options, from_file), timeouts, cloud_qps, None, ignore_not_found=ignore_not_found
-        )
+        connection, lease = FileConnection(options, from_file), None
     else:
-        live = LiveConnection(options)
-        name_place(live)
-        lease = LeaseSettings(
-            name=lease_name or flags.default_lease_name(cluster_selector),
-            namespace=lease_namespace or live.namespace or live.default_namespace,
-        )
-        job = Unlock(live, timeouts, cloud_qps, lease, ignore_not_found=ignore_not_found)
+        connection = LiveConnection(options)
+        name_place(connection)
+        lease = flags.choose_lease(connection, lease_name, lease_namespace)
+    job = Unlock(
+        connection, Timeouts(listing=list_timeout), cloud_qps, lease, ignore_not_found=ignore_not_found
+    )
     if wait and not dry_run:
         job.wait_for_controller(wait)
     selection = job.select(vms or (), dry_run=dry_run)

@@ -33,7 +33,8 @@ def run(monkeypatch):
         monkeypatch.setattr(command, "LiveConnection", lambda _: scene.manual.connection)
         monkeypatch.setattr("sys.stdin", io.StringIO(answer))
         try:
-            command.unlock(list(vms), **{"everything": not vms, "wait": 0, "list_timeout": 60} | options)
+            values = {"everything": not vms, "wait": 0, "list_timeout": 60} | options
+            command.unlock.__wrapped__(list(vms), options=ConnectionOptions(), **values)
         except typer.Exit as exit:
             return exit.exit_code
         return 0
