@@ -85,7 +85,7 @@ def test_a_dead_cluster_is_audited_and_swept(project, plane, worker, tmp_path):
         return {each["id"] for each in audit()["resources"]}
 
     def sweep(*flags):
-        result = run_mcm("sweep", *account, f"--confirm={DEAD}", *flags, env=env)
+        result = run_mcm("sweep", *account, f"--confirm={DEAD}", "--leftovers", *flags, env=env)
         assert result.returncode == 0, result.stdout + result.stderr
 
     (cluster,) = audit()["clusters"]
