@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from mcm.driver import VM, Location, Lock, RefusedError, check_last_look
 from mcm_aws import deletion, locking, stopping
@@ -13,6 +14,7 @@ from mcm_aws.identities import Identity, account_of
 from mcm_aws.inventory.account import AWSInventory
 from mcm_aws.listing import Lister, read_instance
 from mcm_aws.parsing.instances import INSTANCE_ID, Instance
+from mcm_aws.parsing.tree_reuse import Memo
 from mcm_aws.selection import Selector
 
 # Before the ID comes a region, a zone or nothing. Kubernetes also accepts a bare instance ID.
@@ -27,6 +29,7 @@ class AWSDriver:
         self._selector = selector
         self._identity = identity
         self._credentials = Credentials(identity, region)
+        self._last_listed: Mapping[bytes, tuple[VM, ...]] = {}
 
     @property
     def scope(self) -> str:
@@ -50,11 +53,11 @@ class AWSDriver:
         return AWSInventory(lambda: self._credentials)
 
     def list_vms(self) -> Iterator[VM]:
+        # The selector checks the tags again. The filters only save work.
+        select, memo = partial(self._selector.select, region=self._region), Memo(self._last_listed)
         with self._connect() as aws:
-            for instance in Lister(aws).list_instances(self._selector.filters):
-                # The selector checks the tags again. The filters only save work.
-                if vm := self._selector.select(instance, self._region):
-                    yield vm
+            yield from Lister(aws).select_instances(self._selector.filters, select, memo)
+        self._last_listed = memo.current
 
     def delete_vm(self, vm: VM) -> None:
         with self._connect() as aws:

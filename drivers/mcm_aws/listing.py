@@ -18,6 +18,7 @@ from mcm_aws.parsing.instances import (
     tags_from_botocore,
 )
 from mcm_aws.parsing.replies import parse_page, required
+from mcm_aws.parsing.tree_reuse import Memo
 
 T = TypeVar("T")
 
@@ -33,12 +34,18 @@ class Lister:
     """A last look never waits to retry, and has the XML parser read every item."""
 
     def list_ec2(
-        self, action: str, list_name: str, read_item: Callable[[Element], Iterable[T]], **arguments: object
+        self,
+        action: str,
+        list_name: str,
+        read_item: Callable[[Element], Iterable[T]],
+        memo: Memo[T] | None = None,
+        /,
+        **arguments: object,
     ) -> Iterator[T]:
         """Yield what `read_item` makes of each item of an EC2 list, at a fraction of botocore's cost."""
 
         def read(body: bytes) -> tuple[list[T], str]:
-            return parse_page(body, action, list_name, read_item, reuse_trees=not self.last_look)
+            return parse_page(body, action, list_name, read_item, reuse_trees=not self.last_look, memo=memo)
 
         return self._all_pages(
             partial(self.aws.read_xml, f"ec2:{action}", "", read, **arguments), "NextToken"
@@ -60,10 +67,25 @@ class Lister:
 
     def list_instances(self, filters: Mapping[str, Sequence[str]], **arguments: object) -> Iterator[Instance]:
         """The instances that pass the filters and are not terminated."""
+        return self.select_instances(filters, lambda instance: instance, None, **arguments)
+
+    def select_instances(
+        self,
+        filters: Mapping[str, Sequence[str]],
+        select: Callable[[Instance], T | None],
+        memo: Memo[T] | None,
+        /,
+        **arguments: object,
+    ) -> Iterator[T]:
+        """What `select` makes of those instances. With a memo, it must depend on nothing but the instance."""
+
+        def read(reservation: Element) -> Iterable[T]:
+            alive = (each for each in from_reservation(reservation) if each.state != "terminated")
+            return filter(None, map(select, alive))
+
         wanted = as_filters({**filters, "instance-state-name": LISTED_STATES})
         arguments = {"Filters": wanted, "MaxResults": 1000, **arguments}
-        instances = self.list_ec2("DescribeInstances", "reservationSet", from_reservation, **arguments)
-        return (instance for instance in instances if instance.state != "terminated")
+        return self.list_ec2("DescribeInstances", "reservationSet", read, memo, **arguments)
 
     def _all_pages(self, request: Callable[..., tuple[list[T], str]], token_name: str) -> Iterator[T]:
         def fetch(token: str) -> tuple[list[T], str]:

@@ -69,6 +69,24 @@ def leaked(ec2, driver):
     return vm
 
 
+def test_a_listing_shows_each_change_since_the_last_and_reuses_only_what_is_unchanged(ec2, driver):
+    ec2.page_size = 1000
+    kept, stopped, retagged, gone, _, _ = (ec2.add_instance(f"worker-{n}", TAGS) for n in range(6))
+    before = {vm.machine_name: vm for vm in driver.list_vms()}
+    ec2.update(kept.id, tags=kept.tags | {KEEP_TAG: ""})
+    ec2.update(stopped.id, state="stopped")
+    ec2.update(retagged.id, tags={"Name": retagged.name})
+    ec2.forget(gone.id)
+    ec2.add_instance("worker-6", TAGS)
+
+    after = {vm.machine_name: vm for vm in driver.list_vms()}
+
+    assert list(after) == [f"worker-{n}" for n in (0, 1, 4, 5, 6)]
+    assert after["worker-0"].protected
+    assert after["worker-1"].state == PowerState.STOPPED
+    assert after["worker-4"] is before["worker-4"]
+
+
 def test_describes_an_instance_and_dates_it_from_before_its_last_start(ec2, driver):
     created = datetime(2023, 1, 2, 3, 4, 5, tzinfo=UTC)
     instance_id = "i-0123456789abcdef0"

@@ -150,7 +150,7 @@ def outcome(body):
 
 
 def outcome_without_the_shortcut(body):
-    with mock.patch.object(replies, "read_leading_items", lambda body, start, *_: body[start:]):
+    with mock.patch.object(replies, "read_leading_items", lambda body, start, *_: ([], body[start:])):
         return outcome(body)
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.parsing.tree_reuse import read_leading_items
+from mcm_aws.parsing.tree_reuse import Memo, read_leading_items
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ def parse_page(
     read_item: Callable[[Element], Iterable[T]],
     *,
     reuse_trees: bool,
+    memo: Memo[T] | None = None,
 ) -> tuple[list[T], str]:
     """The records that `read_item` makes of the items of the list `list_name`, and the next page's token."""
     start = _ROOT.match(body)
@@ -46,7 +47,7 @@ def parse_page(
 
     leading: list[T] = []
     if reuse_trees:
-        rest = read_leading_items(body, first, list_name, lambda item: leading.extend(read_item(item)))
+        leading, rest = read_leading_items(body, first, list_name, read_item, memo)
     else:
         rest = body[first:]
     records, token = _parse_content(replace_forbidden_characters(rest), action, list_name, read_item)

@@ -2,16 +2,29 @@
 
 Building each item's tree is most of the cost of a listing. If an item differs from one that the XML parser
 has accepted only in plain text between the same tags, then it is well-formed too and has the same tree. So
-that tree is used again, with the new texts. Anything else is left to the parser.
+that tree is used again, with the new texts. Anything else is left to the parser. An item that the last
+listing had, byte for byte, is not read again at all.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
 from itertools import compress, count
 from operator import ne
+from typing import Generic, TypeVar
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
+T = TypeVar("T")
 _MAX_TREES = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Memo(Generic[T]):
+    """The records that were made of each item, by the digest of its XML. So none can be out of date."""
+
+    earlier: Mapping[bytes, tuple[T, ...]]
+    current: dict[bytes, tuple[T, ...]] = field(default_factory=dict)
 
 
 class _Tree:
@@ -43,28 +56,40 @@ class _Tree:
         return True
 
 
-def read_leading_items(body: bytes, start: int, list_name: str, read: Callable[[Element], object]) -> bytes:
-    """Call `read` on items from the front of the list, and return `body[start:]` without them.
+def read_leading_items(
+    body: bytes, start: int, list_name: str, read: Callable[[Element], Iterable[T]], memo: Memo[T] | None
+) -> tuple[list[T], bytes]:
+    """What `read` makes of items from the front of the list, and `body[start:]` without those items.
 
     `start` is just after the root's opening tag. `read` must not hold on to an element.
     """
     head = rb"\s*(?:<requestId>[^<]*</requestId>\s*)?<%b>\s*(?=(<item>\s*<\w+>))" % list_name.encode()
     if not (opening := re.compile(head).match(body, start)):
-        return body[start:]
+        return [], body[start:]
     # This only guesses where an item ends. After a wrong guess the piece is not well-formed.
     ends = re.compile(rb"</item>\s*(?=%b)" % re.escape(opening[1])).finditer(body, opening.end())
-    position, trees = opening.end(), dict[int, _Tree]()
+    position, trees, records = opening.end(), dict[int, _Tree](), list[T]()
     for end in ends:
-        try:
-            xml = body[position : end.end()].decode()
-            tokens = xml.split("<")
-            tree = trees.get(len(tokens))
-            if not tree or not tree.update(tokens):
-                if len(trees) == _MAX_TREES:
-                    trees.clear()
-                tree = trees[len(tokens)] = _Tree(xml, tokens)
-        except (ParseError, UnicodeDecodeError):
-            break
-        read(tree.item)
+        xml = body[position : end.end()]
+        digest = sha256(xml).digest() if memo else b""
+        if (made := memo.earlier.get(digest) if memo else None) is None:
+            try:
+                item = _parse_item(xml.decode(), trees)
+            except (ParseError, UnicodeDecodeError):
+                break
+            made = tuple(read(item))
+        if memo:
+            memo.current[digest] = made
+        records += made
         position = end.end()
-    return body[start : opening.end()] + body[position:]
+    return records, body[start : opening.end()] + body[position:]
+
+
+def _parse_item(xml: str, trees: dict[int, _Tree]) -> Element:
+    tokens = xml.split("<")
+    tree = trees.get(len(tokens))
+    if not tree or not tree.update(tokens):
+        if len(trees) == _MAX_TREES:
+            trees.clear()
+        tree = trees[len(tokens)] = _Tree(xml, tokens)
+    return tree.item
