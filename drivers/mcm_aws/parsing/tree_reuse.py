@@ -67,7 +67,8 @@ def read_leading_items(
     if not (opening := re.compile(head).match(body, start)):
         return [], body[start:]
     # This only guesses where an item ends. After a wrong guess the piece is not well-formed.
-    ends = re.compile(rb"</item>\s*(?=%b)" % re.escape(opening[1])).finditer(body, opening.end())
+    boundary = rb"</item>\s*(?=%b|</%b>)" % (re.escape(opening[1]), list_name.encode())
+    ends = re.compile(boundary).finditer(body, opening.end())
     position, trees, records = opening.end(), dict[int, _Tree](), list[T]()
     for end in ends:
         xml = body[position : end.end()]
