@@ -9,11 +9,13 @@ import msgspec
 
 
 def read_only(value: Any) -> Any:
-    if isinstance(value, str):
+    """A frozen Struct with only read-only fields is its own copy, which halves the memory of a first list."""
+    if value is None or isinstance(value, str):
         return value
     if isinstance(value, msgspec.Struct):
-        fields = {name: read_only(getattr(value, name)) for name in value.__struct_fields__}
-        return msgspec.structs.replace(value, **fields)
+        fields = zip(value.__struct_fields__, msgspec.structs.astuple(value), strict=True)
+        changed = {name: new for name, old in fields if (new := read_only(old)) is not old}
+        return msgspec.structs.replace(value, **changed) if changed else value
     if isinstance(value, Mapping):
         return MappingProxyType({key: read_only(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
