@@ -25,7 +25,10 @@ _MAX_IDLE_ROUNDS = 3
 _REQUEST_DELAY = 0.5
 """Seconds from a person's request to the pass, in which a burst of requests can show itself."""
 _BURST = 5
-"""If this many requests came since the last step, a person is still approving, and the pass waits."""
+"""If this many requests came since the last step, a person is still approving.
+
+The pass then waits for the rest, unless the workers could begin with those that are there.
+"""
 _MAX_POSTPONED_STEPS = 60
 
 
@@ -111,8 +114,9 @@ class OrphanController:
             self._loop.wake(1)
             return
         requests, self._new_requests = self._new_requests, 0
-        if requests >= _BURST and self._postponed_steps < _MAX_POSTPONED_STEPS:
-            self._postponed_steps += 1  # a pass now would rewrite the records that are being approved
+        busy = self.collector.workers.has_queue()
+        if requests >= _BURST and busy and self._postponed_steps < _MAX_POSTPONED_STEPS:
+            self._postponed_steps += 1
             self._loop.wake(1)
             return
         self._postponed_steps = 0

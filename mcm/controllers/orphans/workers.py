@@ -50,6 +50,9 @@ class Workers:
             self._touched = set(self._active)
             self.unfinished = False
 
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
     def drop_queue(self) -> frozenset[Key]:
         """Drop the orders that have not been taken. Returns the VMs handled since `start_tracking`."""
         with self._changed:

@@ -93,7 +93,7 @@ def test_a_cluster_whose_start_fails_halfway_does_not_run_twice(monkeypatch):
     assert (names.count("default API server probe"), names.count("default pass")) == (1, 1)
 
 
-def test_a_pass_waits_for_the_end_of_a_burst_of_approvals():
+def test_a_burst_of_approvals_gets_a_pass_at_once_and_no_other_while_deletions_are_queued():
     world = World(approval_only=True)
     for number in range(20):
         world.vm(f"leak-{number}")
@@ -104,7 +104,7 @@ def test_a_pass_waits_for_the_end_of_a_burst_of_approvals():
         for record in batch:
             world.approve(record)
         world.deliver_events(), run_job(world.manual, "default pass")
-    assert world.driver.listings == listings
+    assert world.driver.listings == listings + 1
 
     run_job(world.manual, "default pass"), world.finish()
     assert len(world.deleted) == 20
