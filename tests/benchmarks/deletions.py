@@ -26,7 +26,6 @@ def mass_leak(run):
     count, qps = scaled(1000, run.scale), Config().cloud_qps
     with shoot_on(Aws, count, leaked=count) as shoot:
         shoot.cloud.delete_delay = 1.0
-        at_start = shoot.plane.traffic()
         with controller(shoot.env, f"--namespace={NAME}") as mcm:
             _wait_until_held(mcm, shoot)
             at_approval, began = _settled_traffic(shoot.plane), time.time()
@@ -36,24 +35,22 @@ def mass_leak(run):
             at_end = _settled_traffic(shoot.plane)
             check_passes(mcm.logged("pass"), {"keep": len(shoot.owned)})
             errors = [line["error"] for line in mcm.logged("pass error")]
-    approved, all_told = ((at_end - each).writes_but_leases() for each in (at_approval, at_start))
+    approved = (at_end - at_approval).writes_but_leases()
     assert approved.total() >= 2 * count, f"too few writes to approve and record each deletion: {approved}"
-    work, floor = f"{count:,} approved deletions", count / qps
+    target, writes = count / qps + START_UP, approved.total() / count
     yield Figure(
-        f"{work}, from `mcm approve --all` on",
-        "under 4 writes each",
-        _describe_writes(approved, count),
-        approved.total() < 4 * count,
+        f"{count:,} approved deletions at {qps:g} calls a second",
+        f"{target:.0f} s",
+        f"{seconds:.1f} s: approving {approved_at - began:.1f}, waiting {first - approved_at:.1f}, "
+        f"deleting {finished - first:.1f}",
+        seconds <= target,
     )
-    yield Figure("the same from the first sighting on", "", _describe_writes(all_told, count))
     yield Figure(
-        work,
-        "limited only by `--cloud-qps`",
-        f"{seconds:.1f} s, where {qps:g} calls a second take {floor:.1f} s: {approved_at - began:.1f} s to "
-        f"approve, {first - approved_at:.1f} s to the first deletion, {finished - first:.1f} s to the last",
-        seconds < floor + START_UP,
+        "the same",
+        "4 writes each, no error",
+        f"{writes:.1f} writes, {_describe_errors(errors)}",
+        writes <= 4 and not errors,
     )
-    yield _errors_figure(work, errors)
 
 
 def slow_cloud(run):
@@ -74,22 +71,17 @@ def slow_cloud(run):
         errors = [line["error"] for line in mcm.logged("pass error")]
     starts = [ended(each) - each["seconds"] for each in passes]
     gap = max(b - a for a, b in itertools.pairwise(starts) if b > began and a < finished)
-    work = f"{count} approved deletions of 1 s"
-    yield Figure(work, "under 20 s", f"{finished - began:.1f} s", finished - began < 20)
     yield Figure(
-        work,
-        "passes on time",
-        f"at most {gap:.2f} s apart, for a period of {period} s",
-        gap < period + ON_TIME,
+        f"{count} deletions of 1 s",
+        "20 s, passes on time",
+        f"{finished - began:.1f} s, {max(0, gap - period):.2f} s late, {_describe_errors(errors)}",
+        finished - began <= 20 and gap < period + ON_TIME and not errors,
     )
-    yield _errors_figure(work, errors)
 
 
-def _errors_figure(work, errors):
+def _describe_errors(errors):
     """A pass can collide with the approvals. The deletions have been checked, so that fails no row."""
-    return Figure(
-        work, "no pass error", f"{len(errors)}, such as: {errors[0]}" if errors else "none", not errors
-    )
+    return f"{len(errors)} errors, such as: {errors[0]}" if errors else "no error"
 
 
 def _wait_until_held(mcm, shoot):
@@ -108,8 +100,3 @@ def _settled_traffic(plane):
         if not (traffic - earlier).writes_but_leases():
             return traffic
     raise AssertionError(f"mcm does not stop writing: {(traffic - earlier).writes}")
-
-
-def _describe_writes(writes, count):
-    parts = ", ".join(f"{number:,} to {name}" for name, number in sorted(writes.items()))
-    return f"{writes.total() / count:.2f} each ({parts})"

@@ -52,8 +52,8 @@ class Rounds:
     """For each round, the seconds from mcm's start until every healthy cluster had ended it."""
     cpu: list[float]
     """The CPU seconds that mcm had used by then."""
-    last_seconds: float
-    """From the start of the last round's first pass to the end of its last."""
+    passes: list[int]
+    """The passes that had ended by then. Rounds overlap if one takes longer than the period."""
     threads: int
     mib: float
 
@@ -71,10 +71,11 @@ class Fleet:
         self.plane.remove_records()  # or only the first run would pay for the first sightings
         env = self.ec2.env | AT_ONCE | {"KUBECONFIG": str(self.plane.kubeconfig)}
         with controller(env, "-A", "--target-kubeconfig-secret=target", PERIOD.format(period), *flags) as mcm:
-            cpu = []
+            cpu, made = [], []
             for number in range(1, rounds + 1):
                 mcm.wait(lambda n=number: _all_made(mcm, healthy, n), f"round {number}", pause=0.25)
                 cpu.append(mcm.cpu())
+                made.append(len(mcm.logged("pass")))
             for what, condition in also:
                 mcm.wait(condition, what)
             passes, threads, mib = _passes(mcm), mcm.peak_threads, mcm.peak_mib()
@@ -85,9 +86,7 @@ class Fleet:
         assert {each.name for each in healthy if each.leaked} <= recorded, "a suspect has no record"
         assert not self.ec2.terminated, "a VM was deleted within its grace period"
         ends = [max(ended(passes[each.name][n]) for each in healthy) - mcm.started for n in range(rounds)]
-        last_round = [passes[each.name][rounds - 1] for each in healthy]
-        began = min(ended(line) - line["seconds"] for line in last_round) - mcm.started
-        return Rounds(ends, cpu, ends[-1] - began, threads, mib)
+        return Rounds(ends, cpu, made, threads, mib)
 
     @contextmanager
     def hang(self, members):
@@ -135,17 +134,18 @@ def fleet(run):
     with Plane() as plane, EC2() as ec2:
         clusters = Fleet(plane, ec2, size)
         found = clusters.run(clusters.members, rounds=2, period=period)
-    work = f"`mcm run -A`: {size:,} clusters of {WORKERS} VMs, a tenth with a suspect"
-    first, second = found.ends[0], found.last_seconds
+    steady = (found.cpu[1] - found.cpu[0]) * size / (found.passes[1] - found.passes[0])
     yield Figure(
-        work,
-        "a round in under 60 s",
-        f"the first in {first:.1f} s with {found.cpu[0]:.1f} s of CPU, "
-        f"the second in {second:.1f} s with {found.cpu[1] - found.cpu[0]:.1f} s",
-        max(first, second) < 60,
+        f"a steady round: {size:,} clusters of {WORKERS} VMs", "15 s of CPU", f"{steady:.1f} s", steady <= 15
     )
-    yield Figure("the same", "under 100 threads", f"{found.threads} at most", found.threads < 100)
-    yield Figure("the same", "under 500 MiB", f"{found.mib:.0f} MiB", found.mib < 500)
+    first = found.ends[0]
+    yield Figure("the first round", "60 s", f"{first:.1f} s, {found.cpu[0]:.1f} s of CPU", first <= 60)
+    yield Figure(
+        "both",
+        "350 MiB, 100 threads",
+        f"{found.mib:.0f} MiB, {found.threads} threads",
+        found.mib <= 350 and found.threads <= 100,
+    )
 
 
 def hanging(run):
@@ -166,20 +166,13 @@ def hanging(run):
             without = measure("first")
             with clusters.hang(hung) as all_called:
                 found = measure("second", ("each hanging server is called", all_called))
-            work = f"`mcm run -A`: {size} clusters, {stuck} of them hanging" + ", guards on" * guards
+            work = "the same, guards on" if guards else f"{stuck} of {size} clusters hang"
             delay = max(late - early for early, late in zip(without.ends, found.ends, strict=True))
             yield Figure(
                 work,
-                "no other is delayed",
-                f"first round in {found.ends[0]:.1f} s against {without.ends[0]:.1f} s; "
-                f"worst of {timing['rounds']}: {delay:+.1f} s",
-                delay < NOISE,
-            )
-            yield Figure(
-                "the same",
-                "under 100 threads",
-                f"{found.threads} at most, against {without.threads}; {found.mib:.0f} MiB",
-                found.threads < 100,
+                "no delay, 100 threads",
+                f"{delay:+.1f} s, {found.threads} threads",
+                delay < NOISE and found.threads <= 100,
             )
 
 

@@ -27,21 +27,15 @@ def locks(run):
     size, at_once = scaled(1000, run.scale, least=30), scaled(100, run.scale)
     for kind in (Aws, Gcp, Azure):
         with shoot_on(kind, size, leaked=0) as shoot:
-            first = lock_all(shoot)
-            calls, requests = steady_hour(shoot)
-            single, many, cpu = release(shoot, at_once)
-        work = f"vm-locks on {kind.provider}, {size:,} VMs"
-        yield Figure(f"{work}: first start", "", f"all locked in {first:.0f} s")
+            lock_all(shoot)
+            requests = steady_hour(shoot)
+            single, many = release(shoot, at_once)
         yield Figure(
-            f"{work}: one Machine deleted",
-            "under 2 s",
-            f"{single:.2f} s, the slowest of {SINGLES}",
-            single < 2,
+            f"{kind.provider}: releasing 1 or {at_once} of {size:,}",
+            "2 s, 10 s",
+            f"{single:.2f} s, {many:.1f} s; {requests} reads an hour",
+            single <= 2 and many <= 10,
         )
-        took = f"{many:.1f} s, with {cpu:.1f} s of CPU"
-        yield Figure(f"{work}: {at_once} deleted at once", "under 10 s", took, many < 10)
-        cost = f"{calls['list']:.0f} listings and {calls['lock']:.0f} drift checks"
-        yield Figure(f"{work}: a steady hour", "", f"{cost}: {requests} requests, no write")
 
 
 def locked_in_cloud(shoot):
@@ -59,16 +53,14 @@ def wait_until_locked(mcm, number):
 
 
 def lock_all(shoot):
-    began = time.monotonic()
-    with controller(shoot.env, *FLAGS) as mcm:
+    """This only sets the scene, so it does not wait for the default rate limit."""
+    with controller(shoot.env, *FLAGS, "--cloud-qps=1000") as mcm:
         mcm.wait(lambda: len(locked_in_cloud(shoot)) == shoot.vms, "the locks", pause=0.5)
-        seconds = time.monotonic() - began
         wait_until_locked(mcm, shoot.vms)
-    return seconds
 
 
 def release(shoot, at_once):
-    """Seconds from the first Machine's deletion to the last unlock: for one, for many, and in CPU."""
+    """Seconds from the first Machine's deletion to the last unlock: the slowest single one, and many."""
     client, names = shoot.plane.client, [each.name for each in shoot.owned]
     batches = [*([name] for name in names[:SINGLES]), names[SINGLES : SINGLES + at_once]]
     times, released = [], 0
@@ -77,19 +69,18 @@ def release(shoot, at_once):
         mcm.until_pass(1)
         for batch in batches:
             time.sleep(1)
-            began, cpu, released = time.time(), mcm.cpu(), released + len(batch)
+            began, released = time.time(), released + len(batch)
             list(pool.map(lambda name: client.delete(MACHINES, name, NAME), batch))
             mcm.wait(lambda goal=released: len(mcm.logged("unlocked")) >= goal, "the releases")
             times.append(max(map(ended, mcm.logged("unlocked"))) - began)
-            cpu = mcm.cpu() - cpu
     assert locked_in_cloud(shoot) == set(names[released:]), (
         "other VMs were unlocked than the deleted Machines'"
     )
-    return max(times[:-1]), times[-1], cpu
+    return max(times[:-1]), times[-1]
 
 
 def steady_hour(shoot):
-    """The driver calls and cloud requests of vm-locks alone. The clock and the cluster are fakes."""
+    """The cloud requests of vm-locks alone. The clock and the cluster are fakes."""
     clock, account, cloud = FakeClock(), shoot.account, shoot.cloud
     cluster = FakeCluster(clock, NAME)
     cluster.add_class("pool", provider=account.provider, provider_spec=account.spec, secret=account.secret)
@@ -117,4 +108,5 @@ def steady_hour(shoot):
         each for each in sent if each.method == "GET" or each.form.get("Action", "").startswith("Describe")
     ]
     assert (len(reads), cluster.writes) == (len(sent), writes), "a steady cluster caused writes"
-    return calls, len(sent)
+    assert calls["list"] and calls["lock"], f"no listing or no drift check in an hour: {calls}"
+    return len(sent)

@@ -60,9 +60,8 @@ class Plane(ControlPlane):
 
     def add_machines(self, namespace, workers):
         path = f"/apis/{MACHINES.api_version}/namespaces/{namespace}/machines"
-        self._add(
-            MACHINES, path, f"/registry/{GARDENER}/machines/{namespace}/", objects.machine_steps, workers
-        )
+        prefix = f"/registry/{GARDENER}/machines/{namespace}/"
+        self._add(MACHINES, path, prefix, objects.machine_steps, workers, namespace)
 
     def add_nodes(self, workers):
         self._add(NODES, "/api/v1/nodes", "/registry/minions/", objects.node_steps, workers)
@@ -80,6 +79,14 @@ class Plane(ControlPlane):
             found = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
             assert found == expected, f"{path} has {found} objects, not {expected}"
 
+    def service_account(self):
+        """Write the files that a pod has for this server, and return their folder."""
+        folder = self._folder / "serviceaccount"
+        folder.mkdir(exist_ok=True)
+        (folder / "ca.crt").write_bytes((self._folder / "apiserver.crt").read_bytes())
+        (folder / "token").write_text(self._token)
+        return folder
+
     def records(self, namespace=""):
         return self.client.list(ORPHAN_VMS, OrphanVM, namespace).items
 
@@ -95,18 +102,19 @@ class Plane(ControlPlane):
         assert reply.status < 300, f"{method} {path}: {reply.data[:500]}"
         return reply.data
 
-    def _add(self, resource, collection, prefix, steps, workers):
+    def _add(self, resource, collection, prefix, steps, workers, namespace=""):
         puts = []
         for worker in workers:
             # Nodes are stored as protobuf, where a text can be swapped only for one of its length.
             fields = astuple(worker)
             blanks = tuple(f"blank{index}".ljust(len(text), "x") for index, text in enumerate(fields))
             assert list(map(len, blanks)) == list(map(len, fields)), f"{worker} has too short a name"
-            if (prefix, blanks) not in self._models:
-                self._models[prefix, blanks] = self._model(
-                    resource, collection, prefix, steps(Worker(*blanks))
-                )
-            key, value, uid = self._models[prefix, blanks]
+            if (resource, blanks) not in self._models:
+                model = self._model(resource, collection, prefix, steps(Worker(*blanks)))
+                self._models[resource, blanks] = (*model, namespace)
+            name, value, uid, home = self._models[resource, blanks]
+            key = (prefix + name).encode()
+            value = value.replace(f'"namespace":"{home}"'.encode(), f'"namespace":"{namespace}"'.encode())
             for blank, text in zip((*blanks, uid), (*fields, str(uuid.uuid4())), strict=True):
                 key, value = (each.replace(blank.encode(), text.encode()) for each in (key, value))
             puts.append({"requestPut": {"key": key, "value": value}})
@@ -115,7 +123,7 @@ class Plane(ControlPlane):
             self._ask_etcd("txn", {"success": puts[start : start + _BATCH]})
 
     def _model(self, resource, collection, prefix, steps):
-        """The key, stored value and UID of the object that these steps make. It is removed again."""
+        """The name, stored value and UID of the object that these steps make. It is removed again."""
         (manager, _, body), *patches = steps
         name = body["metadata"]["name"]
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
@@ -124,7 +132,7 @@ class Plane(ControlPlane):
             self.request("PATCH", f"{collection}/{name}{subresource}?fieldManager={manager}", patch)
         key = (prefix + name).encode()
         (stored,) = self._ask_etcd("deleterange", {"key": key, "prev_kv": True})["prev_kvs"]
-        return key, base64.b64decode(stored["value"]), created["metadata"]["uid"]
+        return name, base64.b64decode(stored["value"]), created["metadata"]["uid"]
 
     def _send(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"

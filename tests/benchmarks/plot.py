@@ -1,5 +1,6 @@
 """Cost against fleet size."""
 
+import math
 from dataclasses import dataclass
 
 from tests.benchmarks.costs import Cost
@@ -17,7 +18,7 @@ class Point:
     once: Cost
     warm: Cost
     mib: float
-    stock: Cost
+    stock: Cost | None
 
 
 def draw(points, path):
@@ -31,7 +32,8 @@ def draw(points, path):
         elapsed, cpu, memory = figure.subplots(1, 3)
         for axes, field, title in ((elapsed, "seconds", "Elapsed time (s)"), (cpu, "cpu", "CPU time (s)")):
             for name, label, colour, marker in _LINES:
-                values = [getattr(getattr(point, name), field) for point in points]
+                costs = (getattr(point, name) for point in points)
+                values = [getattr(cost, field) if cost else math.nan for cost in costs]
                 axes.plot(sizes, values, label=label, color=colour, marker=marker, markersize=4)
             axes.set(title=title, yscale="log")
             axes.yaxis.set_major_formatter("{x:g}")

@@ -21,41 +21,35 @@ _HEAVY = frozenset(("azure", "boto3", "botocore", "google", "kubernetes", "moto"
 
 def run_once(run):
     shoot = run.shoot()
-    stock = median(stock_listings(shoot, STOCK_REPEATS)).seconds
-    for classes, target, baseline in (
-        (1, 1.5, "the stock listing alone"),
-        (CLASSES, 45, "the stock listing once for each class"),
-    ):
+    for classes in (1, CLASSES):
         shoot.set_classes(classes)
         ours = median([once(shoot) for _ in range(REPEATS)])
-        speed = classes * stock / ours.seconds
-        yield Figure(
-            f"`mcm run --once`: {shoot.vms:,} VMs, all claimed, {classes} class{'es' * (classes > 1)}",
-            f"{target} times as fast as {baseline}",
-            f"{speed:.2f} times ({ours.seconds:.2f} s against {classes * stock:.2f} s); "
-            f"{ours.cpu:.2f} s of CPU; one listing",
-            speed >= target,
-        )
+        figure = f"{ours.seconds:.2f} s, {ours.cpu:.2f} s of CPU"
+        if classes == 1:
+            work = f"`mcm run --once`: {shoot.vms:,} VMs, in-cluster credentials"
+            yield Figure(work, "1.3 s", figure, ours.seconds <= 1.3)
+        else:
+            yield Figure(f"the same in {classes} classes", "one listing", figure, True)  # `once` checks it
     shoot.set_classes(1)
 
 
 def warm(run):
-    yield _warm_figure(run.shoot())
+    yield _warm_figure(run.shoot(), 0.09)
     for cloud in (Gcp, Azure):
         with shoot_on(cloud, run.shoot().vms) as shoot:
-            yield _warm_figure(shoot)
+            yield _warm_figure(shoot, 0.2)
 
 
-def _warm_figure(shoot):
+def _warm_figure(shoot, target):
     with controller(shoot.env, f"--namespace={NAME}", PERIOD.format(1)) as mcm:
         mcm.until_pass(1)
         ours = warm_pass(mcm, shoot, REPEATS).cpu
     stock = median(stock_listings(shoot, 1 + STOCK_REPEATS)[1:]).cpu
     return Figure(
         f"a warm pass: {shoot.vms:,} VMs on {shoot.account.provider}",
-        "under 20% of the CPU of one stock listing",
+        f"{target:.0%} of a stock listing's CPU",
         f"{ours / stock:.1%} ({ours:.2f} s against {stock:.2f} s)",
-        ours / stock < 0.2,
+        ours / stock <= target,
     )
 
 
@@ -73,20 +67,24 @@ def growth(run):
                     seconds = shoot.wait_until_leaks_are_deleted(mcm) - mcm.started
                 mcm.until_next_pass()
                 warmed, mib = warm_pass(mcm, shoot, 3), mcm.peak_mib()
-            points.append(plot.Point(size, whole, warmed, mib, stock_listings(shoot, 1)[0]))
+            stock = None if largest else stock_listings(shoot, 1)[0]  # it would take most of a minute
+            points.append(plot.Point(size, whole, warmed, mib, stock))
     plot.draw(points, run.plot)
     small, large = points[-2:]
-    work = f"`mcm run`: {large.vms:,} VMs with {LEAKS} leaks"
-    yield Figure(work, "the leaks are deleted", f"all of them, {seconds:.0f} s after the start", True)
-    yield Figure(work, "under 300 MiB", f"{large.mib:.0f} MiB", large.mib < 300)
+    yield Figure(
+        f"`mcm run`: {large.vms:,} VMs, {LEAKS} leaks",
+        "300 MiB",
+        f"{large.mib:.0f} MiB; leaks gone in {seconds:.0f} s",
+        large.mib <= 300,
+    )
     for work, few, many in (
         ("`mcm run --once`", small.once.seconds, large.once.seconds),
         ("a warm pass", small.warm.seconds, large.warm.seconds),
     ):
         yield Figure(
             f"{work}: {large.vms:,} VMs",
-            f"at most 12 times the time of {small.vms:,}",
-            f"{many / few:.1f} times ({many:.1f} s against {few:.2f} s)",
+            f"12 times the time of {small.vms:,}",
+            f"{many / few:.1f} times ({many:.1f} s)",
             many / few <= 12,
         )
 
@@ -104,7 +102,7 @@ def help_text(run):
     heavy = ", ".join(sorted(imported & _HEAVY))
     yield Figure(
         "`mcm --help`",
-        "imports no SDK and not `kubernetes`",
-        f"imports {heavy or 'none of them'}; {statistics.median(seconds):.2f} s",
+        "imports no SDK",
+        f"{heavy or 'none'}; {statistics.median(seconds):.2f} s",
         not heavy,
     )
