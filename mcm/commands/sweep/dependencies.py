@@ -62,11 +62,12 @@ def find_foreign_parts(
 
 
 def find_needed(
-    wanted: Set[str], listed: Sequence[Resource], users: Mapping[str, Set[str]]
+    wanted: Set[str], listed: Sequence[Resource], users: Mapping[str, Set[str]], cluster: str
 ) -> dict[str, str]:
     """Which of the `wanted` IDs must stay because something that stays needs them, and why."""
     going = {*wanted, *(each.id for each in listed if each.deleting), *_find_service_nics(listed)}
-    serving = [each for each in listed if each.id in wanted and each.kind in NETWORK_KINDS and each.network]
+    networks = _index_networks(listed)
+    serving = [each for each in listed if each.id in wanted and _serves_network(each, networks, cluster)]
     needed: dict[str, str] = {}
     while True:
         held = dict(_find_held_networks(listed, going)) if serving else {}
@@ -106,6 +107,17 @@ def find_ready(pending: Set[str], present: Set[str], users: Mapping[str, Set[str
 
     blockers = {id: find_blockers(id) for id in pending}
     return {id for id in pending if all(id in blockers.get(each, ()) for each in blockers[id])}
+
+
+def _serves_network(resource: Resource, networks: Mapping[str, Resource], cluster: str) -> bool:
+    """Whether it must stay for as long as its network does, even if the cloud shows no user of it.
+
+    A cluster that was put into somebody else's network made its subnets, groups and NAT gateways for itself.
+    """
+    if resource.kind not in NETWORK_KINDS or (network := networks.get(resource.network)) is None:
+        return False
+    is_exit = resource.kind in (ResourceKind.INTERNET_GATEWAY, ResourceKind.ROUTER)
+    return is_exit or network.shared or cluster in network.clusters
 
 
 def _find_held_networks(listed: Sequence[Resource], going: Set[str]) -> Iterator[tuple[str, str]]:

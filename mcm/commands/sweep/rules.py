@@ -60,8 +60,9 @@ class Planner:
 
     def _settle(self, action: Action, reasons: Mapping[str, str]) -> None:
         """Take these resources out of the run, and with them all that they need."""
-        rest = self._going.keys() - reasons.keys()
-        for id, reason in {**reasons, **find_needed(rest, self._found.listed, self._found.users)}.items():
+        rest, found = self._going.keys() - reasons.keys(), self._found
+        needed = find_needed(rest, found.listed, found.users, self._evidence.cluster)
+        for id, reason in {**reasons, **needed}.items():
             self._settled[id] = Item(self._going.pop(id), action, reason)
 
     def _find_spared(self) -> dict[str, str]:

@@ -69,6 +69,8 @@ class FakeInventory:
         self._faults: list[_Fault] = []
         self._callbacks: list[Callable[[str, Mapping[str, str]], object]] = []
         self._lock = threading.RLock()
+        self._faults_lock = threading.Lock()
+        """Apart from the other, since `confirm_deletion` may ask the managed service in another thread."""
 
     @hookimpl
     def mcm_inventory(self, provider: str) -> "FakeInventory | None":
@@ -185,11 +187,11 @@ class FakeInventory:
 
     def fail(self, member: str, error: BaseException, *, times: int | None = 1, **about: str) -> None:
         """Have a member raise `error`, always if `times` is None. `id`, `kind` and `region` narrow it."""
-        with self._lock:
+        with self._faults_lock:
             self._faults.append(_Fault(member, error, times, about))
 
     def clear_faults(self) -> None:
-        with self._lock:
+        with self._faults_lock:
             self._faults.clear()
 
     def on_call(self, callback: Callable[[str, Mapping[str, str]], object]) -> None:
@@ -200,7 +202,7 @@ class FakeInventory:
         self.calls.append((member, about))
         for callback in self._callbacks:
             callback(member, about)
-        with self._lock:
+        with self._faults_lock:
             for fault in self._faults:
                 if fault.member == member and fault.times != 0 and fault.about.items() <= about.items():
                     fault.times = fault.times and fault.times - 1

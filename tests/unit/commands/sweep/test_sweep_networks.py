@@ -61,7 +61,7 @@ def test_snapshots_and_the_network_each_take_their_flag(account, include, left):
     ("prepare", "cause"),
     [
         (lambda cloud: cloud.change("vpc", shared=True), "its network vpc is shared"),
-        (lambda cloud: cloud.change("vpc", clusters=("web",)), "its network vpc stays"),
+        (lambda cloud: cloud.change("vpc", clusters=("old", "web")), "its network vpc stays"),
         (lambda cloud: cloud.change("vpc", tags={KEEP_TAG: ""}), "its network vpc stays"),
         (lambda cloud: cloud.add("nic", "database", network="vpc"), "its network holds database"),
         (lambda cloud: cloud.change("routes", tags={KEEP_TAG: ""}), "its network holds routes"),
@@ -77,6 +77,14 @@ def test_a_network_that_is_shared_or_holds_anything_is_spared_with_all_that_serv
 
     assert set(account.deleted) == {"worker", "ingress", "targets", "snapshot"} and not result.problems
     assert reasons(result)["private"].startswith(cause)
+
+
+def test_in_somebody_elses_network_a_clusters_own_parts_go_unless_a_neighbour_uses_them(account):
+    account.cloud.change("vpc", clusters=()), account.cloud.change("public", uses=())
+    account.cloud.add("subnet", "theirs", "web", network="vpc", uses=("nat",))
+
+    assert not account.now(**EVERYTHING).problems
+    assert set(account.cloud.resources) == {"vpc", "gateway", "theirs", "nat", "public", "address"}
 
 
 def test_a_services_own_nic_goes_with_it_and_holds_nothing(account):
@@ -172,13 +180,13 @@ def test_a_name_that_the_service_has_is_refused_whatever_its_marks(account):
         account.now()
 
 
-@pytest.mark.parametrize("event", [revive, silence])
-def test_the_service_is_asked_again_as_the_sweep_runs(eks, event):
+@pytest.mark.parametrize(("event", "cause"), [(revive, "delete it there"), (silence, "it is denied")])
+def test_the_service_is_asked_again_as_the_sweep_runs(eks, event, cause):
     def during_the_last_look(member, about):
         if about.get("id") == "karpenter-2":
             event(eks), eks.clock.advance(15)
 
     eks.cloud.on_call(during_the_last_look)
 
-    assert "managed by EKS" in " ".join(map(str, eks.now().problems))
+    assert cause in " ".join(map(str, eks.now().problems))
     assert eks.deleted == ["karpenter-1"]
