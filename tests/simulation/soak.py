@@ -1,4 +1,4 @@
-"""Runs the simulation for a million steps.
+"""Runs the simulation for a million steps, and the sweep's own beside it.
 
 python -m tests.simulation.soak [--steps N] [--seed FIRST] [--jobs N]
 """
@@ -14,9 +14,12 @@ from collections import Counter
 from tests.simulation import walks
 from tests.simulation.facts import Violation
 from tests.simulation.simulation import only_crashes_logged
+from tests.simulation.sweep import walks as sweep_walks
 
 _REPORT_EVERY = 60_000
 _MOST_FAILURES = 5
+_SWEEP_EVERY = 3
+"""Each third seed also makes a run of the sweep. Its steps are not counted."""
 
 
 def _run(seed):
@@ -24,11 +27,13 @@ def _run(seed):
     with only_crashes_logged():
         try:
             oracle = walks.run(seed).oracle
+            swept = sweep_walks.run(seed).oracle.seen if seed % _SWEEP_EVERY == 0 else {}
         except Violation as violation:
             return Counter(), 0, "\n".join((str(violation), *violation.__notes__))
         except Exception:
             return Counter(), 0, traceback.format_exc()
-    return oracle.seen, len(oracle.deletions), ""
+    seen = oracle.seen + Counter({f"sweep: {situation}": times for situation, times in swept.items()})
+    return seen, len(oracle.deletions), ""
 
 
 def main():

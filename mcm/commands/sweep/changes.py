@@ -13,6 +13,7 @@ from mcm.commands.sweep.life import MarkedCluster, is_counted
 from mcm.commands.sweep.marks import ClusterCensus, Mark, Phase, was_stopped_by_sweep
 from mcm.commands.sweep.plan import (
     Action,
+    Mode,
     Progress,
     SweepPlan,
     SweepRequest,
@@ -225,7 +226,7 @@ class Changes:
         return left
 
     def _list_again(self) -> dict[tuple[str, str], Resource]:
-        """Raises Failure if the listing is incomplete, or shows a sign of life during a deletion."""
+        """Raises Failure if the listing is incomplete, or shows a sign of life."""
         found = self._found
         network = found.group.network if found.group else ""
         listing = found.account.list_resources(sorted({each.region for each in found.resources}))
@@ -243,6 +244,14 @@ class Changes:
             raise SignOfLife(
                 self._plan.cluster, f"has gained a resource during the sweep ({list_ids(gained)})"
             )
+        started = [
+            vm
+            for vm in self._plan.with_action(Action.DELETE)
+            if vm.state is PowerState.STOPPED and current.get((vm.id, vm.uid), vm).state is PowerState.RUNNING
+        ]
+        if started and self._request.mode is Mode.DELETE:
+            sign = f"has a VM that was started during the sweep ({list_ids(started)})"
+            raise SignOfLife(self._plan.cluster, sign)
         return current
 
     def _describe_change(self, id: str) -> str:

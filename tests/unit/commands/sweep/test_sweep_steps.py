@@ -316,6 +316,22 @@ def test_what_happens_during_a_long_sweep_still_counts(account, event, deleted):
     assert account.deleted == deleted
 
 
+def test_a_vm_that_is_started_during_the_deletion_ends_it_and_voids_the_marks(account):
+    def start(member, about):
+        if member == "delete_resource":
+            account.cloud.change("b", state=PowerState.RUNNING)
+
+    account.add("disk", "volume", attached_to=("a",))
+    account.sweep(**EVERYTHING)
+    account.cloud.on_call(start)
+
+    assert "started during the sweep (b)" in account.delete(**EVERYTHING).problems[-1].message
+    account.cloud.change("b", state=PowerState.STOPPED)
+    with pytest.raises(Failure, match="sign of life"):
+        account.delete(**EVERYTHING)
+    assert account.deleted == ["a"]
+
+
 def test_what_blocks_a_deletion_is_named(account):
     account.add("nic", "nic"), account.cloud.add("vm", "foreign")
     account.cloud.on_call(lambda _, about: about.get("id") == "a" and account.cloud.attach("nic", "foreign"))
