@@ -1,7 +1,6 @@
 """Puts one Cluster API cluster into a management cluster, fake or real, as its controllers would."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any, Self
 
 from mcm.kube.api import Client, Named, Resource
@@ -30,7 +29,8 @@ class ClusterApiScene:
     ) -> None:
         self.client, self.namespace, self.name, self.provider = client, namespace, name, provider
         self.scenery = Scenery(client, clock, namespace)
-        self._target = target or self.scenery
+        nodes = target or self.scenery
+        self.add_node, self.remove_node = nodes.add_node, nodes.remove_node
 
     def __str__(self) -> str:
         """The name by which mcm knows the cluster."""
@@ -102,20 +102,6 @@ class ClusterApiScene:
         for resource in (self._find(CORE, "Machine"), self._find(INFRA, f"{self.provider}Machine")):
             for each in self.client.list(resource, Named, self.namespace, labels=ours).items:
                 self.client.delete(resource, each.metadata.name, self.namespace)
-
-    def add_node(
-        self,
-        name: str,
-        *,
-        provider_id: str = "",
-        ready: bool = True,
-        since: datetime | None = None,
-        cordoned: bool = False,
-    ) -> None:
-        self._target.add_node(name, provider_id=provider_id, ready=ready, since=since, cordoned=cordoned)
-
-    def remove_node(self, name: str) -> None:
-        self._target.remove_node(name)
 
     def put(self, group: str, kind: str, name: str, body: Mapping[str, Any]) -> None:
         """Create or patch any object in the cluster's namespace."""

@@ -22,12 +22,9 @@ def machine_crds() -> list[dict[str, Any]]:
         *(_crd(CORE, kind, "v1beta2", "v1beta1") for kind in ("Cluster", "Machine")),
         *(_crd(INFRA, kind, "v1beta2") for kind in ("AWSCluster", "AWSMachine")),
         *(_crd(INFRA, kind, "v1beta2", scope="Cluster", status=False) for kind in identities),
-        *(
-            _crd(INFRA, kind, "v1beta1")
-            for kind in ("GCPCluster", "GCPMachine", "AzureCluster", "AzureMachine")
-        ),
+        *(_crd(INFRA, f"{cloud}Cluster", "v1beta1") for cloud in ("GCP", "Azure", "OpenStack")),
+        *(_crd(INFRA, f"{cloud}Machine", "v1beta1") for cloud in ("GCP", "Azure", "OpenStack")),
         _crd(INFRA, "AzureClusterIdentity", "v1beta1"),
-        *(_crd(INFRA, kind, "v1beta1") for kind in ("OpenStackCluster", "OpenStackMachine")),
         _crd(INFRA, "OpenStackClusterIdentity", "v1alpha1", scope="Cluster", status=False),
     ]
 

@@ -20,8 +20,6 @@ from mcm.testing.contract.locking import LockingContract
 from mcm.testing.contract.scope import ScopeContract
 from mcm.testing.contract.stopping import StoppingContract
 
-__all__ = ["AddVM", "DriverContract"]
-
 
 class DriverContract(ScopeContract, StoppingContract, LockingContract):
     """Subclass this under a name that starts with `Test`, and give it these fixtures:

@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partialmethod
 from typing import Any, TypeGuard
 
-from mcm.driver import (
-    VM,
-    Location,
-    Lock,
-    PowerState,
-    Protection,
-    RefusedError,
-    UnstoppableError,
-)
+from mcm.driver import VM, Location, Lock, PowerState, Protection, RefusedError, UnstoppableError
 from mcm.testing.fakes.driver import FakeDriver
 
 
@@ -28,7 +21,7 @@ class FakeCloudDriver(FakeDriver):
     def __init__(self, scope: str = "fake", *, location: Location | None = None) -> None:
         super().__init__(scope)
         account, _, cluster = scope.partition(" ")
-        self._location = location or Location(account=account, cluster=cluster)
+        self.location = location or Location(account=account, cluster=cluster)
         self._locks: dict[str, Lock] = {}
         self._unstoppable: set[str] = set()
         self._out_of_scope: set[str] = set()
@@ -36,10 +29,6 @@ class FakeCloudDriver(FakeDriver):
         self._started: list[VM] = []
         self._locked: list[VM] = []
         self._unlocked: list[VM] = []
-
-    @property
-    def location(self) -> Location:
-        return self._location
 
     def stop_vm(self, vm: VM) -> None:
         self._call("stop", vm, self._stop, confirm=True)
@@ -142,60 +131,15 @@ class FakeCloudDriver(FakeDriver):
         """The VMs from which `unlock_vm` removed a lock or a mark, in order."""
         return tuple(self._unlocked)
 
-    def fail_stop(
-        self,
-        error: BaseException,
-        *,
-        times: int | None = 1,
-        provider_id: str | None = None,
-        takes_effect: bool = False,
-    ) -> None:
-        self._add_fault("stop", error, times, provider_id, takes_effect)
-
-    def fail_start(
-        self,
-        error: BaseException,
-        *,
-        times: int | None = 1,
-        provider_id: str | None = None,
-        takes_effect: bool = False,
-    ) -> None:
-        self._add_fault("start", error, times, provider_id, takes_effect)
-
-    def fail_lock(
-        self,
-        error: BaseException,
-        *,
-        times: int | None = 1,
-        provider_id: str | None = None,
-        takes_effect: bool = False,
-    ) -> None:
-        self._add_fault("lock", error, times, provider_id, takes_effect)
-
-    def fail_unlock(
-        self,
-        error: BaseException,
-        *,
-        times: int | None = 1,
-        provider_id: str | None = None,
-        takes_effect: bool = False,
-    ) -> None:
-        self._add_fault("unlock", error, times, provider_id, takes_effect)
-
-    def fail_list_locks(self, error: BaseException, *, times: int | None = 1) -> None:
-        self._add_fault("list_locks", error, times, None, False)
-
-    def on_stop(self, callback: Callable[[VM], object]) -> None:
-        self._add_callback("stop", callback)
-
-    def on_start(self, callback: Callable[[VM], object]) -> None:
-        self._add_callback("start", callback)
-
-    def on_lock(self, callback: Callable[[VM], object]) -> None:
-        self._add_callback("lock", callback)
-
-    def on_unlock(self, callback: Callable[[VM], object]) -> None:
-        self._add_callback("unlock", callback)
+    fail_stop = partialmethod(FakeDriver._fail, "stop")
+    fail_start = partialmethod(FakeDriver._fail, "start")
+    fail_lock = partialmethod(FakeDriver._fail, "lock")
+    fail_unlock = partialmethod(FakeDriver._fail, "unlock")
+    fail_list_locks = partialmethod(FakeDriver._fail, "list_locks")
+    on_stop = partialmethod(FakeDriver._on, "stop")
+    on_start = partialmethod(FakeDriver._on, "start")
+    on_lock = partialmethod(FakeDriver._on, "lock")
+    on_unlock = partialmethod(FakeDriver._on, "unlock")
 
     def _delete(self, listed: VM, current: VM | None) -> None:
         if self._read_lock(listed) is Lock.FOREIGN:

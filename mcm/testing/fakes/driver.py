@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 from mcm.driver import VM, RefusedError, check_last_look, confirm_deletion
@@ -97,24 +98,28 @@ class FakeDriver:
         with self._mutex:
             self._faults["list"].append(_Fault(error, times, after=after))
 
-    def fail_delete(
+    def _fail(
         self,
+        action: str,
         error: BaseException,
         *,
         times: int | None = 1,
         provider_id: str | None = None,
         takes_effect: bool = False,
     ) -> None:
-        """Make deletions, of any VM or of one, raise `error`. With `takes_effect` they delete first."""
-        self._add_fault("delete", error, times, provider_id, takes_effect)
+        """Make an action, on any VM or on one, raise `error`. With `takes_effect` it is carried out first."""
+        key = None if provider_id is None else self._key(provider_id)
+        with self._mutex:
+            self._faults[action].append(_Fault(error, times, vm_id=key, takes_effect=takes_effect))
 
-    def on_list(self, callback: Callable[[], object]) -> None:
-        """Call back in each listing, once its content is fixed."""
-        self._add_callback("list", callback)
+    def _on(self, action: str, callback: Callable[..., object]) -> None:
+        """Call back with the VM at the start of an action, or in a listing once its content is fixed."""
+        with self._mutex:
+            self._callbacks[action] += (callback,)
 
-    def on_delete(self, callback: Callable[[VM], object]) -> None:
-        """Call back at the start of each `delete_vm`."""
-        self._add_callback("delete", callback)
+    fail_delete = partialmethod(_fail, "delete")
+    on_list = partialmethod(_on, "list")
+    on_delete = partialmethod(_on, "delete")
 
     def clear_faults(self) -> None:
         """Forget all queued faults. Callbacks stay."""
@@ -153,17 +158,6 @@ class FakeDriver:
         """This very VM as it is now. A VM with the same ID and another uid is a later one."""
         current = self._vms.get(self._key(vm.provider_id))
         return current if current and current.uid == vm.uid else None
-
-    def _add_callback(self, action: str, callback: Callable[..., object]) -> None:
-        with self._mutex:
-            self._callbacks[action] += (callback,)
-
-    def _add_fault(
-        self, action: str, error: BaseException, times: int | None, provider_id: str | None, effect: bool
-    ) -> None:
-        key = None if provider_id is None else self._key(provider_id)
-        with self._mutex:
-            self._faults[action].append(_Fault(error, times, vm_id=key, takes_effect=effect))
 
     def _take_fault(self, action: str, vm_id: str | None = None) -> _Fault | None:
         for fault in self._faults[action]:

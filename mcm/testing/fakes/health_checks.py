@@ -21,7 +21,7 @@ class FakeHealthChecks:
     """A resource is known by its path: `global/NAME`, `regional/NAME` or `rule/NAME`."""
 
     def __init__(self, scope: str = "fake") -> None:
-        self._scope = scope
+        self.scope = scope
         self.lock = threading.Lock()
         """The lock to pass to the controllers that use this fake, so that tests do not share one."""
         self._guard = threading.Lock()
@@ -54,10 +54,6 @@ class FakeHealthChecks:
     def on_call(self, observer: Callable[[str, str], object]) -> None:
         """Call `observer(verb, path)` before each read, create, update and delete. It may raise or block."""
         self._observers.append(observer)
-
-    @property
-    def scope(self) -> str:
-        return self._scope
 
     def read_check(self, name: str, *, regional: bool) -> HealthCheck | None:
         path = self._notify("read", _check_path(name, regional))
