@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from mcm.text import printable
 
@@ -85,22 +86,27 @@ def ask(question: str) -> str:
     return answer.strip()
 
 
-Advance = Callable[[int], None]
+Advance = Callable[..., None]
+"""Takes how many more steps are done and, for a bar whose total grows, how many more are planned."""
 
 
 @contextmanager
 def progress(*lines: tuple[str, int | None]) -> Iterator[list[Advance]]:
     """On a terminal, show a progress bar for each label and total, and remove them afterwards."""
     if not sys.stderr.isatty():
-        yield [lambda _: None for _ in lines]
+        yield [lambda *_: None for _ in lines]
         return
-    from functools import partial
-
     from rich import progress as bars
     from rich.console import Console
 
     columns = (bars.SpinnerColumn(), "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
-    with bars.Progress(
-        *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as shown:
-        yield [partial(shown.advance, shown.add_task(label, total=total)) for label, total in lines]
+    shown = bars.Progress(*columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True)
+
+    def advance(task: bars.TaskID, plans: list[int], done: int, planned: int = 0) -> None:
+        if planned:
+            plans.append(planned)
+            shown.update(task, total=sum(plans))
+        shown.advance(task, done)
+
+    with shown:
+        yield [partial(advance, shown.add_task(label, total=total), []) for label, total in lines]

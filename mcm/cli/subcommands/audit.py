@@ -13,9 +13,9 @@ from typing import Annotated
 import typer
 
 from mcm.cli import audit_flags, flags
-from mcm.cli.output import complain
+from mcm.cli.output import complain, progress
 from mcm.cli.reports.audit import print_report
-from mcm.cloud.inventory import AccountLimits, CloudAccount, ListingProgress, find_accounts
+from mcm.cloud.inventory import AccountLimits, CloudAccount, find_accounts
 from mcm.cloud.plugins import Plugins
 from mcm.commands.audit.auditor import Auditor
 from mcm.commands.audit.changes import EarlierReport
@@ -141,7 +141,7 @@ def audit(
         if all_accounts:
             request = replace(request, accounts=find_accounts(plugins, provider, role_name))
         scan = partial(scan_known_clusters, known=known, connections=connections, limits=limits)
-        with _progress_bar() as progress:
+        with progress(("Listings", None)) as (advance,):
             report = Auditor(
                 open_account=lambda name: CloudAccount.open(
                     plugins, provider, name, clock, limits, role_name
@@ -152,7 +152,7 @@ def audit(
                 prices=price_source,
                 find_orphans=partial(scan, required=Finding.HELD in fatal),
                 earlier=earlier,
-                progress=progress,
+                progress=advance,
             ).audit(request)
     except Failure as failure:
         report = AuditReport(
@@ -224,29 +224,6 @@ def _suggesting_no_kubeconfig(is_default: bool) -> Iterator[None]:
     except Failure as failure:
         hint = ". To audit without it, pass --kubeconfig=none" if is_default else ""
         raise Failure(failure.problem.object, failure.problem.message + hint) from None
-
-
-@contextmanager
-def _progress_bar() -> Iterator[ListingProgress]:
-    """On a terminal, show a bar whose total grows as each account's regions become known."""
-    if not sys.stderr.isatty():
-        yield lambda done, planned: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (bars.SpinnerColumn(), "Listings", bars.BarColumn(), bars.MofNCompleteColumn())
-    with bars.Progress(
-        *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task("", total=None)
-        totals: list[int] = []
-
-        def advance(done: int, planned: int) -> None:
-            totals.append(planned)
-            bar.update(task, advance=done, total=sum(totals))
-
-        yield advance
 
 
 def _print(report: AuditReport, output: Format, place: list[str]) -> None:
