@@ -10,12 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from mcm.driver import (
-    VM,
-    DriverError,
-    ThrottledError,
-    UnavailableError,
-)
+from mcm.driver import VM, DriverError, ThrottledError, UnavailableError
 from mcm.driver.calls import CallControl, current_call
 from mcm.errors import Failure
 from mcm.model import Binding, CloudAccess, Key

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, runtime_checkable
 
 import msgspec
 
@@ -141,6 +141,15 @@ class Undecodable(ApiError):
     """A reply or an object does not have the expected form."""
 
 
+class ListOptions(TypedDict, total=False):
+    labels: str
+    not_older_than: str
+    """A resource version of this kind. The list need show only the writes up to that one.
+
+    The server can then answer from its cache.
+    """
+
+
 class Reader(Protocol):
     """A read is consistent: it shows every write that ended before it began."""
 
@@ -148,19 +157,9 @@ class Reader(Protocol):
         """Return the served version of a kind, or None if it is not installed."""
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
-        """Return every page, or raise. An empty `namespace` means all namespaces.
-
-        With `not_older_than`, a resource version of this kind, it need show only the writes up to that one.
-        The server can then answer from its cache.
-        """
+        """Return every page, or raise. An empty `namespace` means all namespaces."""
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T: ...
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import structlog
 
-from mcm.kube.api import ApiError, Change, Client, Listing, Resource, T
+from mcm.kube.api import ApiError, Change, Client, Listing, ListOptions, Resource, T
 from mcm.kube.resources import EVENTS
 from mcm.kube.transport import before_sending
 
@@ -22,15 +22,9 @@ class FencedClient:
         return self._client.find(group, kind)
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
-        return self._client.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
+        return self._client.list(resource, into, namespace, **options)
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         return self._client.get(resource, into, name, namespace)

@@ -12,7 +12,7 @@ from mcm.kube.api import ApiError, NotFound, NotInstalled, Object, Reader, Resou
 from mcm.kube.documents import parse_documents
 from mcm.kube.kubeconfig.context import Context, Entry, Incomplete
 from mcm.kube.resources import SECRETS
-from mcm.kube.server import Connection
+from mcm.kube.transport import Connection
 from mcm.runtime.clock import Clock
 from mcm.runtime.descriptors import is_out_of_files
 
@@ -112,10 +112,8 @@ class SecretKubeconfig:
             (config,) = parse_documents(stored.kubeconfig, name)
             current = config.get("current-context") or _only(config["contexts"])["name"]
             context = _named(config, "context", current)
-            cluster, user = (
-                _named(config, "cluster", context["cluster"]),
-                _named(config, "user", context["user"]),
-            )
+            cluster = _named(config, "cluster", context["cluster"])
+            user = _named(config, "user", context["user"])
             if stored.token:
                 user = {"token": stored.token.decode("ascii")}
                 if cluster["server"] == _SHOOT_SERVICE:  # that name resolves only in the shoot's namespace

@@ -51,11 +51,7 @@ class Selector:
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         for each in self.requirements:
-            present = (
-                each.key in labels
-                if each.values in (None, ())
-                else labels.get(each.key) in (each.values or ())
-            )
+            present = labels.get(each.key) in each.values if each.values else each.key in labels
             if present != (each.operator in ("In", "Exists")):
                 return False
         return True

@@ -17,11 +17,9 @@ from mcm.kube import api
 from mcm.kube.api import Change, Listing, Resource, Size, T, Wire, decode, schema_fields
 from mcm.kube.calls import Call, Status, Unauthorized
 from mcm.kube.resources import ORPHAN_VMS, REQUIRED
-from mcm.kube.transport import TRANSPORT_ERRORS, Connection, Connector, Transport, describe_cause
+from mcm.kube.transport import TRANSPORT_ERRORS, Connector, Transport, describe_cause
 from mcm.runtime.clock import Clock
 from mcm.runtime.ratelimit import RateLimit
-
-__all__ = ["ApiServer", "Connection", "Connector"]
 
 _PAGE = 250
 """Objects in a page. It is small because a Node can take 13 kB, and a page is in memory twice."""
@@ -173,12 +171,7 @@ class ApiServer:
         query = {"resourceVersion": "0", "includeObject": "None"} | (
             {"labelSelector": labels} if labels else {}
         )
-        try:
-            table = msgspec.json.decode(
-                self._transport.send(call, "GET", query, accept=_TABLE).body, type=_Table
-            )
-        except msgspec.DecodeError:
-            raise call.garbled() from None
+        table = _decode_reply(self._transport.send(call, "GET", query, accept=_TABLE).body, _Table, call)
         names = [each.name.lower().replace(" ", "") for each in table.column_definitions]
         return [dict(zip(names, row.cells, strict=False)) for row in table.rows or ()]
 
@@ -241,10 +234,14 @@ class ApiServer:
         reply = self._transport.send(
             call, method, {"fieldValidation": "Strict"} if strict else None, body=body
         )
-        try:
-            return msgspec.json.decode(reply.body, type=dict[str, Any])
-        except msgspec.DecodeError:
-            raise call.garbled() from None
+        return _decode_reply(reply.body, dict[str, Any], call)
+
+
+def _decode_reply(body: bytes, into: type[T], call: Call) -> T:
+    try:
+        return msgspec.json.decode(body, type=into)
+    except msgspec.DecodeError:
+        raise call.garbled() from None
 
 
 def _field_selector(resource: Resource) -> dict[str, str]:
@@ -257,10 +254,7 @@ def _decode_page(body: bytes, into: type[T], resource: Resource, call: Call) -> 
         decoded = msgspec.json.decode(body, type=_Page[into])  # type: ignore[valid-type]
         if decoded.kind == kind:
             return decoded
-    try:
-        page = msgspec.json.decode(body, type=_Page[msgspec.Raw])
-    except msgspec.DecodeError:
-        raise call.garbled() from None
+    page = _decode_reply(body, _Page[msgspec.Raw], call)
     if page.kind != kind:
         raise call.garbled()
     # Decoding one by one is slower, but names the object that is wrong.

@@ -9,7 +9,8 @@ from mcm.kube.api import Client, Reader
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.manifests import Manifests, load_manifests
 from mcm.kube.secrets import SecretKubeconfig
-from mcm.kube.server import ApiServer, Connector
+from mcm.kube.server import ApiServer
+from mcm.kube.transport import Connector
 from mcm.kube.watches import Watches
 from mcm.kube.watches.catch_up import CatchingUpReader
 from mcm.runtime.clock import Clock, SystemClock
@@ -120,7 +121,7 @@ class Connection:
 class LiveConnection(Connection):
     """A Connection made from kubeconfigs, with the installed drivers."""
 
-    def __init__(self, options: ConnectionOptions, runner: Runner | None = None) -> None:
+    def __init__(self, options: ConnectionOptions) -> None:
         clock = SystemClock()
 
         def connect(connector: Connector) -> Client:
@@ -157,7 +158,6 @@ class LiveConnection(Connection):
             plugins=Plugins.discover(),
             shared_target=shared_target,
             default_namespace=self._kubeconfig.namespace,
-            runner=runner,
         )
 
     def lease_client(self, timeout: float) -> Client:

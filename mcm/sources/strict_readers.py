@@ -1,8 +1,10 @@
 """Readers that fail when a kind or a permission disappears, instead of returning fewer objects."""
 
+from typing import Unpack
+
 import structlog
 
-from mcm.kube.api import ApiError, Forbidden, Listing, Reader, Resource, T
+from mcm.kube.api import ApiError, Forbidden, Listing, ListOptions, Reader, Resource, T
 from mcm.sources.base import Access
 
 
@@ -28,15 +30,9 @@ class KnownKinds:
         return self._control.get(resource, into, name, namespace)
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
-        return self._control.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
+        return self._control.list(resource, into, namespace, **options)
 
 
 class WidestReader(KnownKinds):
@@ -54,19 +50,11 @@ class WidestReader(KnownKinds):
         self._granted: set[tuple[str, str]] = set()
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
         for place in self._places:
             try:
-                listing = self._control.list(
-                    resource, into, place, labels=labels, not_older_than=not_older_than
-                )
+                listing = self._control.list(resource, into, place, **options)
             except Forbidden as refusal:
                 bad_credentials = type(refusal) is not Forbidden
                 lost_access = (resource.qualified, place) in self._granted

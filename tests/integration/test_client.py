@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 import urllib3
 
-from mcm.kube import api, server
+from mcm.kube import api, server, transport
 from mcm.kube.api import Named
 from mcm.kube.resources import MACHINES
 from mcm.kube.watches.catch_up import CatchingUpReader
@@ -48,7 +48,7 @@ class Middlebox(Server):
     """Whatever stands where the API server should be."""
 
     def connect(self, *, renew):
-        return server.Connection(self.url, urllib3.PoolManager(), str)
+        return transport.Connection(self.url, urllib3.PoolManager(), str)
 
 
 EMPTY_PAGE = '{"kind": "MachineList", "metadata": {}, "items": []}'

@@ -34,13 +34,8 @@ class NodeWriter:
         *,
         dry_run: bool,
     ) -> None:
-        self._client, self._events, self._results, self._on_stale_status = (
-            client,
-            events,
-            results,
-            on_stale_status,
-        )
-        self._defer, self._dry_run = defer, dry_run
+        self._client, self._events, self._results = client, events, results
+        self._on_stale_status, self._defer, self._dry_run = on_stale_status, defer, dry_run
         self._previewed: dict[str, tuple[Step, ...]] = {}
 
     def reconcile(self, name: str, node: Node | None, leftovers: frozenset[Leftover] = frozenset()) -> None:

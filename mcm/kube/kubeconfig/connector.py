@@ -13,7 +13,7 @@ from mcm.errors import OUT_OF_FILES, Failure
 from mcm.kube.api import Unreachable
 from mcm.kube.kubeconfig.context import Context, Incomplete, merge_files, pod_context, read_context
 from mcm.kube.kubeconfig.exec_plugin import PluginFailed
-from mcm.kube.server import Connection
+from mcm.kube.transport import Connection
 from mcm.runtime.descriptors import is_out_of_files
 
 IN_CLUSTER = "inClusterConfig"
@@ -150,9 +150,8 @@ def _may_exist(path: str) -> bool:
         os.lstat(path)
     except OSError as error:
         # A container's user often may not even look into HOME. In a pod, the service account serves.
-        return not isinstance(error, FileNotFoundError | NotADirectoryError) and not os.environ.get(
-            "KUBERNETES_SERVICE_HOST"
-        )
+        is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+        return not is_missing and not os.environ.get("KUBERNETES_SERVICE_HOST")
     return os.path.realpath(path) != os.devnull
 
 

@@ -22,7 +22,7 @@ import urllib3
 
 from mcm.kube.kubeconfig.exec_plugin import PluginFailed, run_plugin
 from mcm.kube.kubeconfig.proxies import open_pool
-from mcm.kube.server import Connection
+from mcm.kube.transport import Connection
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LEFT_TO_THE_PACKAGE = ("auth-provider", "username", "password")

@@ -14,12 +14,12 @@ import contextlib
 import threading
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import structlog
 
 from mcm.errors import Failure
-from mcm.kube.api import CheapReads, Client, Expired, Listing, Resource, T, decode
+from mcm.kube.api import CheapReads, Client, Expired, Listing, ListOptions, Resource, T, decode
 from mcm.kube.watches.cache import key_of
 from mcm.kube.watches.informers import Watches
 from mcm.runtime.clock import Clock
@@ -60,17 +60,11 @@ class CatchingUpReader:
         return self._client.get(resource, into, name, namespace)
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
         can_be_large = resource.kind.endswith(("Machine", "Node"))
-        if labels or not_older_than or not can_be_large or not isinstance(self._client, CheapReads):
-            return self._client.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
+        if any(options.values()) or not can_be_large or not isinstance(self._client, CheapReads):
+            return self._client.list(resource, into, namespace, **options)
         self._wait_for_watch(resource, into, namespace)
         slot = (resource, into, namespace)
         with self._lock:

@@ -31,8 +31,6 @@ from mcm.kube.watches.cache import Cache, Key, T, View, key_of
 from mcm.runtime.ratelimit import backoff
 from mcm.runtime.tasks import Loop, Tasks
 
-__all__ = ["ALL_NAMESPACES", "View", "Watches"]
-
 ALL_NAMESPACES = "*"
 _LONGEST_BACKOFF = 30.0
 _Caches = dict[type[Any], Cache[Any]]
@@ -101,17 +99,11 @@ class Watches:
         return not cache.filled and kind.watch is not None and kind.watch.listing
 
     def has_listed(self, group: str, kind: str) -> bool:
-        return any(each.caches and each.is_synced() for each in self._watching(group, kind))
+        return any(each.is_synced() for each in self._watching(group, kind))
 
     def _watching(self, group: str, kind: str) -> list["_WatchedKind"]:
         with self._lock:
             return [each for (it, _), each in self._kinds.items() if (it.group, it.kind) == (group, kind)]
-
-    def unsynced(self) -> list[str]:
-        """Name the kinds that some subscriber has not yet got a list of."""
-        with self._lock:
-            kinds = dict(self._kinds)
-        return sorted(resource.qualified for (resource, _), kind in kinds.items() if not kind.is_synced())
 
 
 class _WatchedKind:
@@ -129,7 +121,7 @@ class _WatchedKind:
         """Replaced and never changed, so that it can be read without a lock."""
 
     def is_synced(self) -> bool:
-        return all(cache.filled for cache in self.caches.values())
+        return bool(self.caches) and all(cache.filled for cache in self.caches.values())
 
     def add(
         self, into: type[T], namespace: str, on_change: Callable[[T | None, T | None], object]

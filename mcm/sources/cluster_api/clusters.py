@@ -55,11 +55,8 @@ def cluster_events(old: ClusterObject | None, new: ClusterObject | None) -> Iter
         yield FleetChanged()
         return
     was, now = old.metadata, new.metadata
-    if (was.uid, was.labels, old.spec.infrastructure_ref) != (
-        now.uid,
-        now.labels,
-        new.spec.infrastructure_ref,
-    ):
+    same_infrastructure = old.spec.infrastructure_ref == new.spec.infrastructure_ref
+    if (was.uid, was.labels) != (now.uid, now.labels) or not same_infrastructure:
         yield FleetChanged()
     if was.labels != now.labels:
         yield Relabelled(f"{now.namespace}/{now.name}", was.labels, now.labels)

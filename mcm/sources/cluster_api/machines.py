@@ -84,10 +84,8 @@ def read_machines(
 def watched_machines(
     caches: Caches, core_kind: Resource, infra_kind: Resource, namespace: str
 ) -> ClusterMachines | None:
-    core, infra = (
-        caches.watched(core_kind, _Machine, namespace),
-        caches.watched(infra_kind, _InfraMachine, namespace),
-    )
+    core = caches.watched(core_kind, _Machine, namespace)
+    infra = caches.watched(infra_kind, _InfraMachine, namespace)
     return None if core is None or infra is None else _with_clusters(core, infra)
 
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
 from mcm.immutable import to_json
 from mcm.kube import api, resources
-from mcm.kube.api import Change, Listing, Resource, T, decode, guess_resource
+from mcm.kube.api import Change, Listing, ListOptions, Resource, T, decode, guess_resource
 from mcm.kube.selectors import Selector
 from mcm.runtime.clock import Clock
 from mcm.testing.cluster_api_scene import CORE, INFRA, ClusterApiScene
@@ -60,6 +60,7 @@ class _Store:
             del self._resources[resource.group, resource.kind], self._objects[resource.group, resource.kind]
 
     def compact(self) -> None:
+        """Forget all past changes, so that watches from before get a 410."""
         with self._changed:
             self._history.clear()
             self._version += 1
@@ -214,15 +215,13 @@ class FakeCluster(Scenery):
         clock = clock or FakeClock()
         self._store = _Store(clock)
         super().__init__(self._store, clock, namespace)
+        self.install, self.uninstall = self._store.install, self._store.uninstall
+        self.compact = self._store.compact
         self._lock = threading.Lock()
         self._faults: list[_Fault] = []
         self._observers: list[Callable[[str, str], object]] = []
-        self._writes = 0
-
-    @property
-    def writes(self) -> int:
+        self.writes = 0
         """How many creates, patches and deletes were attempted, not counting test set-up."""
-        return self._writes
 
     def in_namespace(self, namespace: str) -> Scenery:
         return Scenery(self._store, self._clock, namespace)
@@ -246,16 +245,6 @@ class FakeCluster(Scenery):
                 self.install(replace(guess_resource(group, "v1beta2", kind), status_subresource=True))
         scene = ClusterApiScene(self._store, self._clock, namespace or self.namespace, name, provider, target)
         return scene.create(spec or {})
-
-    def install(self, resource: Resource) -> None:
-        self._store.install(resource)
-
-    def uninstall(self, resource: Resource) -> None:
-        self._store.uninstall(resource)
-
-    def compact(self) -> None:
-        """Forget all past changes, so that watches from before get a 410."""
-        self._store.compact()
 
     def fail(
         self,
@@ -287,7 +276,7 @@ class FakeCluster(Scenery):
         for observer in tuple(self._observers):
             observer(verb, kind)
         with self._lock:
-            self._writes += verb in ("create", "patch", "delete")
+            self.writes += verb in ("create", "patch", "delete")
             fault = next((f for f in self._faults if f.verb in (verb, "*") and f.kind in (kind, "*")), None)
             if fault and fault.times is not None:
                 fault.times -= 1
@@ -308,16 +297,10 @@ class FakeCluster(Scenery):
             return self._store.find(group, kind)
 
     def list(
-        self,
-        resource: Resource,
-        into: type[T],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        not_older_than: str = "",
+        self, resource: Resource, into: type[T], namespace: str = "", **options: Unpack[ListOptions]
     ) -> Listing[T]:
         with self._call("list", resource.kind):
-            return self._store.list(resource, into, namespace, labels=labels, not_older_than=not_older_than)
+            return self._store.list(resource, into, namespace, **options)
 
     def get(self, resource: Resource, into: type[T], name: str, namespace: str = "") -> T:
         with self._call("get", resource.kind):

@@ -9,7 +9,8 @@ from mcm.kube.api import ApiError, Named, Throttled
 from mcm.kube.fenced import FencedClient
 from mcm.kube.lease import Elector, LeaseSettings
 from mcm.kube.resources import MACHINES
-from mcm.kube.server import ApiServer, Connection
+from mcm.kube.server import ApiServer
+from mcm.kube.transport import Connection
 from mcm.runtime.ratelimit import RateLimit
 from mcm.testing import FakeClock
 from tests.support.clouds.server import Reply, Server

@@ -57,7 +57,7 @@ def test_subscribers_share_one_watch_and_each_hears_of_its_own_namespace(bench):
     ours, our_events = bench.subscribe(Object, "default")
     theirs, their_events = bench.subscribe(Object, "other")
     _, all_events = bench.subscribe(Sized)
-    assert bench.watches.unsynced() == ["machines.machine.sapcloud.io"]
+    assert not bench.watches.has_listed(MACHINES.group, MACHINES.kind)
 
     bench.step()
     bench.in_namespace("other").add_machine("theirs", phase="")
@@ -68,7 +68,8 @@ def test_subscribers_share_one_watch_and_each_hears_of_its_own_namespace(bench):
     assert [each for each in all_events if each[0] != "~"] == ["+ours", "+theirs", "-ours"]
     assert (ours.items(), ours.get("theirs", "other")) == ((), None)
     assert theirs.items() == (theirs.get("theirs", "other"),)
-    assert (bench.calls, bench.watches.unsynced()) == (["list", "watch", "watch"], [])
+    assert bench.calls == ["list", "watch", "watch"]
+    assert bench.watches.has_listed(MACHINES.group, MACHINES.kind)
 
 
 def test_a_late_subscriber_gets_what_exists_and_needs_a_list_only_for_a_new_type(bench):
@@ -96,7 +97,7 @@ def test_the_watch_ends_with_its_last_subscriber_and_can_begin_again(bench):
     assert (gone, staying) == ([], ["+a"])
 
     second.stop()
-    assert (bench.runner.jobs, bench.watches.unsynced()) == ([], [])
+    assert (bench.runner.jobs, bench.watches.has_listed(MACHINES.group, MACHINES.kind)) == ([], False)
 
     _, again = bench.subscribe(Object)
     bench.step()
