@@ -22,8 +22,6 @@ from mcm_aws.inventory.account import AWSInventory
 from mcm_aws.marks import CLUSTER_PREFIX, ROLE_PREFIX
 from mcm_aws.selection import ClusterAPISelector, GardenerSelector
 
-__all__ = ["mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
-
 VARIABLES = ("MCM_AWS_IDENTITY_NAMESPACE",)
 
 

@@ -88,9 +88,8 @@ class Credentials:
 
 def _read_session(reply: Any) -> tuple[Keys, datetime]:
     issued = reply["Credentials"]
-    return Keys(issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"]), issued[
-        "Expiration"
-    ]
+    keys = Keys(issued["AccessKeyId"], issued["SecretAccessKey"], issued["SessionToken"])
+    return keys, issued["Expiration"]
 
 
 def _token(identity: WebIdentity) -> str:

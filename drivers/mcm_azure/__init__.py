@@ -12,8 +12,6 @@ from mcm_azure.inventory.account import AzureInventory
 from mcm_azure.inventory.accounts import list_subscriptions
 from mcm_azure.model.place import PUBLIC
 
-__all__ = ["VARIABLES", "mcm_accounts", "mcm_cluster_api_driver", "mcm_driver", "mcm_inventory"]
-
 VARIABLES = ("MCM_AZURE_AUTHORITY", "MCM_AZURE_ENDPOINT", "MCM_AZURE_PRICES_ENDPOINT")
 
 

@@ -71,8 +71,11 @@ class Client:
         return _decode(self._send("GET", url, doing, **retries), shape, doing)
 
     def list_items(self, path: str, version: str, what: str) -> Iterator[Item]:
-        def fetch(link: str) -> tuple[list[Item], str | None]:
-            page = self.get(link or self.url(path, version), Page[Item], f"list the {what}")
+        return self.list_pages(self.url(path, version), Page[Item], f"list the {what}")
+
+    def list_pages(self, url: str, shape: type[Page[_T]], doing: str) -> Iterator[_T]:
+        def fetch(link: str) -> tuple[list[_T], str | None]:
+            page = self.get(link or url, shape, doing)
             return page.value, page.next_link
 
         return paginate(fetch)

@@ -22,15 +22,8 @@ class AzureDriver:
         self._place = place
         self._builder = MachineBuilder(place, convention)
         self._connection = Connection(place.cloud, login)
-
-    @property
-    def scope(self) -> str:
-        return f"{self._place} {self._builder.convention.selector}"
-
-    @property
-    def location(self) -> Location:
-        place, convention = self._place, self._builder.convention
-        return Location(
+        self.scope = f"{place} {convention.selector}"
+        self.location = Location(
             account=place.subscription,
             region=place.location,
             cluster=convention.cluster,

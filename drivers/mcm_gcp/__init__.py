@@ -28,15 +28,6 @@ from mcm_gcp.inventory.accounts import list_projects
 from mcm_gcp.marks import CLUSTER_TAG, ROLE_TAG
 from mcm_gcp.selection import ClusterAPISelector, GardenerSelector
 
-__all__ = [
-    "VARIABLES",
-    "mcm_accounts",
-    "mcm_cluster_api_driver",
-    "mcm_driver",
-    "mcm_health_check_driver",
-    "mcm_inventory",
-]
-
 VARIABLES = (
     "MCM_GCP_BILLING_ENDPOINT",
     "MCM_GCP_CONTAINER_ENDPOINT",
@@ -65,10 +56,8 @@ def mcm_health_check_driver(
     if machine_class.provider != "GCP":
         return None
     _require_sdk()
-    selector, interfaces = (
-        _class_selector(machine_class),
-        machine_class.provider_spec.get("networkInterfaces"),
-    )
+    selector = _class_selector(machine_class)
+    interfaces = machine_class.provider_spec.get("networkInterfaces")
     return GCPHealthChecks(_class_connection(secret, ambient), selector, interfaces)
 
 

@@ -23,19 +23,9 @@ class GCPDriver:
     def __init__(self, connection: Connection, selector: Selector) -> None:
         self._connection = connection
         self._selector = selector
-
-    @property
-    def scope(self) -> str:
-        return f"gcp:{self._connection.project} {self._selector}"
-
-    @property
-    def location(self) -> Location:
-        selector = self._selector
-        return Location(
-            account=self._connection.project,
-            region=selector.region,
-            cluster=selector.cluster,
-            tags=selector.tags,
+        self.scope = f"gcp:{connection.project} {selector}"
+        self.location = Location(
+            account=connection.project, region=selector.region, cluster=selector.cluster, tags=selector.tags
         )
 
     def list_vms(self) -> Iterator[VM]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from sys import intern
 from urllib.parse import quote
 
-from msgspec import Struct
+from msgspec import field
 
-from mcm.driver import HOURS_PER_MONTH, Charge, paginate
+from mcm.driver import HOURS_PER_MONTH, Charge
 from mcm_azure.connection import Client
-from mcm_azure.model.replies import Item, Wire
+from mcm_azure.model.replies import Item, Page, Wire
 
 # The largest size in GiB of each disk tier, and the tier's number.
 _DISK_TIERS = (
@@ -37,9 +37,9 @@ class _Meter(Wire, frozen=True):
     meter_name: str
 
 
-class _PricePage(Struct, rename="pascal"):
-    items: list[_Meter]
-    next_page_link: str | None = None
+class _PricePage(Page[_Meter], forbid_unknown_fields=False):
+    value: list[_Meter] = field(name="Items")
+    next_link: str | None = field(name="NextPageLink", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,9 +182,4 @@ def list_prices(
 def _list_meters(prices: Client, conditions: Mapping[str, str]) -> Iterator[_Meter]:
     text = " and ".join(f"{key} eq '{value}'" for key, value in conditions.items())
     url = f"{prices.url('/api/retail/prices', '2023-01-01-preview')}&$filter={quote(text)}"
-
-    def fetch(link: str) -> tuple[list[_Meter], str | None]:
-        page = prices.get(link or url, _PricePage, "read Azure's retail prices")
-        return page.items, page.next_page_link
-
-    return paginate(fetch)
+    return prices.list_pages(url, _PricePage, "read Azure's retail prices")
