@@ -1,7 +1,5 @@
 """Which machines a scope selects: its VMs, and the parts whose VM does not exist."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

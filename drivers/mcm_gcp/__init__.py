@@ -1,7 +1,5 @@
 """The Google Compute Engine driver: reads a project, a selector and credentials out of a class or cluster."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 

@@ -4,8 +4,6 @@ It saves the disks that must outlive the instance, and lifts mcm's own lock. If 
 all, it is locked again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from contextlib import suppress
 

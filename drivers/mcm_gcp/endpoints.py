@@ -1,7 +1,5 @@
 """The API endpoints. Only mcm's environment can override them, never a class or a Secret."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """Lists the VMs of one selector, zone by zone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Literal
 

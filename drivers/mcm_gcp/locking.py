@@ -1,7 +1,5 @@
 """mcm's lock on an instance: deletion protection, and a label that says that mcm set it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from mcm.driver import LOCK_MARK, DriverError, Lock, PermissionDeniedError, confirm_deletion

@@ -1,7 +1,5 @@
 """Selects a cluster's instances by Gardener's network tags or Cluster API's labels, and describes them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from sys import intern
 from types import MappingProxyType

@@ -1,7 +1,5 @@
 """Stops an instance and starts it again, for the collector and the sweep alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Cluster API's Azure provider: its AzureCluster, its identity and its names."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Container, Sequence

@@ -1,7 +1,5 @@
 """What differs between the controllers that make VMs: their tags, and their names for a machine's parts."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from typing import Protocol
 

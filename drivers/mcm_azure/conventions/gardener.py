@@ -1,7 +1,5 @@
 """Gardener's Azure provider: its MachineClass, its Secret and its names."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Container, Mapping, Sequence

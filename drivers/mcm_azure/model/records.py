@@ -1,7 +1,5 @@
 """The compact records of VMs and their parts. Names, IDs and tag keys are in lower case."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime

@@ -3,8 +3,6 @@
 The fields are typed, so a reply of another shape is an error and never a shorter list.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
 from sys import intern

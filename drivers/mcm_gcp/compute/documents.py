@@ -1,7 +1,5 @@
 """The fields that the driver reads of Compute Engine's resources, instances apart."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any
 

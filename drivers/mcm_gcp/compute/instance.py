@@ -1,7 +1,5 @@
 """The fields of a Compute Engine instance that the driver reads, and what they say about it."""
 
-from __future__ import annotations
-
 from types import MappingProxyType
 
 import msgspec

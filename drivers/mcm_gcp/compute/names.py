@@ -1,7 +1,5 @@
 """The names that go into URLs and filters, and the provider IDs that are made of them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Waits for a zonal, regional or global operation and reads its outcome."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Lists a collection in one place, or in all zones and regions of a project."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 

@@ -1,7 +1,5 @@
 """The HealthCheckDriver of one class."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any

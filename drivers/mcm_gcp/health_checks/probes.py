@@ -1,7 +1,5 @@
 """Converts health checks and firewall rules between mcm's records and Compute Engine's documents."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Finds the projects that a person's login can see."""
 
-from __future__ import annotations
-
 import msgspec
 
 from mcm_gcp import endpoints

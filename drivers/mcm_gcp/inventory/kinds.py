@@ -1,7 +1,5 @@
 """The kinds of resource that the inventory lists and sweeps. A kind is one entry here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import MappingProxyType

@@ -1,7 +1,5 @@
 """Describes addresses and load balancers, which GCP calls forwarding rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

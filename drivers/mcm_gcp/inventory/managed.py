@@ -1,7 +1,5 @@
 """Asks GKE which clusters a project has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import msgspec

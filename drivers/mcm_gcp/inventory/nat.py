@@ -1,7 +1,5 @@
 """Describes and deletes Cloud NAT gateways. Each is an entry in the configuration of a router."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

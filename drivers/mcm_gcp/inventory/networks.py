@@ -4,8 +4,6 @@ Compute Engine deletes a firewall rule, route, router or instance group that is 
 their users are looked up here. It refuses to delete a subnet or a network that is in use.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -4,8 +4,6 @@ Kubernetes' cloud controller and Cluster API name the cluster only in their fire
 its VMs. What owes its mark to such a rule `uses` it, so that a sweep deletes the rule last.
 """
 
-from __future__ import annotations
-
 import re
 
 from mcm.driver import Role

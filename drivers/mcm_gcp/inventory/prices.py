@@ -4,8 +4,6 @@ The catalog cannot be filtered, and its SKUs say what they are for only in their
 service's are downloaded once, and a description is matched whole, without its place and its filler words.
 """
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What else a project holds, for describing a resource whose cluster or users are recorded elsewhere."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Describes instances, disks and snapshots, and what all kinds of resource have in common."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterable, Iterator

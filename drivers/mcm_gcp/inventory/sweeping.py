@@ -1,7 +1,5 @@
 """The changes of a sweep to one listed resource, each after a last look at it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """The settings, fixture types and checks that all parts of DriverContract share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import copy_context

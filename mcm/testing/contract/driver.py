@@ -1,7 +1,5 @@
 """What mcm relies on in a driver, as pytest tests for its author to inherit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress

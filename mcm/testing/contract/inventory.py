@@ -1,7 +1,5 @@
 """What mcm relies on in an `Inventory`, as pytest tests for its author to inherit."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """The part of DriverContract that checks how a driver tells its cluster from a neighbouring one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import pytest

@@ -1,7 +1,5 @@
 """A cloud in memory that also has the optional protocols for locating, stopping and locking."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partialmethod

@@ -3,8 +3,6 @@
 The hooks live here and not in the protocol, so that `Driver` holds only what production calls.
 """
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import defaultdict
