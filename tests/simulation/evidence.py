@@ -11,6 +11,7 @@ from datetime import timedelta
 from mcm.text import parse_time
 from tests.simulation.facts import DAY, HOUR, MAIN, TWIN, Pause, in_doubt, owner
 from tests.simulation.looks import Look, Stored
+from tests.simulation.policies import PolicyOracle
 
 WINDOW = 30
 OUTAGE = 30
@@ -24,6 +25,7 @@ class Evidence:
         self.cluster, self._world, self._people, self._setup = cluster, world, people, setup
         self._skews, self._seen = skews, seen
         self.stored = Stored()
+        self.policies = PolicyOracle(self, world, people, setup, seen)
         self.deletions, self.stops = [], []
         self.stops_listed_late = set()
         """The serial and time of each stop whose VM a listing still showed running after TIME_TO_STOP."""
@@ -76,7 +78,11 @@ class Evidence:
         elif kind == "Cluster":
             truth = {"paused": look.paused or cluster in world.paused}
         elif kind == "GuardedCluster":
-            truth = {"pause_read": True, "pause": self._people.pauses.get(cluster)}
+            truth = {"pause_read": True, "pause": self._people.pauses.get(cluster), "policies": None}
+        elif kind == "OrphanPolicy":
+            truth = {"policies": tuple(self._people.policies.stored.values()), "env": None}
+        elif kind == "labels":
+            truth = {"env": self._people.policies.env_of(cluster)}
         elif kind.endswith("Machine"):
             truth = self._machines(look, kind, api, namespace)
 
@@ -186,6 +192,7 @@ class Evidence:
         self._judge_target(view, look)
         blocked = look.paused or self.in_force(look.pause, look.ended) or view.doubts_target
         blocked = blocked or (look.nodes is None and self._setup.target)
+        blocked = blocked or self.policies.pauses(self.policies.read_by(look), look.ended)
         view.orphan_since = {}
         view.suspects = {serial: vm for serial, vm in view.suspects.items() if vm.scope not in look.scopes}
         for serial, vm in look.listed.items():
@@ -255,7 +262,7 @@ class Evidence:
             hold = self.hold(view, look, vm)
             surely_orphan = not hold and vm.id not in (look.nodes or {})
             doubted = hold and hold[0] in ("lookalike", "restarted") and vm.id not in (look.nodes or {})
-            if doubted or view.doubts_target or (surely_orphan and self._setup.needs_approval(self.cluster)):
+            if doubted or view.doubts_target or (surely_orphan and self.policies.needs_approval(look)):
                 held.add(serial)
         kept = {serial for serial, vm in look.listed.items() if self.kept(look.keeps, vm, look.ended)} - owned
         view.waiting = (view.waiting | stored.waiting | held) & (view.suspects.keys() | kept)
@@ -283,6 +290,7 @@ class Evidence:
             stored.since[serial] = min(at, stored.since.get(serial, at))
         stored.suspects = {serial: vm for serial, vm in stored.suspects.items() if serial in look.suspects}
         stored.waiting &= view.waiting
+        stored.longest_grace = {s: each for s, each in stored.longest_grace.items() if s in view.suspects}
         stored.seen_stopped = stored.seen_stopped & view.suspects.keys() - look.restarted
         stored.restarted &= view.suspects.keys()
 
@@ -308,6 +316,7 @@ class Evidence:
         open_records = written & view.suspects.keys() - {each.vm.serial for each in self.deletions}
         stored.suspects |= {serial: view.suspects[serial] for serial in open_records}
         stored.waiting |= view.waiting & open_records
+        self.policies.pass_wrote(view, look, open_records)
         stored.doubts_target = open_records if view.doubts_target else set()
         stored.seen_stopped |= look.stopped & open_records
         stored.restarted |= look.restarted & open_records

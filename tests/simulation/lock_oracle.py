@@ -75,6 +75,9 @@ class LockOracle:
             return "fresh read", "it did not read the Machines, the keeps and the pause"
         if evidence.in_force(look.pause, now):
             return "paused", "a person had paused the cluster at the read"
+        rules = evidence.policies.read_by(look)
+        if rules is None or evidence.policies.pauses(rules, now):
+            return "paused", "a policy had paused the cluster at the read, or it did not learn that"
         keeps = [each for each in look.keeps if each.cluster is view.cluster or not view.keeps_hidden]
         if evidence.kept(keeps, vm, now):
             return "kept", "it was kept at the read"

@@ -36,6 +36,9 @@ class Look:
     """Cluster API has paused the Cluster."""
     pause: Pause | None = None
     pause_read: bool = False
+    policies: tuple | None = None
+    env: str | None = None
+    """The cluster's label."""
     failed: bool = False
     news: list = field(default_factory=list)
     """What watches and probes have reported since the read began."""
@@ -124,6 +127,9 @@ class Stored:
     stop_recorded: set = field(default_factory=set)
     """The VMs whose stop is in a record that no person has deleted since."""
     quarantined_at: dict = field(default_factory=dict)
+    longest_grace: dict = field(default_factory=dict)
+    longest_quarantine: dict = field(default_factory=dict)
+    """By the serial and the recorded beginning."""
     seen_stopped: set = field(default_factory=set)
     restarted: set = field(default_factory=set)
     listed_in: dict = field(default_factory=dict)

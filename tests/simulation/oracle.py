@@ -23,6 +23,7 @@ class Attempt(NamedTuple):
     at: float
     ledger_losses: int
     pause: Pause | None
+    policy_edits: int
 
 
 class Oracle:
@@ -78,11 +79,11 @@ class Oracle:
 
     def record_written(self, view, record, *, attempt):
         """`attempt` is `delete` or `stop` if this write announces one."""
-        evidence, now = self.of[view.cluster], self._world.now
+        evidence, people, now = self.of[view.cluster], self._people, self._world.now
         serial, state = int(record["spec"]["uid"] or 0), record["status"].get("state")
         if attempt:
             self.attempts[view.cluster, serial] = Attempt(
-                now, self._people.ledger_losses, self._people.pauses.get(view.cluster)
+                now, people.ledger_losses, people.pauses.get(view.cluster), people.policies.edits
             )
             self._without_approval.discard((view.cluster, serial))
             if (view.cluster, serial) not in self._people.approvals:
@@ -127,7 +128,9 @@ class Oracle:
         ]
         if evidence.kept(keeps, vm, now):
             raise self._violation(view, vm, verb, "kept", "a keep that reported success is in force")
-        _, ledger, pause = self.attempts.get((view.cluster, vm.serial), (now, people.ledger_losses, None))
+        _, ledger, pause, _ = self.attempts.get(
+            (view.cluster, vm.serial), (now, people.ledger_losses, None, 0)
+        )
         if pause is people.pauses.get(view.cluster) and evidence.in_force(pause, now):
             raise self._violation(
                 view, vm, verb, "paused", "a person paused it before the attempt was recorded"
@@ -141,7 +144,7 @@ class Oracle:
         if (
             approved
             and (view.cluster, vm.serial) in self._without_approval
-            and self._setup.needs_approval(view.cluster)
+            and evidence.policies.needs_approval(view.last)
         ):
             raise self._violation(
                 view, vm, verb, "approval", "the approval ended before the attempt was recorded"
@@ -196,13 +199,20 @@ class Oracle:
             require(not vm.running or vm.unstoppable or vm.parts, "quarantine", "it was listed as running")
         twin_wants_approval, twin_quarantines = evidence.waits_in_twin(view, look, vm)
         require(verb != "deletes" or not twin_quarantines, "quarantine", "its twin's has not ended")
-        if evidence.approved(view, look, vm):
+        approved, attempt = evidence.approved(view, look, vm), self.attempts.get((view.cluster, vm.serial))
+        by_policy = evidence.policies.objection(
+            view, look, vm, verb, approved=approved, edits_at_attempt=attempt and attempt.policy_edits
+        )
+        if approved:
+            require(not by_policy, "policy", by_policy)
             return True
         require(not twin_wants_approval, "needs a person", "it waits for a person in the twin")
-        require(not setup.needs_approval(view.cluster), "approval", "nobody has approved that")
+        asked = setup.needs_approval(view.cluster) and evidence.policies.needs_approval(look)
+        require(not asked, "approval", "nobody has approved that")
         since = view.orphan_since.get(vm.serial, now)
         grace = setup.grace - (self.clock_error if view.once else 0)
         require(now - since >= grace, "grace", f"it has been an orphan only since {since:g} s")
+        require(not by_policy, "policy", by_policy)
         excess = evidence.excess(view, look, parts=vm.parts)
         require(not excess, "breaker", excess)
         require(

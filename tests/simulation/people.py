@@ -23,17 +23,19 @@ from mcm.testing.manual_runner import ManualRunner
 from mcm.testing.scenery import Scenery
 from mcm.text import format_time
 from tests.simulation.facts import CAPI, Approval, Keep, Pause
+from tests.simulation.policies import Policies
 from tests.simulation.world import spell
 
 
 class People:
     """Without a `cluster`, a request goes to the first cluster that lists the VM."""
 
-    def __init__(self, world):
+    def __init__(self, world, setup):
         self._world = world
         self.keeps, self.approvals = {}, {}
         """By cluster and serial."""
         self.pauses = {}
+        self.policies = Policies(world, setup)
         self.once_kept = set()
         """The cluster and serial of each keep since the ledger was last lost."""
         self.restored = set()

@@ -51,7 +51,8 @@ class Progress:
             or self._oracle.of[cluster].may_have_tripped()
             or self._oracle.seen["breaker tripped"]
             or self._oracle.seen["target in doubt"]
-            or ("restart" in unusual and self._setup.quarantine > 0)
+            or ("restart" in unusual and self._people.policies.longest_quarantine > 0)
+            or self._people.policies.may_have_held
             or ("request" in unusual and self._setup.fleet == "twins")
             or "loss" in unusual
             or (self._people.ledger_losses and "request" in unusual)

@@ -56,7 +56,7 @@ class Simulation:
     def __init__(self, setup):
         self.setup, self._mode, self._watches = setup, setup.mode, setup.watches
         self.world = World(setup)
-        self.people = People(self.world)
+        self.people = People(self.world, setup)
         self.oracle = Oracle(self.world, self.people, setup)
         self.locks = LockOracle(self.world, self.people, self.oracle, setup)
         self.unlocks = UnlockCommand(self.world, self.people, self.locks, self.oracle.seen)
@@ -223,6 +223,7 @@ class Simulation:
 
     def remove_cluster(self, cluster):
         self.world.remove_cluster(cluster)
+        self.people.policies.cluster_removed(cluster)
         for thread in self.threads:
             if thread.view and thread.view.cluster is cluster:
                 self.oracle.of[cluster].forget_if_gone(thread.view)
@@ -230,6 +231,7 @@ class Simulation:
     def end_faults(self):
         """End all lasting faults and pauses."""
         self.world.end_faults()
+        self.people.policies.end_pauses()
         for cluster in self.world.clusters:
             self.people.resume(cluster)
 
@@ -313,10 +315,11 @@ class Simulation:
         to_act = setup.period + backoff + TAKEOVER
         if self._watches != "prompt" and self._mode == "run":  # the watches stay stalled to the end
             to_act += setup.cache_check
-        to_remove = to_act + (setup.quarantine and setup.quarantine + 2 * setup.period + TAKEOVER)
+        grace, quarantine = self.people.policies.longest_grace, self.people.policies.longest_quarantine
+        to_remove = to_act + (quarantine and quarantine + 2 * setup.period + TAKEOVER)
         if left := self._outlast(owed, lambda vm: not world.runs(vm), to_act + setup.period):
             raise Violation("start again", f"at {world.now:g} s {left} are still stopped")
-        left = self._outlast(orphans, world.exists, to_remove + setup.period + setup.grace)
+        left = self._outlast(orphans, world.exists, to_remove + setup.period + grace)
         if left and set(left) <= set(may_wait):
             self.elapse(1)
             for vm in left:

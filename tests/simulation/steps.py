@@ -1,5 +1,6 @@
 """Everything that can happen. A step is plain data, so that a run can be shrunk, printed and replayed."""
 
+import math
 from typing import NamedTuple
 
 from mcm.kube.api import Forbidden
@@ -18,6 +19,8 @@ _CALLS = (
     "get Cluster",
     "pass gets pause",
     "worker gets pause",
+    "pass lists policies",
+    "worker lists policies",
     "list FakeMachine",
     "pass lists keeps",
     "worker lists keeps",
@@ -222,6 +225,18 @@ def _blink(simulation, choice):
             world.delete_machine(name)
 
 
+def _put_policy(simulation, choice):
+    values = (
+        *({"deletion": each} for each in ("auto", "auto", "approved")),
+        *({"grace": each} for each in (0, 120, 900)),
+        *({"quarantine": each} for each in (0, 600)),
+        {"deletion": "auto", "grace": 1500, "quarantine": 120},
+        {"pause": _of((900, math.inf), choice // 10)},
+    )
+    env = _of(("", "dev", "prod"), choice // 20)
+    simulation.people.policies.put(_of("ab", choice // 10), env=env, **_of(values, choice))
+
+
 ACTIONS = {
     # The collector
     "tick": lambda s, c: s.tick(),
@@ -291,6 +306,9 @@ ACTIONS = {
     "approve": _ask("approve"),
     "keep": _ask("keep", variants=((), (900,))),
     "pause": _for_a_while(lambda s, c: s.people.pause(_cluster(s, c), _of((None, 900), c // 2))),
+    "policy is written": _put_policy,
+    "policy is deleted": lambda s, c: s.people.policies.delete(_of("ab", c)),
+    "cluster is labelled": lambda s, c: s.people.policies.label(_cluster(s, c), _of(("dev", "prod"), c // 2)),
     "withdraw": _ask("withdraw"),
     "restore": _ask("restore", _stopped),
     "somebody starts VM": _switch(_stopped, on=True),

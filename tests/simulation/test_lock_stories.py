@@ -65,7 +65,7 @@ def test_a_late_event_unlocks_nothing_that_the_server_no_longer_shows():
         assert simulation.locks.is_locked(vm)
 
 
-@pytest.mark.parametrize("obstacle", ["keep", "pause", "neighbour"])
+@pytest.mark.parametrize("obstacle", ["keep", "pause", "policy", "neighbour"])
 def test_what_only_the_read_shows_prevents_an_unlock(obstacle):
     with locked() as (simulation, world, vm):
         world.terminate("m1")
@@ -73,6 +73,7 @@ def test_what_only_the_read_shows_prevents_an_unlock(obstacle):
         obstacles = {
             "keep": lambda: simulation.people.keep(vm),
             "pause": lambda: simulation.people.pause(MAIN),
+            "policy": lambda: simulation.people.policies.put("freeze", pause=900),
             "neighbour": lambda: world.claim("theirs", vm, home=STRANGER),
         }
         obstacles[obstacle]()
@@ -81,12 +82,13 @@ def test_what_only_the_read_shows_prevents_an_unlock(obstacle):
 
 
 @pytest.mark.parametrize("point", ["locks: releases writes Event", "locks: unlock VM"])
-@pytest.mark.parametrize("meanwhile", ["keep", "pause", "claim", "takeover", "age"])
+@pytest.mark.parametrize("meanwhile", ["keep", "pause", "policy", "claim", "takeover", "age"])
 def test_an_unlock_is_called_off_as_a_deletion_is(meanwhile, point):
     with locked(watches="prompt") as (simulation, world, vm):
         events = {
             "keep": lambda: simulation.people.keep(vm),
             "pause": lambda: simulation.people.pause(MAIN),
+            "policy": lambda: simulation.people.policies.put("freeze", pause=900),
             "claim": lambda: world.claim("restored", vm),
             "takeover": simulation.take_over,
             "age": lambda: simulation.elapse(31),

@@ -59,7 +59,7 @@ def test_the_guarantees_hold_whatever_happens():
     run_state_machine_as_test(
         lambda: Cluster(deletions),
         settings=settings(
-            max_examples=60,
+            max_examples=90,
             stateful_step_count=40,
             derandomize=True,
             database=None,

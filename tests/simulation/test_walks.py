@@ -12,7 +12,14 @@ def test_the_guarantees_hold_in_seeded_runs():
     # Runs in which nothing is deleted would pass too.
     for situation in ("deletion", "deletion by --once", "approved deletion", "gone in time"):
         assert seen[situation] >= 5, seen
-    for situation in ("breaker tripped", "suspect claimed", "takeover", "stop", "lock"):
+    for situation in (
+        "breaker tripped",
+        "suspect claimed",
+        "takeover",
+        "stop",
+        "lock",
+        "removal under a policy",
+    ):
         assert seen[situation] >= 20, seen
     for situation in ("start", "unlock", "deletion in twin", "deletion in capi/web", "others left waiting"):
         assert seen[situation], seen

@@ -66,6 +66,8 @@ def walk(seed):
         actions += ["scale down", "events arrive", *rng.sample(_WITH_LOCKS, 3)]
     if setup.quarantine:
         actions += rng.sample(_WITH_QUARANTINE, 2)
+    if seed % 3 == 1:
+        actions += ["policy is written", "policy is deleted", "cluster is labelled"]
     for action in actions:
         for _ in range(2):
             kinds.append((action, rng.choice(points) if action == "fail" or rng.random() < 0.4 else ""))
