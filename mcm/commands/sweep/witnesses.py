@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import TypeVar
 
 from mcm.api.guarded_cluster import GuardedCluster
+from mcm.api.orphan_policy import OrphanPolicy
 from mcm.api.orphan_vm import OrphanVM
 from mcm.driver import VM
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Client, Forbidden, NotInstalled, Resource, Unreachable
-from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES, ORPHAN_VMS
 from mcm.model import Machine, Node, Snapshot
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
@@ -50,6 +51,7 @@ class ClusterView:
     known: KnownClusters
     records: tuple[OrphanVM, ...]
     guarded: tuple[GuardedCluster, ...]
+    policies: tuple[OrphanPolicy, ...]
     references: References
     is_garden: bool
 
@@ -133,6 +135,10 @@ class Witnesses:
             self.remember(view.witness.name, view.records)
             pauses |= {each.spec.cluster: str(p) for each in view.guarded if (p := each.pause_in_force(now))}
         own = (f"in {name}, {pauses[name]}" for name in pauses if short_id(name) == cluster.lower())
+        # A dead cluster has no labels that could rule a selector out, so every policy's pause covers it.
+        by_policy = (
+            str(p) for view in self._views for each in view.policies if (p := each.pause_in_force(now))
+        )
         return Evidence(
             now=now,
             cluster=cluster,
@@ -141,7 +147,7 @@ class Witnesses:
                 nodes=tuple(each for view in self._views for each in view.nodes),
             ),
             records=tuple(self._records.values()),
-            paused=next(own, ""),
+            paused=next(chain(own, by_policy), ""),
             pauses=pauses,
             references={view.witness.name: view.references for view in self._views},
         )
@@ -224,6 +230,7 @@ def _read(witness: Witness) -> ClusterView:
         ),
         records=_list_if_installed(client, ORPHAN_VMS, OrphanVM),
         guarded=_list_if_installed(client, GUARDED_CLUSTERS, GuardedCluster),
+        policies=_list_if_installed(client, ORPHAN_POLICIES, OrphanPolicy),
         references=read_references(client),
         is_garden=client.find("core.gardener.cloud", "Shoot") is not None,
     )

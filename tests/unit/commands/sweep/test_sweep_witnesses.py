@@ -11,12 +11,14 @@ from mcm.commands.sweep.from_files import SavedCluster
 from mcm.commands.sweep.plan import Mode, SweepRequest
 from mcm.commands.sweep.sweep import Sweep
 from mcm.commands.sweep.witnesses import Witnesses
+from mcm.driver import Resource, ResourceKind
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Forbidden, Unreachable
 from mcm.kube.manifests import load_manifests
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
 from mcm.testing.loop import FixedDrivers
+from tests.support.policies import put_policy
 from tests.support.sweep_scene import add_keep, witness_of
 
 ABSENT = Absent("API server", "refuses the connection")
@@ -159,3 +161,20 @@ def test_a_driver_that_cannot_mark_takes_now_and_still_spares_what_is_protected(
     assert len(names(driver)) == 3
 
     assert not sweep().problems and sorted(names(driver)) == ["member", "protected"]
+
+
+def test_the_pause_of_any_policy_on_a_witness_covers_a_dead_cluster(seed, clock):
+    def veto():
+        objection = Witnesses([witness_of(seed)], clock).read("old", lambda view: "").objection(disk)
+        return objection and objection.cause
+
+    disk = Resource(kind=ResourceKind.DISK, id="disk-1", name="disk-1", region="north", clusters=("old",))
+    put_policy(seed, "dev", {"env": "dev"}, deletion="approved")
+    assert veto() is None
+
+    put_policy(seed, "dev", {"env": "dev"}, pause={"reason": "a freeze"})
+    assert veto() == "it is paused (a freeze) through OrphanPolicy dev"
+
+    seed.fail("list", "OrphanPolicy", Forbidden("orphanpolicies", "access is denied"))
+    with pytest.raises(Failure, match="orphanpolicies"):
+        veto()
