@@ -45,14 +45,22 @@ class Policies:
         self._namespaces = replace(NAMESPACES, only=access.namespace)
 
     def of(self, found: DiscoveredCluster) -> ClusterPolicies:
-        if found.gone:  # it may have no labels any more, and its collector changes no VM
-            return ClusterPolicies(
-                lambda: _select(self._all.get(), dict) or (), lambda: _select(self._watched(), dict)
-            )
-        return ClusterPolicies(
-            lambda: _select(self._all.get(), partial(_read_labels, self._control, found.name)) or (),
-            lambda: _select(self._watched(), partial(self._watched_labels, found.name)),
-        )
+        def read() -> Sequence[OrphanPolicy]:
+            policies = self._all.get()
+            try:
+                return _select(policies, partial(_read_labels, self._control, found.name))
+            except _Unlabelled:
+                if not found.gone:  # the collector of one that is gone changes no VM
+                    raise
+                return [each for each in policies if each.selects_all]
+
+        def watched() -> Sequence[OrphanPolicy] | None:
+            policies, labels = self._watched(), self._watched_labels(found.name)
+            if policies is None or (labels is None and _need_labels(policies)):
+                return None
+            return _select(policies, lambda: labels or {})
+
+        return ClusterPolicies(read, watched)
 
     def watches(self, *, namespaces: bool) -> list[Watch]:
         """The labels of Clusters need no watch here, because their source has one."""
@@ -110,7 +118,7 @@ def read_policy_pauses(
             selected = _select(pausing, partial(_read_labels, control, cluster))
         except _Unlabelled:
             selected = pausing
-        pauses[cluster] = [pause for each in selected or () if (pause := each.pause_in_force(now))]
+        pauses[cluster] = [pause for each in selected if (pause := each.pause_in_force(now))]
     return pauses
 
 
@@ -118,14 +126,13 @@ class _Unlabelled(Failure):
     """The Namespace or the Cluster does not exist."""
 
 
-def _select(
-    policies: Sequence[OrphanPolicy] | None, labels_of: Callable[[], Labels | None]
-) -> Sequence[OrphanPolicy] | None:
-    """The labels are asked for only if a policy needs them. None if either is not known."""
-    if policies is None or all(each.selects_all for each in policies):
-        return policies
-    labels = labels_of()
-    return None if labels is None else [each for each in policies if each.selects(labels)]
+def _need_labels(policies: Iterable[OrphanPolicy]) -> bool:
+    return not all(each.selects_all for each in policies)
+
+
+def _select(policies: Sequence[OrphanPolicy], read_labels: Callable[[], Labels]) -> list[OrphanPolicy]:
+    labels = read_labels() if _need_labels(policies) else {}
+    return [each for each in policies if each.selects(labels)]
 
 
 def _read_labels(control: Reader, cluster: str) -> Labels:
