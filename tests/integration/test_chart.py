@@ -182,6 +182,9 @@ def test_a_fleets_release_may_not_change_this_clusters_nodes_or_other_namespaces
 def test_the_example_for_a_target_has_what_the_chart_grants_in_its_own_cluster():
     values = EVERYTHING | {"machineAPI": "gardener", "rbac": {"readAllMachines": False}}
     own = {each for each in grants(render(values)) if each[0] == ALL}
+    # Policies and the labels that they select by are in the control cluster.
+    own -= granting(ALL, "orphanpolicies.safety.mcm.internal", "list watch")
+    own -= granting(ALL, "namespaces:home", "get list watch")
     assert grants(yaml.safe_load_all(TARGET_RBAC.read_text())) == own
 
 

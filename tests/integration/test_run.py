@@ -152,6 +152,9 @@ def test_an_rbac_denial_names_what_to_grant(shoot, tmp_path):
 
     shoot.kubectl("create", "role", "more", "--verb=list", "--resource=machines.machine.sapcloud.io")
     shoot.kubectl("create", "rolebinding", "more", "--role=more", f"--serviceaccount={shoot.namespace}:mcm")
+    name, account = f"{shoot.namespace}-policies", f"--serviceaccount={shoot.namespace}:mcm"
+    shoot.kubectl("create", "clusterrole", name, "--verb=list", "--resource=orphanpolicies")
+    shoot.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
     own = (
         "run",
         "--once",
