@@ -1,14 +1,18 @@
 """The rows about one cluster's long-running controller."""
 
 import time
+from contextlib import contextmanager
 
 from mcm.api.orphan_vm import State
+from mcm.kube.resources import ORPHAN_POLICIES
 from tests.benchmarks import readiness
 from tests.benchmarks.costs import PERIOD, check_passes, controller, ended
 from tests.benchmarks.deletions import approve_all
 from tests.benchmarks.figures import Figure, scaled
 from tests.benchmarks.shoots import NAME, Aws, shoot_on
+from tests.support.policies import put_policy
 
+POLICIES = 50
 STEADY_PASSES = 5
 
 
@@ -17,6 +21,9 @@ def steady(run):
     with controller(shoot.env, f"--namespace={NAME}", "--deletion=approved", PERIOD.format(2)) as mcm:
         mcm.until_pass(2)
         figures = [*_steady_figures(mcm, shoot, "all claimed")]
+        with _policies(shoot.plane.client):
+            mcm.until_next_pass()
+            figures += _steady_figures(mcm, shoot, f"all claimed, under {POLICIES} OrphanPolicies")
         shoot.leak(1)
         mcm.wait(lambda: shoot.states() == {State.AWAITING_APPROVAL: 1}, "a record of the leak", pause=0.5)
         mcm.until_next_pass()
@@ -25,6 +32,17 @@ def steady(run):
         shoot.wait_until_leaks_are_deleted(mcm)
     shoot.plane.remove_records()
     return figures
+
+
+@contextmanager
+def _policies(client):
+    """Half of them select the cluster, all by its Namespace's labels."""
+    for number in range(POLICIES):
+        namespace = "another" if number % 2 else NAME
+        put_policy(client, f"policy-{number}", {"kubernetes.io/metadata.name": namespace}, gracePeriod="30m")
+    yield
+    for number in range(POLICIES):
+        client.delete(ORPHAN_POLICIES, f"policy-{number}")
 
 
 def _steady_figures(mcm, shoot, situation):
