@@ -18,7 +18,7 @@ def test_approve_says_what_will_happen_or_what_still_holds(shoot):
     assert "has no OrphanVM" in typo.stderr
 
     result = shoot.mcm("approve", leak.node_provider_id, live.id, shoot.records[odd.id].metadata.name)
-    first, second, third = result.stdout.splitlines()
+    first, second, third = result.stdout.splitlines()[-3:]
     assert "deletes it in its next pass" in first
     assert "cordoned" in second
     assert "node-1" in second
@@ -27,7 +27,7 @@ def test_approve_says_what_will_happen_or_what_still_holds(shoot):
 
     declined = shoot.mcm("approve", "--all", input="n\n")
     assert (declined.returncode, shoot.deleted) == (1, ["leak"])
-    assert [line.split()[1] for line in declined.stdout.splitlines()[1:]] == [other.provider_id]
+    assert [line.split()[1] for line in declined.stdout.splitlines()[2:]] == [other.provider_id]
     shoot.kubectl("cordon", "node-1")
     assert shoot.mcm("approve", "--all", input="y\n").returncode == 0
     mcm.wait(lambda: shoot.deleted == ["leak", "live", "other"])
@@ -60,9 +60,9 @@ def test_keep_spares_the_vm_that_has_the_name_now(plane, scene):
         )
         scene.add_class("pool", provider="GCP", provider_spec=cloud.provider_spec(), secret=cloud.secret())
         scene.add_machine("elsewhere", phase="")
-        first, _ = cloud.add_instance("again"), cloud.add_instance("leak")
+        first = cloud.add_instance("again")
         run_mcm("run", "--once", env=env)
-        cloud.recreate_instance(first)
+        cloud.recreate_instance(first), cloud.add_instance("leak")
 
         assert run_mcm("keep", "again", env=env).returncode == 0
         run_mcm("run", "--once", NOW, env=env)

@@ -84,19 +84,21 @@ def shoot():
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_retrys_vm_is_kept_and_a_running_machines_stray_deleted_mcm_583_589(accounts, shoot, provider):
+def test_a_retrys_vm_is_kept_and_a_running_machines_namesake_held_mcm_583_589(accounts, shoot, provider):
     account = accounts[provider]
     account.add_class(shoot)
     for name, phase in (("looping", "CrashLoopBackOff"), ("creating", ""), ("stray", "Running")):
         account.add_gardener_vm(shoot, name)
         shoot.add_machine(name, phase=phase)
+    account.add_gardener_vm(shoot, "leak")
 
     assert shoot.run_pass() == [
         ("creating", "InFlight"),
+        ("leak", "NoMachine"),
         ("looping", "CrashLoopBackOff"),
-        ("stray", "Superseded"),
+        ("stray", "UnknownProviderID"),
     ]
-    assert account.names() == ["creating", "looping"]
+    assert account.names() == ["creating", "looping", "stray"]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -122,10 +124,11 @@ def test_one_breaker_counts_all_clouds_cloud_custodian_3477(accounts, shoot):
     assert [reason for _, reason in shoot.run_pass()] == ["Claimed", *["MassDeletion"] * 5]
     assert accounts.names() == sorted(ids)
 
-    for name in ("azure-0", "gcp-0"):
+    for name in ("azure-0", "gcp-0", "gcp-1"):
         shoot.add_machine(name, provider_id=ids[name])
+    accounts["GCP"].add_gardener_vm(shoot, "later")
     shoot.run_pass()
-    assert accounts.names() == ["aws-0", "azure-0", "gcp-0"]
+    assert accounts.names() == sorted(ids)
 
 
 def test_gcp_ids_in_either_spelling_are_one_vm_and_a_stopped_orphan_goes(accounts, shoot):

@@ -43,3 +43,16 @@ def test_a_keep_covers_what_is_left_of_an_azure_machine(plane, scene, vm_was_lis
             assert arm.names() == left
 
         assert left == ["kept-nic"]
+
+
+def test_the_status_shows_a_refused_stop_and_suggests_no_restore(shoot):
+    protected = shoot.vm("protected", stop_protection=True)
+
+    shoot.mcm("run", "--once", NOW, "--quarantine=1h")
+    shown = shoot.mcm("status").stdout
+    assert f"{protected.provider_id} still runs: " in shown
+    assert ("StopFailed" in shown, "mcm restore" in shown) == (True, False)
+
+    shoot.vm("stoppable")
+    shoot.mcm("run", "--once", NOW, "--quarantine=1h")
+    assert "mcm restore" in shoot.mcm("status").stdout

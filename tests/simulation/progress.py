@@ -37,9 +37,15 @@ class Progress:
 
     def _kept(self, vm):
         return any(
-            (each.covers(vm) or (vm.parts and each.vm.name == vm.name)) and each.until >= self._world.now - 1
+            (each.covers(vm) or (vm.parts and vm.name in (each.vm.name, self._recorded_name(each))))
+            and each.until >= self._world.now - 1
             for each in self._people.keeps.values()
         )
+
+    def _recorded_name(self, keep):
+        """A keep covers the parts that have the name which its VM had last."""
+        record = self._people.records(keep.cluster).get(keep.vm.serial)
+        return record and record.status.machine
 
     def _may_hold(self, cluster, vm):
         world, unusual = self._world, self._world.unusual

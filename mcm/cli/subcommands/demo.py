@@ -65,8 +65,6 @@ def demo(verbosity: Verbosity = 0) -> None:
                 say(f"  {line}")
             say()
 
-        say("This is `mcm run --deletion=auto --quarantine=0s`. By default, a person approves each deletion.")
-        say()
         run_pass("Five VMs: a healthy one, its duplicate, a crash-looping one, a leak, and a live Node.")
         clock.advance(DEFAULT_GRACE)
         run_pass("The grace period is over, and nothing has claimed the two orphans.")
@@ -78,3 +76,4 @@ def demo(verbosity: Verbosity = 0) -> None:
         clock.advance(2 * DEFAULT_GRACE)
         run_pass("A botched restore has lost every Machine and Node, two grace periods ago.")
     say("Next: `mcm sandbox` gives you a real API server with this scene to try the commands on.")
+    say("This was `mcm run --deletion=auto --quarantine=0s`. By default, a person approves each deletion.")

@@ -113,7 +113,8 @@ def restore(
             if restored.kept.stopped_by
             else "; mcm has not stopped it, so it does not start it",
             Start.LEFT_TO_CONTROLLER: "; the controller starts it in its next pass",
-            Start.DONE: " and started; run this again if the cloud leaves it stopped",
+            Start.DONE: " and started",
+            Start.ACCEPTED: "; the cloud accepted its start, so run this again if it stays stopped",
             Start.FAILED: "; it is still stopped",
         }[restored.start]
         _report(requester, restored.kept, start)

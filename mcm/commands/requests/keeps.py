@@ -5,6 +5,7 @@ first and then reads the keeps. So at least one of the two sees the other.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
@@ -21,6 +22,7 @@ from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.verdicts import KEPT_MESSAGE, Reason
 from mcm.controllers.orphans.plan import describe
 from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.driver import PowerState
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden
 from mcm.kube.resources import ORPHAN_VMS
@@ -49,6 +51,8 @@ class Start(Enum):
     """No record in reach says that mcm stopped the VM, and mcm starts no other VMs."""
     LEFT_TO_CONTROLLER = auto()
     DONE = auto()
+    ACCEPTED = auto()
+    """The cloud has accepted the start, but no listing shows the VM running yet."""
     FAILED = auto()
     """The request is stored, and the next controller that runs starts the VM."""
 
@@ -94,7 +98,11 @@ def restore(
     # The record goes on owing the start, so that a controller or a second restore repeats one that fails.
     for each in stopped:
         requester.write(each, requester.signature(Verb.START), lambda _: {})
-    return Restored(kept, Start.DONE)
+    with suppress(Failure):
+        states = {each.vm.state for _, each in finder.listed(kept.provider_id)}
+        if requester.dry_run or states == {PowerState.RUNNING}:
+            return Restored(kept, Start.DONE)
+    return Restored(kept, Start.ACCEPTED)
 
 
 def _start(requester: Requester, finder: RecordFinder, record: OrphanVM) -> None:

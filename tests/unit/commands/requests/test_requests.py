@@ -207,6 +207,13 @@ def test_without_a_controller_restore_starts_the_vm_or_leaves_the_request_for_th
     assert [vm.machine_name for vm in world.driver.started] == ["first", "first", "second"]
 
 
+def test_restore_does_not_call_a_vm_started_that_the_cloud_leaves_stopped():
+    world = quarantined("stopped")
+    world.driver.start_vm = lambda vm: None
+
+    assert Person(world).restore("stopped").start == Start.ACCEPTED
+
+
 def test_a_dry_run_changes_nothing():
     world = quarantined("stopped")
     world.vm("waiting"), world.run(), world.vm("new")
