@@ -17,7 +17,7 @@ from mcm.errors import Failure, Problem
 from mcm.immutable import digest
 from mcm.kube.api import Identity, NotFound, Reader, Resource, Wire
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES
-from mcm.text import parse_time, printable
+from mcm.text import count, parse_time, printable
 
 _LONGEST_NAME = 253
 NOT_THE_COLLECTORS = ("locks", "controller", "rival")
@@ -59,6 +59,16 @@ class LockCounts(Wire, frozen=True):
     locked: int = 0
     unlocked: int = 0
     unlockable: int = 0
+    terminating: int = 0
+    """Terminating Machines whose VM is still locked."""
+
+    def describe_pause(self) -> str:
+        """What a pause holds up, since it also stops unlocking; empty if nothing."""
+        if self.terminating:
+            machines = count(self.terminating, "terminating Machine")
+            return f"Gardener cannot delete {machines} until the pause ends"
+        locked = count(self.locked, "locked VM")
+        return f"a scale-down or update of {locked} waits until the pause ends" if self.locked else ""
 
 
 def describe_process(identity: str, lease: str) -> str:
@@ -105,6 +115,7 @@ class GuardedStatus(Wire, frozen=True):
     suspects: int | None = None
     unrecorded: int = 0
     unrecorded_waits: bool = False
+    has_target: bool = False
     wrong_target: bool = False
     stopped_vms: tuple[str, ...] = msgspec.field(name="stoppedVMs", default=())
     conditions: tuple[Condition, ...] = ()

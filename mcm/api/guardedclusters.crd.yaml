@@ -131,6 +131,9 @@ spec:
                     A VM needs an approval, and no OrphanVM could say so. A controller that starts now asks for
                     an approval of every suspect.
                   type: boolean
+                hasTarget:
+                  description: The controller reads the cluster's Nodes.
+                  type: boolean
                 wrongTarget:
                   description: >-
                     The target cluster seems to be another cluster's. Nothing is deleted until it shows a Node
@@ -147,6 +150,7 @@ spec:
                     locked: {type: integer}
                     unlocked: {type: integer}
                     unlockable: {type: integer}
+                    terminating: {description: Terminating Machines whose VM is still locked., type: integer}
                 conditions:
                   description: Ready, Paused, BreakerTripped and AutoDeletion.
                   type: array

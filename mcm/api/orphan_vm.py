@@ -119,12 +119,21 @@ class Signature(_Stored, frozen=True):
         return f"{self.verb} by {self.user or 'unknown'} at {self.at}"
 
 
+class Grounds(_Stored, frozen=True):
+    """Why a VM was stopped or deleted, under which policy, and by which process."""
+
+    reason: str = ""
+    policy: str = ""
+    controller: str = ""
+
+
 class Action(_Stored, frozen=True, omit_defaults=True):
     """One thing that mcm did to the VM."""
 
     at: str
     action: str
     approved_at: str | None = None
+    grounds: Grounds | None = None
 
 
 class OrphanVMSpec(_Stored, frozen=True):
@@ -167,6 +176,7 @@ class OrphanVMStatus(_Stored, frozen=True):
     attempts: int = 0
     attempted_at: str | None = None
     approved: bool | None = None
+    grounds: Grounds | None = None
     unapproved_at: str | None = None
     last_approval: str | None = None
     actions: tuple[Action, ...] = ()

@@ -208,6 +208,20 @@ spec:
                       at: {description: When it did so., type: string, format: date-time}
                       action: {description: "Quarantined, Started or Deleted.", type: string}
                       approvedAt: {description: The approval that it acted on., type: string}
+                      grounds:
+                        description: On what it stopped or deleted the VM.
+                        type: object
+                        properties:
+                          reason: {description: The verdict., type: string}
+                          policy: {description: "The values in force, and where each came from.", type: string}
+                          controller: {description: The process and its Lease., type: string}
+                grounds:
+                  description: Those of the last attempt to stop or delete the VM. They join its action if it succeeds.
+                  type: object
+                  properties:
+                    reason: {description: The verdict., type: string}
+                    policy: {description: "The values in force, and where each came from.", type: string}
+                    controller: {description: The process and its Lease., type: string}
                 lastSigned:
                   description: >-
                     The last of spec.requests, for kubectl's table. The controller removes it when an unsigned

@@ -19,6 +19,7 @@ _TRY, _OTHER = "Try it offline", "Other commands"
 
 COMMANDS = (
     Entry("status", _LOOK, "Show each cluster's state, the VMs that wait, and what was deleted."),
+    Entry("explain", _LOOK, "Say why one VM is or is not deleted, and what has happened to it."),
     Entry("scan", _LOOK, "Report which VMs are orphaned or held, and why."),
     Entry("audit", _LOOK, "Show what each cluster has in a cloud account, and what it costs."),
     Entry("run", _RUN, "Record orphans, and delete those that are due.", tables=False),

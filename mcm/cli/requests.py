@@ -43,6 +43,16 @@ def connect(options: ConnectionOptions) -> Connection:
     return LiveConnection(replace(options, target=NONE))
 
 
+def repeat_flags(options: ConnectionOptions) -> list[str]:
+    """The flags that a suggested command needs in order to reach the same cluster."""
+    given = {
+        "--kubeconfig": options.kubeconfig,
+        "--context": options.context,
+        "--control-kubeconfig": options.control,
+    }
+    return [f"{flag}={value}" for flag, value in given.items() if value]
+
+
 def name_place(connection: Connection) -> None:
     """Say where a change goes, since the current context may not be the one that a person has in mind."""
     if connection.place:

@@ -10,6 +10,7 @@ from types import MappingProxyType
 import structlog
 from prometheus_client import Counter
 
+from mcm.api.guarded_cluster import describe_process
 from mcm.cloud.calls import CloudCalls
 from mcm.cloud.health_checks import HEALTH_CHECK_TIMEOUTS, HealthCheckBinder
 from mcm.controllers.base import Context, Controller
@@ -91,6 +92,7 @@ def _orphan_vms(shared: Shared, found: DiscoveredCluster, context: Context) -> C
         target_waived=connection.options.target_waived,
         gone=found.gone,
         lease=shared.process.lease_name,
+        controller=describe_process(shared.process.identity, shared.process.lease_name),
     )
     if not (setup.has_target or setup.target_waived or setup.gone):
         structlog.get_logger().warning(

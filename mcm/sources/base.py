@@ -112,8 +112,8 @@ class Source(Protocol):
     def cluster_of_namespace(self, namespace: str) -> DiscoveredCluster | None:
         """The cluster of this namespace, even if it is empty. None unless a cluster is a namespace."""
 
-    def machines(self) -> Sequence[Machine]:
-        """The Machines of all clusters, including those that `discover` does not find."""
+    def machines(self) -> Sequence[tuple[str, Machine]]:
+        """Each Machine with the name of its cluster, also of clusters that `discover` does not find."""
 
     def watches(self) -> Sequence[Watch]:
         """What to watch for the clusters that `discover` last found. Raises Failure."""

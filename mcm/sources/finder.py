@@ -37,7 +37,9 @@ class _ForeignMachines:
         self.api = source.api
         self.installed = False
         """As of the last search for clusters."""
-        self.read = SharedRead(lambda: (SharedNeighbours(source.machines()),) if source.installed() else ())
+        self.read = SharedRead(
+            lambda: (SharedNeighbours(each for _, each in source.machines()),) if source.installed() else ()
+        )
 
 
 class _WithForeignMachines:

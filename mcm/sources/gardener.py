@@ -150,9 +150,9 @@ class Gardener:
     def installed(self) -> bool:
         return self._access.control.find(GARDENER, MACHINE_CLASSES.kind) is not None
 
-    def machines(self) -> list[Machine]:
+    def machines(self) -> list[tuple[str, Machine]]:
         found = self._access.control.list(MACHINES, WireMachine, self._access.namespace).items
-        return [to_machine(each) for each in found]
+        return [(each.metadata.namespace, to_machine(each)) for each in found]
 
     def watches(self) -> list[Watch]:
         return [

@@ -91,6 +91,11 @@ def test_a_viewer_only_reads_and_an_approver_neither_deletes_nor_reads_a_secret(
         *granting("home", "namespaces", "get"),
         *granting("home", "clusters.cluster.x-k8s.io", "get"),
         *granting(ALL, POLICIES, "get list watch"),
+        *granting("home", "machines.machine.sapcloud.io", "list"),
+        *granting("home", "machines.cluster.x-k8s.io", "list"),
+        *granting("home", "awsmachines.infrastructure.cluster.x-k8s.io", "list"),
+        *granting("home", "azuremachines.infrastructure.cluster.x-k8s.io", "list"),
+        *granting("home", "gcpmachines.infrastructure.cluster.x-k8s.io", "list"),
     }
     assert grants(objects, "approver") == grants(objects, "viewer") | {
         *granting("home", RECORDS, "create patch"),

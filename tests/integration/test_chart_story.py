@@ -45,6 +45,7 @@ def test_a_leak_is_paused_approved_quarantined_and_restored_and_another_is_delet
         shown = viewer("status").stdout
         assert shown.startswith("A controller is running")
         assert wanted.provider_id in shown and leak.provider_id in shown
+        assert "It is claimed" in viewer("explain", shoot.healthy.id).stdout
         for refused in (("approve", "leak"), ("pause", "--reason=no")):
             result = viewer(*refused, check=False)
             assert (result.returncode, "grant `patch`" in result.stderr) == (1, True), result.stderr

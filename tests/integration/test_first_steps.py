@@ -108,6 +108,7 @@ def test_the_sandboxs_commands_work_and_it_cleans_up(tmp_path):
             sandbox.terminate()
 
     assert (tried.returncode, sandbox.returncode, len(servers)) == (0, 0, 2), tried.stderr
+    assert "It has been AwaitingApproval" in tried.stdout
     assert re.search(r"web-old +Deleted", tried.stdout)
     assert re.search(r"web-1 +Kept", tried.stdout)
     assert not any(each.is_running() for each in servers)

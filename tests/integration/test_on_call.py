@@ -28,10 +28,10 @@ from tests.support.waiting import eventually
 OURS = "orphanvms.safety.mcm.internal,guardedclusters.safety.mcm.internal"
 
 
-def account(shoot, tmp_path, name, verbs):
-    """The kubeconfig of a user who may do only this, and only to mcm's own kinds in the namespace."""
+def account(shoot, tmp_path, name, verbs, *more):
+    """The kubeconfig of a user who may do only this, to mcm's own kinds and `more` in the namespace."""
     shoot.kubectl("create", "serviceaccount", name)
-    shoot.kubectl("create", "role", name, f"--verb={verbs}", f"--resource={OURS}")
+    shoot.kubectl("create", "role", name, f"--verb={verbs}", f"--resource={','.join((OURS, *more))}")
     shoot.kubectl(
         "create", "rolebinding", name, f"--role={name}", f"--serviceaccount={shoot.namespace}:{name}"
     )
@@ -105,6 +105,30 @@ def test_the_status_finds_any_lease_and_the_history_names_the_approver(shoot):
     mcm.wait(lambda: mcm.metric("mcm_safety_paused") == 1)
     assert mcm.stop() == 0
     assert "no controller is running" in shoot.mcm("keep", wanted.id).stderr
+
+
+def test_a_viewer_gets_an_explanation_of_a_claimed_a_waiting_and_a_deleted_vm(shoot, tmp_path):
+    viewer = f"--kubeconfig={account(shoot, tmp_path, 'viewer', 'get,list', 'machines.machine.sapcloud.io')}"
+    leak = shoot.vm("leak")
+    assert shoot.mcm("run", "--once", NOW).returncode == 0
+    waiting = shoot.vm("waiting")
+    assert shoot.mcm("run", "--once", "--deletion=approved").returncode == 0
+
+    claimed = shoot.mcm("explain", shoot.healthy.id, viewer)
+    assert (claimed.returncode, claimed.stderr) == (0, "")
+    assert "It is claimed: Machine healthy refers to it." in claimed.stdout
+
+    shown = json.loads(shoot.mcm("explain", "waiting", "-o=json", viewer).stdout)
+    holds = {each["name"]: each["holds"] for each in shown["conditions"]}
+    assert (holds["Approved"], holds["NoLiveNode"], holds["NotHeldElsewhere"]) == (False, True, None)
+    assert shown["next"][0]["command"] == f"mcm approve {waiting.provider_id} -n {shoot.namespace} {viewer}"
+
+    deleted = shoot.mcm("explain", leak.provider_id, viewer).stdout
+    assert "policy: deletion auto (--deletion), grace period 0s (--orphan-grace-period)" in deleted
+    assert f"with Lease {shoot.namespace}/mcm-safety" in deleted
+
+    mistyped = shoot.mcm("status", "--history", "-n=mistyped")
+    assert (mistyped.returncode, mistyped.stdout, "namespace mistyped" in mistyped.stderr) == (1, "", True)
 
 
 @contextmanager

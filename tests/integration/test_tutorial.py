@@ -61,7 +61,7 @@ def sandbox_terminal(folder):
             box.terminate()
 
 
-@pytest.mark.timeout(600)  # two dozen processes in a row
+@pytest.mark.timeout(600)  # twenty processes in a row
 def test_the_tutorials_commands_print_what_it_shows(tmp_path):
     outputs = {}
     with sandbox_terminal(tmp_path) as run:
@@ -79,4 +79,5 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path):
         "Quarantined",
         "restore",
         "start",
+        "Started",
     ]

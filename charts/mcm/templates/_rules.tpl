@@ -192,12 +192,15 @@
 {{/* For `mcm status`. */}}
 {{- define "mcm.rules.viewer" -}}
 - {apiGroups: [safety.mcm.internal], resources: [orphanvms, guardedclusters], verbs: [get, list, watch]}
-# For the labels by which a policy's pause selects a cluster.
+# For the labels by which a policy's pause selects a cluster, and the claims that `mcm explain` shows.
 {{- if ne .Values.machineAPI "cluster-api" }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [list]}
 {{- end }}
 {{- if ne .Values.machineAPI "gardener" }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [awsmachines, azuremachines, gcpmachines], verbs: [list]}
 {{- end }}
 {{- end }}
 

@@ -71,7 +71,7 @@ spec:
         && variables.oldSpec[?'keepUntil'].orValue('') in ['', string(object.spec.?keepUntil.orValue(''))])
     - message: only the controller records what it did, and what waits for a person
       expression: >-
-        ['actions', 'needsApproval'].all(field, variables.status[?field] == variables.oldStatus[?field])
+        ['actions', 'grounds', 'needsApproval'].all(field, variables.status[?field] == variables.oldStatus[?field])
         || variables.controller
     # The controller would take such an annotation for an earlier release's, and move it into the record.
     - message: mcm no longer writes annotations on an OrphanVM; update your mcm command

@@ -60,7 +60,7 @@ def approve(
     else:
         selection = approvals.select(finder, overview, vms or (), connection.clock.now())
         if everything:
-            _show(selection, finder.place)
+            _show(selection, overview, finder.place)
         _warn(selection)
         if everything and selection.records and not (yes or dry_run):
             _confirm(selection)
@@ -69,7 +69,7 @@ def approve(
         raise typer.Exit(1)
 
 
-def _show(selection: Selection, place: str) -> None:
+def _show(selection: Selection, overview: Overview, place: str) -> None:
     if not selection.records:
         say(f"Nothing in {place} waits for approval.")
         return
@@ -80,7 +80,7 @@ def _show(selection: Selection, place: str) -> None:
             r.status.machine,
             r.status.state,
             r.status.reason,
-            r.status.message,
+            overview.message_of(r),
         )
         for r in selection.records
     ]
@@ -143,14 +143,16 @@ def _undo(requester: Requester, finder: RecordFinder, names: Sequence[str]) -> b
 
 def _describe(approved: Approved, overview: Overview) -> str:
     record = approved.record
-    message, cluster = record.status.message, record.spec.cluster
+    message, cluster = overview.message_of(record), record.spec.cluster
     quarantine, until = overview.status(cluster).quarantine, record.status.quarantined_until
+    blocked = overview.blocked(cluster)
+    held = f"in the last pass, {blocked}" if blocked else message
     return {
         Outlook.NOTHING: "the controller deletes it in its next pass, unless something claims it first",
         Outlook.CORDON: f"held until its Node is cordoned ({message}); `kubectl drain` it within a day",
         Outlook.READABLE_PROVIDER_ID: f"still held, as {message}; correct or delete that Machine",
         Outlook.RESUME: f"nothing is deleted in cluster {cluster} while {overview.pause(cluster)}",
-        Outlook.END_OF_BLOCK: f"still held ({message}); it goes once that is over",
+        Outlook.END_OF_BLOCK: f"still held ({held}); it goes once that is over",
         Outlook.RETRY: f"it is tried again, but the last attempt failed: {message}",
         Outlook.QUARANTINE: f"the controller stops it, and deletes it {quarantine} later",
         Outlook.END_OF_QUARANTINE: f"it is deleted when its quarantine ends at {until}",

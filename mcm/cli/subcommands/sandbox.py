@@ -25,11 +25,12 @@ def sandbox() -> None:
             return f"""\
   mcm audit --provider=aws
   mcm scan --all
-  mcm run --once --deletion=approved
-  kubectl get orphanvms
+  mcm run --once
+  mcm status
+  mcm explain {vms["leaked"]}
   mcm keep {vms["duplicate"]} --for 1h
   mcm approve {vms["leaked"]}
-  mcm run --once --deletion=approved
+  mcm run --once
   kubectl get orphanvms,events
 
 Or run only the first line, and follow docs/tutorial.md."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from mcm.api.guarded_cluster import ConditionType
 from mcm.api.orphan_vm import OrphanVM, State
 from mcm.api.signatures import SignedRecord, Verb
 from mcm.commands.requests.lookup import RecordFinder
@@ -59,12 +58,6 @@ def needs_approval(record: OrphanVM, now: datetime) -> bool:
     return waiting and not record.is_kept(now) and not record.is_approved(now)
 
 
-def describe_breaker(cluster: str, overview: Overview) -> str:
-    """The breaker's message if it has tripped; empty if not."""
-    condition = overview.status(cluster).condition(ConditionType.BREAKER_TRIPPED)
-    return condition.message if condition and condition.status == "True" else ""
-
-
 def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: datetime) -> Selection:
     """Find the named VMs, or without names all that wait. Raises Failure if any name cannot be approved."""
     if names:
@@ -73,7 +66,7 @@ def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: 
     else:
         records = [each for each in finder.records if needs_approval(each, now)]
     clusters = sorted({each.spec.cluster for each in records})
-    breakers = {cluster: describe_breaker(cluster, overview) for cluster in clusters}
+    breakers = {cluster: overview.breaker(cluster) for cluster in clusters}
     unrecorded = {} if names else {c: n for c in overview.guarded if (n := overview.status(c).unrecorded)}
     return Selection(records, {cluster: text for cluster, text in breakers.items() if text}, unrecorded)
 
@@ -135,13 +128,11 @@ def _outlook(record: OrphanVM, overview: Overview) -> Outlook:
     guarded = overview.status(cluster)
     quarantine = guarded.quarantine and not guarded.default_quarantine
     in_quarantine = status.state == State.QUARANTINED and (quarantine or not status.default_quarantine)
-    deletion = guarded.condition(ConditionType.AUTO_DELETION)
-    blocked = deletion and deletion.reason in ("Blocked", "NotJudged")
     waits = (
         (Outlook.RESUME, overview.pause(cluster)),
         (Outlook.CORDON, status.reason == Reason.LIVE_NODE),
         (Outlook.READABLE_PROVIDER_ID, status.reason == Reason.UNKNOWN_PROVIDER_ID),
-        (Outlook.END_OF_BLOCK, blocked or status.reason == Reason.DELETING),
+        (Outlook.END_OF_BLOCK, overview.blocked(cluster) or status.reason == Reason.DELETING),
         (
             Outlook.RETRY,
             status.state == State.DELETE_FAILED or (quarantine and status.state == State.STOP_FAILED),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from mcm.api.orphan_vm import State
 from mcm.api.signatures import SignedRecord
@@ -34,11 +35,15 @@ class RecordFinder:
             clock, RateLimits(clock, _CLOUD_QPS), MetricSet(), Timeouts(), connection.runner
         )
 
-    def matching(self, name: str) -> list[SignedRecord]:
+    def answering_to(self, name: str) -> list[SignedRecord]:
+        """The records that have this name, or spell it as their VM's. It needs no driver."""
         found = [r for r in self.records if r.metadata.name == name]
-        found = found or [
+        return found or [
             r for r in self.records if _answers_to(name, r.key, r.spec.provider_id, r.status.machine)
         ]
+
+    def matching(self, name: str) -> list[SignedRecord]:
+        found = self.answering_to(name)
         if not found and "://" in name and self.records:
             ids = {(cluster.name, each.provider, _vm_id(each, name)) for cluster, each in self._bindings}
             found = [r for r in self.records if (r.spec.cluster, r.spec.provider, r.spec.vm_id) in ids]
@@ -52,7 +57,7 @@ class RecordFinder:
     def records_of(self, name: str, fits: Callable[[SignedRecord], bool]) -> list[SignedRecord]:
         """The fitting records of one VM, of which each cluster has its own. Refuses an ambiguous name."""
         found = [each for each in self.matching(name) if fits(each)]
-        _refuse_several(
+        refuse_several(
             name,
             {
                 each.key[:2]: f"{each.metadata.name} ({each.spec.provider_id} in {each.spec.cluster})"
@@ -72,7 +77,7 @@ class RecordFinder:
                 named = _answers_to(name, key, each.vm.provider_id, each.vm.machine_name)
                 if named or key in closed or _vm_id(each.binding, name) == key.vm_id:
                     found.append((cluster, each))
-        _refuse_several(
+        refuse_several(
             name, {each.key[:2]: f"{each.vm.provider_id} in {cluster.name}" for cluster, each in found}
         )
         if not found:
@@ -112,7 +117,7 @@ def _vm_id(binding: Binding, name: str) -> str | None:
         return None
 
 
-def _refuse_several(name: str, vms: Mapping[tuple[str, str], str]) -> None:
+def refuse_several(name: str, vms: Mapping[Any, str]) -> None:
     if len(vms) > 1:
         choices = " or ".join(sorted(vms.values())[:5])
         raise Failure(f"VM {name}", f"could be {choices}; name it by its provider ID or record")

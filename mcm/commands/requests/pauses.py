@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from mcm.api.guarded_cluster import guarded_name, namespace_of
+from mcm.api.guarded_cluster import LockCounts, guarded_name, namespace_of
 from mcm.api.orphan_policy import FLEET_PAUSE
 from mcm.api.orphan_vm import OrphanVM, State
 from mcm.api.pause import Pause, PolicyPause
@@ -22,7 +22,7 @@ from mcm.kube.api import Conflict, Identity, NotFound, NotInstalled, Resource, W
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES, ORPHAN_VMS
 from mcm.kube.retry import retry_on_conflict
 from mcm.sources.connection import Connection, no_cluster_found
-from mcm.text import format_time, parse_time, round_up
+from mcm.text import count, format_time, parse_time, round_up
 
 ALL_CLUSTERS = "all clusters"
 """Stands for the fleet where a cluster's name is expected. No name has a space."""
@@ -81,8 +81,9 @@ def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None
         except Failure as failure:
             problems.append(failure.problem)
 
-    records = _read_records(connection, {each.cluster for each in changes})
-    return PauseResult(changes, problems, [each for each in records if each.status.state == State.DELETING])
+    paused = {each.cluster for each in changes}
+    under_way = [each for each in _read_records(connection, paused) if each.status.state == State.DELETING]
+    return PauseResult(changes, problems, under_way, warnings=_warn_of_locks(connection, paused))
 
 
 def resume(requester: Requester, names: Sequence[str] = (), *, every_pause: bool = False) -> PauseResult:
@@ -167,6 +168,21 @@ def _read_records(connection: Connection, clusters: Set[str]) -> list[OrphanVM]:
     except Failure:
         return []
     return [each for each in records if clusters & {each.spec.cluster, ALL_CLUSTERS}]
+
+
+def _warn_of_locks(connection: Connection, paused: Set[str]) -> list[Problem]:
+    """One warning for all clusters with locks, since a pause also stops unlocking."""
+    try:
+        stored = read_guarded_clusters(connection)
+    except Failure:
+        return []
+    locks = {name: each.status.locks for name, each in stored.items() if paused & {name, ALL_CLUSTERS}}
+    locked = {name: each for name, each in locks.items() if each and each.describe_pause()}
+    if not locked:
+        return []
+    total = LockCounts(*map(sum, zip(*map(msgspec.structs.astuple, locked.values()), strict=True)))
+    which = f"cluster {next(iter(locked))}" if len(locked) == 1 else count(len(locked), "cluster")
+    return [Problem(which, f"no VM is unlocked, so {total.describe_pause()}")]
 
 
 def _choose(connection: Connection, known: Sequence[str], names: Iterable[str]) -> list[str]:

@@ -1,16 +1,19 @@
 """What the control cluster shows of the controllers: their GuardedClusters, and who holds their Leases."""
 
-from collections.abc import Iterator
 from enum import StrEnum
 
 from mcm.api.guarded_cluster import (
+    ConditionType,
     GuardedCluster,
     GuardedStatus,
     describe_process,
     guarded_name,
     namespace_of,
 )
+from mcm.api.orphan_vm import OrphanVM
 from mcm.api.pause import Pause, PolicyPause
+from mcm.controllers.orphans.plan import BLOCKED_NOTE
+from mcm.controllers.orphans.policy import PolicyValues
 from mcm.errors import Failure, Problem
 from mcm.kube.api import NotFound, Wire
 from mcm.kube.lease import Lease, LeaseSettings, LeaseSpec
@@ -76,16 +79,37 @@ class Overview:
     def pause(self, cluster: str) -> Pause | None:
         return next(iter(self.pauses(cluster)), None)
 
-    def conflicts(self) -> Iterator[Problem]:
-        """The clusters that two controllers select."""
-        for cluster, stored in self.guarded.items():
-            holder, rival = stored.status.holder, stored.status.rival
-            if holder and rival and rival.is_current(self._connection.clock.now()):
-                first, second = (describe_process(each.identity, each.lease) for each in (holder, rival))
-                yield Problem(
-                    f"cluster {cluster}",
-                    f"{first} looks after it, and {second} also selects it; narrow a selector, or stop one",
-                )
+    def has_resumed(self, cluster: str) -> bool:
+        """Whether the last pass was made in a pause that has ended since."""
+        paused = self.status(cluster).condition(ConditionType.PAUSED)
+        return bool(paused and paused.status == "True" and not (self.pause(cluster) or self.policy_problem))
+
+    def message_of(self, record: OrphanVM) -> str:
+        """A record's message, without its note of a pause that has ended."""
+        message = record.status.message
+        return message.partition(BLOCKED_NOTE)[0] if self.has_resumed(record.spec.cluster) else message
+
+    def blocked(self, cluster: str) -> str:
+        """Why the last pass could delete nothing, apart from a person's pause; empty if it could."""
+        deletion = self.status(cluster).condition(ConditionType.AUTO_DELETION)
+        return deletion.message if deletion and deletion.reason in ("Blocked", "NotJudged") else ""
+
+    def breaker(self, cluster: str) -> str:
+        """The breaker's message if it has tripped; empty if not."""
+        condition = self.status(cluster).condition(ConditionType.BREAKER_TRIPPED)
+        return condition.message if condition and condition.status == "True" else ""
+
+    def policy(self, cluster: str) -> PolicyValues | None:
+        status = self.status(cluster)
+        return PolicyValues.of(status) if status.mode else None
+
+    def conflict(self, cluster: str) -> str:
+        """Names the two controllers that select the cluster; empty if there is only one."""
+        holder, rival = self.status(cluster).holder, self.status(cluster).rival
+        if not (holder and rival and rival.is_current(self._connection.clock.now())):
+            return ""
+        first, second = (describe_process(each.identity, each.lease) for each in (holder, rival))
+        return f"{first} looks after it, and {second} also selects it. Narrow a selector, or stop one."
 
     def controller(self, cluster: str) -> ControllerState:
         """Whether a controller looks after this cluster now."""

@@ -226,7 +226,7 @@ def _read(witness: Witness) -> ClusterView:
         nodes=nodes or (),
         known=read_known_clusters({witness.name: client}),
         machines=tuple(
-            each for source in witness.sources if source.installed() for each in source.machines()
+            each for source in witness.sources if source.installed() for _, each in source.machines()
         ),
         records=_list_if_installed(client, ORPHAN_VMS, OrphanVM),
         guarded=_list_if_installed(client, GUARDED_CLUSTERS, GuardedCluster),

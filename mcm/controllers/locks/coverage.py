@@ -35,7 +35,7 @@ class Coverage:
         for name, number in (("locked", locked), ("unlocked", unlocked), ("unlockable", unlockable)):
             self._vms.labels(name).set(number)
         self._waiting.set(len(waiting))
-        return LockCounts(locked=locked, unlocked=unlocked, unlockable=unlockable)
+        return LockCounts(locked=locked, unlocked=unlocked, unlockable=unlockable, terminating=len(waiting))
 
     def doubt_status(self) -> None:
         """Have the next `publish` compare with the stored object, which a restore may have replaced."""

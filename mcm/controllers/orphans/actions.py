@@ -10,7 +10,16 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from mcm.api.orphan_vm import BREAKER_MEMORY, STOPPED_BY_MCM, Action, OrphanVM, OrphanVMStatus, State, Stop
+from mcm.api.orphan_vm import (
+    BREAKER_MEMORY,
+    STOPPED_BY_MCM,
+    Action,
+    Grounds,
+    OrphanVM,
+    OrphanVMStatus,
+    State,
+    Stop,
+)
 from mcm.cloud.calls import CallFailed
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.metrics import CollectorMetrics
@@ -60,10 +69,11 @@ class Actions:
         *,
         objection: Callable[[Finding, OrphanVM, Policy], str],
         leading: Callable[[], bool],
+        controller: str,
     ) -> None:
         """`objection` reads the cluster once more, for a keep, pause or policy that no watch has reported."""
         self._store, self._executor, self._clock, self._metrics = store, executor, clock, metrics
-        self._objection, self._leading = objection, leading
+        self._objection, self._leading, self._controller = objection, leading, controller
         self._lock = threading.Lock()
         self._unapproved: dict[Key, tuple[float, bool]] = {}
 
@@ -130,8 +140,11 @@ class Actions:
                 status, default_quarantine=order.policy.rules.quarantine is None and not finding.approved
             )
             status = self._describe_stop(status, finding, old.power_failure if stop == old.stop else None)
+        reason = shorten(f"{finding.verdict.reason}: {finding.verdict.message}")
+        policy = str(order.policy.values(approved=finding.approved))
         status = replace(
             status,
+            grounds=Grounds(reason, policy, self._controller),
             orphan_since=old.orphan_since,
             approved=finding.approved,
             unapproved_at=old.unapproved_at if finding.approved else stamp,
@@ -199,7 +212,9 @@ class Actions:
 
     def _with_action(self, status: OrphanVMStatus, finding: Finding, record: OrphanVM) -> OrphanVMStatus:
         approval = record.spec.approved_at if finding.approved else None
-        return status.with_action(Action(format_time(self._clock.now()), status.state, approval))
+        return status.with_action(
+            Action(format_time(self._clock.now()), status.state, approval, status.grounds)
+        )
 
     def _record_result(
         self, record: OrphanVM, status: OrphanVMStatus, *, announce_attempt: bool = False

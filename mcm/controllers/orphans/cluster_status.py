@@ -15,11 +15,10 @@ from mcm.api.guarded_cluster import (
 )
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.outcome import Outcome
-from mcm.controllers.orphans.policy import Deletion
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client, Conflict, NotFound
 from mcm.kube.resources import GUARDED_CLUSTERS
-from mcm.text import format_duration, format_time, parse_time, printable
+from mcm.text import format_time, parse_time, printable
 
 _MAX_MESSAGE = 1000
 _MAX_STOPPED = 10
@@ -28,7 +27,7 @@ _MAX_STOPPED = 10
 class StatusPublisher:
     def __init__(self, context: Context, lease: str) -> None:
         self._context = context
-        self._settings = GuardedStatus(lease=lease)
+        self._settings = GuardedStatus(lease=lease, has_target=context.target is not None)
         self._last: GuardedStatus | None = None
         gauge = context.metrics.gauge
         self._paused = gauge("paused", "1 while a person's pause is in force.")
@@ -156,18 +155,13 @@ def _describe(outcome: Outcome, reading: PauseReading, settings: GuardedStatus) 
     reason, obstacle = next((each for each in obstacles if each[1]), ("Allowed", ""))
     deletion = condition(ConditionType.AUTO_DELETION, not obstacle, reason, obstacle)
 
-    quarantine = policy.quarantine_for(approved=bool(policy.approval_only))
+    values = policy.values(approved=bool(policy.approval_only))
     stopped = tuple(sorted(printable(each.vm.provider_id) for each in assessment.left_stopped)[:_MAX_STOPPED])
     judged = assessment.breaker is not None or assessment.listing.complete
     return msgspec.structs.replace(
         settings,
-        mode=(Deletion.APPROVED if policy.approval_only or not policy.known else Deletion.AUTO).value,
-        mode_source=policy.mode_source,
-        grace_period=format_duration(policy.grace),
-        grace_period_source=policy.grace_source,
-        quarantine_source=policy.quarantine_source,
-        quarantine=format_duration(quarantine) if quarantine else "",
-        default_quarantine=bool(quarantine) and policy.rules.quarantine is None,
+        **msgspec.structs.asdict(values),
+        default_quarantine=bool(values.quarantine) and policy.rules.quarantine is None,
         stopped_vms=stopped if judged else old.stopped_vms,
         vms=len(assessment.findings) if judged else old.vms,
         suspects=sum(each.suspect for each in assessment.findings.values()) if judged else old.suspects,

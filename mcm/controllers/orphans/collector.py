@@ -93,6 +93,7 @@ class Collector:
             clock,
             metrics,
             objection=self._objections.check_vm,
+            controller=setup.controller,
             leading=lambda: context.has_custody() and context.leading(),
         )
         self.shortcut = CacheShortcut(

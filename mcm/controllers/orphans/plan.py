@@ -36,7 +36,9 @@ MAX_CLOSED = 1000
 _NOT_COUNTED = CLOSED | {State.KEPT, State.UNREACHABLE}
 _MAX_FINGERPRINTS = 5
 _MAX_TEXT = 1500
-_WHY_IT_WAITS: Mapping[str | None, str] = MappingProxyType(
+BLOCKED_NOTE = "; nothing is deleted: "
+"""In the message of a record, it stands between the verdict and what blocks the cluster."""
+WHY_IT_WAITS: Mapping[str | None, str] = MappingProxyType(
     {
         Wait.APPROVAL_REQUIRED: "it has been waiting for one",
         Wait.LOOKALIKE: "it has looked like another cluster's",
@@ -211,10 +213,10 @@ def _plan_suspect(finding: Finding, given: PlanInput) -> Entry:
         if status.quarantined_at:
             message += f"; {describe_quarantine(status)}"
         unexplained = finding.orphan and not (finding.approved or policy.approval_only)
-        if unexplained and (cause := _WHY_IT_WAITS.get(status.needs_approval)):
+        if unexplained and (cause := WHY_IT_WAITS.get(status.needs_approval)):
             message += f"; it needs an approval, because {cause}"
         if policy.blocked:
-            message += f"; nothing is deleted: {policy.blocked}"
+            message += BLOCKED_NOTE + policy.blocked
         due = status.quarantined_until if state == State.QUARANTINED else None
         status = replace(
             describe(status, finding, state, now, message),
@@ -348,7 +350,9 @@ def _close_vanished(record: OrphanVM, now: datetime) -> OrphanVMStatus:
         return moved(old, State.GONE, "no class lists it" if lost else "something else deleted it", now)
     status = moved(old, State.DELETED, "it went after a deletion whose success was not recorded", now)
     approval = record.spec.approved_at if old.approved else None
-    return status.with_action(Action(old.attempted_at or format_time(now), State.DELETED, approval))
+    return status.with_action(
+        Action(old.attempted_at or format_time(now), State.DELETED, approval, old.grounds)
+    )
 
 
 def _has_expired(record: OrphanVM, now: datetime) -> bool:

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
+
+import msgspec
 
 from mcm.controllers.orphans.judging.assessment import Assessment
+from mcm.text import format_duration
 
 DEFAULT_GRACE = 600.0
 DEFAULT_QUARANTINE = 86400.0
@@ -38,6 +42,31 @@ class ClusterSetup:
     """The cluster had no class or Cluster, so its collector got no target."""
     lease: str = ""
     """The Lease that its controller holds, for `mcm status` to look up."""
+    controller: str = ""
+    """Its process, as the history of a VM names it."""
+
+
+class PolicyValues(msgspec.Struct, frozen=True, rename="camel"):
+    """The values in force and their sources, as people read them. A GuardedCluster has the same fields."""
+
+    mode: str
+    mode_source: str
+    grace_period: str
+    grace_period_source: str
+    quarantine: str
+    quarantine_source: str
+
+    @classmethod
+    def of(cls, holder: object) -> Self:
+        return cls(*(getattr(holder, name) for name in cls.__struct_fields__))
+
+    def __str__(self) -> str:
+        values = (
+            ("deletion", self.mode, self.mode_source),
+            ("grace period", self.grace_period or "unknown", self.grace_period_source),
+            ("quarantine", self.quarantine or "none", self.quarantine_source),
+        )
+        return ", ".join(f"{name} {value} ({source or 'source unknown'})" for name, value, source in values)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +94,17 @@ class Policy:
         if self.rules.quarantine is not None:
             return self.rules.quarantine
         return DEFAULT_QUARANTINE if self.known and not approved else 0
+
+    def values(self, *, approved: bool) -> PolicyValues:
+        quarantine = self.quarantine_for(approved=approved)
+        return PolicyValues(
+            mode=(Deletion.APPROVED if self.approval_only or not self.known else Deletion.AUTO).value,
+            mode_source=self.mode_source,
+            grace_period=format_duration(self.grace),
+            grace_period_source=self.grace_source,
+            quarantine=format_duration(quarantine) if quarantine else "",
+            quarantine_source=self.quarantine_source,
+        )
 
 
 def strictest(given: Collection[Rules]) -> Rules:

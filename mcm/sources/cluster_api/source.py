@@ -10,7 +10,7 @@ from mcm.driver import ConfigurationError, Driver, DriverError, InfraCluster
 from mcm.errors import Problem
 from mcm.immutable import read_only
 from mcm.kube.api import Named, Reader, Resource
-from mcm.model import Binding, Machine, Snapshot
+from mcm.model import Binding, Snapshot
 from mcm.sources.base import Access, DiscoveredCluster, Discovery, Watch
 from mcm.sources.by_cluster import MachinesByCluster
 from mcm.sources.cluster_api.clusters import (
@@ -26,6 +26,7 @@ from mcm.sources.cluster_api.machines import (
     CLUSTER_LABEL,
     CORE,
     INFRASTRUCTURE,
+    ClusterMachines,
     machine_watches,
     read_machines,
     require,
@@ -57,11 +58,11 @@ class ClusterApi:
     def installed(self) -> bool:
         return self._access.control.find(CORE, "Cluster") is not None
 
-    def machines(self) -> list[Machine]:
+    def machines(self) -> ClusterMachines:
         control = self._access.control
         names = (f"{provider}Machine" for provider in sorted(_USUAL_PROVIDERS | self._providers))
         kinds = [resource for name in names if (resource := control.find(INFRASTRUCTURE, name))]
-        return [machine for _, machine in read_machines(control, kinds, self._access.namespace)]
+        return read_machines(control, kinds, self._access.namespace)
 
     def cluster_of_namespace(self, namespace: str) -> None:
         return None

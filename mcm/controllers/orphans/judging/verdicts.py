@@ -49,7 +49,7 @@ _HOLDS = frozenset(
     (Reason.UNKNOWN_PROVIDER_ID, Reason.LIVE_NODE, Reason.RESTARTED, Reason.LOOKALIKE, Reason.MASS_DELETION)
 )
 _ORPHANS = frozenset((Reason.SUPERSEDED, Reason.NO_MACHINE))
-_REASONS = MappingProxyType(
+VETO_REASONS = MappingProxyType(
     {
         **dict.fromkeys((Veto.KEEP, Veto.KEEP_TAG, Veto.PROTECTION), Reason.PROTECTED),
         **dict.fromkeys((Veto.NODE, Veto.CORDONED_NODE), Reason.LIVE_NODE),
@@ -76,7 +76,7 @@ def judge(vm: VM, vm_id: str, claims: Claims, now: datetime, *, kept: bool, appr
     for veto, cause, claim, _ in objections_to_vm(vm, vm_id, claims, now, holds):
         if approved and veto in APPROVED:
             continue
-        reason = Reason(claim.basis) if claim else _REASONS[veto]
+        reason = Reason(claim.basis) if claim else VETO_REASONS[veto]
         if reason.kind == Kind.LEAVE:
             if claim and claim.machine.infrastructure_only and reason == Reason.CLAIMED:
                 cause = f"infrastructure machine {claim.machine.name} refers to it, but has no Machine"
