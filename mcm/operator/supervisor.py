@@ -195,8 +195,8 @@ class Supervisor:
     def _forget_dropped(self) -> None:
         """A dropped cluster stays ours until its begun deletions have recorded their result."""
         for name, each in list(self._dropped.items()):
+            self._loop.wake(1)  # also afterwards: a watch that lags makes the first removal miss
             if not each.tasks.has_ended():
-                self._loop.wake(1)
                 continue
             del self._dropped[name]
             if each.custody:
@@ -333,6 +333,8 @@ class Supervisor:
         view = self._view(watch.resource)
         is_news = view is not None and view.synced.is_set()
         for event in watch.translate(old, new):
+            if is_news and isinstance(event, events.Relabelled) and self._connection.options.selector:
+                self._loop.wake()  # the cluster may have to change hands
             if isinstance(event, events.FleetChanged):
                 self._loop.wake()
             elif isinstance(event, events.PolicyEdited | events.Relabelled):

@@ -125,6 +125,8 @@ def test_a_second_cluster_from_empty_through_an_outage(shoot, start_mcm):
 
         plane.start_api_server()
         split.wait(lambda: shoot.deleted == ["leak"])
-        late.wait(lambda: own.deleted == ["leak"] and late.get("/readyz")[0] == 200)
         stale.wait(lambda: stale.logged("thawed", cluster="own") and stale.metric("mcm_safety_leader"))
+        assert stale.stop() == 0  # only one of the two may have the cluster
+        own.vm("later")
+        late.wait(lambda: own.deleted == ["later"] and late.get("/readyz")[0] == 200)
         assert split.metric("mcm_safety_frozen") == 0

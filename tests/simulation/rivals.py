@@ -44,7 +44,9 @@ class _Cloud(FakeCloudDriver):
 
     def lock_vm(self, vm):
         self._seed.acts("locks a VM")
-        return super().lock_vm(vm)
+        lock = super().lock_vm(vm)
+        self._seed.reach("VM locked")
+        return lock
 
 
 class _Server:

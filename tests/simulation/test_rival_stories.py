@@ -1,5 +1,7 @@
 """Stories of controllers with different Leases and flags that select one cluster."""
 
+import itertools
+
 import pytest
 
 from mcm.kube.resources import GUARDED_CLUSTERS, LEASES
@@ -63,8 +65,10 @@ def test_a_single_run_fails_beside_a_live_controller_and_works_after_its_crash(f
 
 @ANY_LEASES
 def test_of_two_that_start_together_one_acts(first, second, hidden):
-    for reads in range(4):
+    for reads, exists in itertools.product(range(3), (False, True)):
         seed = Seed(hides_leases=hidden)
+        if exists:
+            seed.cluster.put(GUARDED_CLUSTERS, CLUSTER, {"spec": {"cluster": CLUSTER}})
         seed.leak()
 
         def overtake(left=reads, seed=seed):
@@ -75,9 +79,11 @@ def test_of_two_that_start_together_one_acts(first, second, hidden):
 
         seed.stall_at("GuardedCluster read", 0, overtake)
         seed.start("first", first, auto=True)
-        seed.run(PERIOD)
+        seed.run(3)
+        seed.leak()
+        seed.run(PERIOD + 3)
 
-        assert len(seed.actors) == len(seed.cloud.deleted) == 1
+        assert (len(seed.actors), len(seed.cloud.deleted)) == (1, 2)
 
 
 def test_a_holder_that_stalls_before_a_deletion_does_not_make_it_once_it_is_replaced():
@@ -95,16 +101,11 @@ def test_a_holder_that_stalls_before_a_deletion_does_not_make_it_once_it_is_repl
 
 def test_a_holder_that_lost_the_cluster_unawares_locks_nothing():
     seed = Seed()
-    slow = seed.start("slow", "", locks=True)
-    seed.run(3)
-    seed.cluster.add_machine("new", provider_id="fake:///new")
-    seed.run(3)
-    seed.excuse(slow, PERIOD)
-    slow.watching, slow.stopped = False, True
-    seed.start("careful", "")
-    seed.expect_an_actor()
-    seed.cloud.add_machine("fake:///new", "new", uid="new")
-    slow.stopped = False
+    for name in "abc":
+        seed.cluster.add_machine(name, provider_id=f"fake:///{name}")
+        seed.cloud.add_machine(f"fake:///{name}", name, uid=name)
+    seed.stall_at("VM locked", 20, lambda: (seed.start("careful", ""), seed.leak()))
+    seed.start("slow", "", locks=True)
     seed.run(2 * PERIOD)
 
     assert [each.name for each in seed.actors] == ["slow", "careful"]
@@ -128,7 +129,7 @@ def test_a_new_label_hands_the_cluster_over(paused):
         seed.cluster.patch(GUARDED_CLUSTERS, CLUSTER, {"spec": {"pause": {"reason": "move"}}}, CLUSTER)
 
     seed.relabel("b")
-    seed.run(PERIOD + 2)
+    seed.run(5)
     assert seed.status()["controller"]["identity"] == "b"
     seed.expect_an_actor()
 

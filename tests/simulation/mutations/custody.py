@@ -23,6 +23,6 @@ MUTANTS = (
     Mutant("custody-lock", RULE, "unawares_locks_nothing", "ClusterControllers.__init__",
            "not custody.confirm()", "True"),
     Mutant("custody-takeover", RULE, "takes_over_within", "Custody._has_stopped",
-           "now - known[1] >= wait", "False"),
+           "holder.answer_seconds or", "1e6 or"),
 )
 # fmt: on

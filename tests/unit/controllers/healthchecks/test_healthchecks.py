@@ -1,6 +1,6 @@
 import contextlib
 import threading
-from dataclasses import replace
+from dataclasses import MISSING, fields, replace
 from unittest.mock import Mock
 
 import pytest
@@ -532,14 +532,8 @@ def test_unshared_work_takes_no_lock_and_does_not_queue_behind_it(cloud, service
 def test_production_gives_every_cluster_the_lock_of_its_process(monkeypatch):
     locks = []
     monkeypatch.setattr(controllers, "L4HealthChecks", lambda context, lock, **_: locks.append(lock))
-    first, second = (
-        controllers.Shared(
-            **dict.fromkeys(
-                ("config", "connection", "runner", "cloud_rates", "passes", "guards", "probes"), Mock()
-            )
-        )
-        for _ in range(2)
-    )
+    required = [each.name for each in fields(controllers.Shared) if each.default_factory is MISSING]
+    first, second = (controllers.Shared(**dict.fromkeys(required, Mock())) for _ in range(2))
 
     for shared in (first, first, second):
         controllers.CONTROLLERS["l4-health-checks"].build(shared, Mock(), Mock())
