@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tests.conftest  # noqa: F401  (keeps every process away from real clouds)
-from tests.benchmarks import audit, deletions, figures, fleet, locks, openstack, running, speed
+from tests.benchmarks import audit, deletions, figures, fleet, hand_over, locks, openstack, running, speed
 from tests.benchmarks.shoots import Aws, shoot_on
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +29,7 @@ ROWS = MappingProxyType(
         "growth": speed.growth,
         "fleet": fleet.fleet,
         "hanging": fleet.hanging,
+        "hand-over": hand_over.hand_over,
         "deletions": deletions.mass_leak,
         "slow-deletions": deletions.slow_cloud,
         "idle": running.idle,
