@@ -27,22 +27,11 @@ class AWSDriver:
     def __init__(self, region: str, selector: Selector, identity: Identity) -> None:
         self._region = region
         self._selector = selector
-        self._identity = identity
         self._credentials = Credentials(identity, region)
         self._last_listed: Mapping[bytes, tuple[VM, ...]] = {}
-
-    @property
-    def scope(self) -> str:
-        return f"aws:{account_of(self._identity)} {self._region} {self._selector}"
-
-    @property
-    def location(self) -> Location:
-        return Location(
-            account=account_of(self._identity),
-            region=self._region,
-            cluster=self._selector.cluster,
-            tags=self._selector.tags,
-        )
+        account = account_of(identity)
+        self.scope = f"aws:{account} {region} {selector}"
+        self.location = Location(account=account, region=region, cluster=selector.cluster, tags=selector.tags)
 
     @staticmethod  # so that a fleet's clusters share one index of its Machines
     def vm_id(provider_id: str) -> str | None:

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any
@@ -152,8 +152,7 @@ else:
     MachineApi = StrEnum("MachineApi", {api.upper().replace("-", "_"): api for api in (AUTO, *MACHINE_APIS)})
 
 
-def _connection(*flags: str, help: str, **options: Any) -> Any:
-    return typer.Option(*flags, help=help, rich_help_panel=CONNECTION, **options)
+_connection = partial(typer.Option, rich_help_panel=CONNECTION)
 
 
 def _breaker(flag: str, help: str, **options: Any) -> Any:
@@ -162,6 +161,16 @@ def _breaker(flag: str, help: str, **options: Any) -> Any:
 
 def _limit(flag: str, help: str, **options: Any) -> Any:
     return typer.Option(flag, help=help, rich_help_panel=LIMITS, **options)
+
+
+def lease_name_option(section: str, help: str) -> Any:
+    flag = "--leader-elect-resource-name"
+    return typer.Option(flag, metavar="NAME", callback=check_object_name, rich_help_panel=section, help=help)
+
+
+def lease_namespace_option(section: str) -> Any:
+    flag, help = "--leader-elect-resource-namespace", "Default: --namespace, or the context's."
+    return typer.Option(flag, metavar="NAME", callback=check_namespace, rich_help_panel=section, help=help)
 
 
 Namespace = Annotated[

@@ -62,20 +62,18 @@ class Tasks:
                 return
         action()
 
-    def spawn(self, name: str, run: Call, *, join: bool = True) -> None:
+    def spawn(self, name: str, run: Call) -> None:
         """Call `run` once in the background, even if the group is stopping. It should end soon after."""
 
         def begin() -> None:
             with self._changed:
-                if join and not self._not_begun.pop(begin, None):
+                if not self._not_begun.pop(begin, None):
                     return
-                token = self._enter(join)
+                token = self._enter(join=True)
             self._run(name, run, token)
 
         with self._changed:
-            cancel = self._schedule(name, begin, 0)
-            if join:
-                self._not_begun[begin] = cancel
+            self._not_begun[begin] = self._schedule(name, begin, 0)
 
     def schedule(self, name: str, run: Call, delay: float = 0, *, join: bool = True) -> Cancel:
         """Call `run` in the background after `delay` seconds, unless the group has stopped by then."""

@@ -121,10 +121,7 @@ def restore(
         if restored.problem:
             cause = "no controller is known to run, and this command could not start it"
             advice = "The next controller that runs starts it, or start it in the cloud yourself."
-            complain(
-                "error",
-                f"{cause}: {restored.problem}. {advice}",
-            )
+            complain("error", f"{cause}: {restored.problem}. {advice}")
         failed |= bool(restored.problem or restored.kept.stopped_by)
     _report_cover(kept, overview, KeepCover(connection))
     if failed:

@@ -154,25 +154,9 @@ def run(
         ),
     ] = True,
     lease_name: Annotated[
-        str,
-        typer.Option(
-            "--leader-elect-resource-name",
-            metavar="NAME",
-            callback=flags.check_object_name,
-            rich_help_panel=_LEASE,
-            help="Default: mcm-safety, plus a hash of --cluster-selector.",
-        ),
+        str, flags.lease_name_option(_LEASE, "Default: mcm-safety, plus a hash of --cluster-selector.")
     ] = "",
-    lease_namespace: Annotated[
-        str,
-        typer.Option(
-            "--leader-elect-resource-namespace",
-            metavar="NAME",
-            callback=flags.check_namespace,
-            rich_help_panel=_LEASE,
-            help="Default: --namespace, or the context's.",
-        ),
-    ] = "",
+    lease_namespace: Annotated[str, flags.lease_namespace_option(_LEASE)] = "",
     lease_duration: Annotated[
         float,
         duration_option(

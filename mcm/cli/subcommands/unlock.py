@@ -44,24 +44,11 @@ def unlock(
     ] = flags.default("0s"),
     lease_name: Annotated[
         str,
-        typer.Option(
-            "--leader-elect-resource-name",
-            metavar="NAME",
-            callback=flags.check_object_name,
-            rich_help_panel=_CONTROLLER,
-            help="Its Lease. Default: as for `mcm run`, and the one that each cluster's status names.",
+        flags.lease_name_option(
+            _CONTROLLER, "Its Lease. Default: as for `mcm run`, and the one that each cluster's status names."
         ),
     ] = "",
-    lease_namespace: Annotated[
-        str,
-        typer.Option(
-            "--leader-elect-resource-namespace",
-            metavar="NAME",
-            callback=flags.check_namespace,
-            rich_help_panel=_CONTROLLER,
-            help="Default: --namespace, or the context's.",
-        ),
-    ] = "",
+    lease_namespace: Annotated[str, flags.lease_namespace_option(_CONTROLLER)] = "",
     *,
     options: ConnectionOptions,
     list_timeout: flags.ListTimeout = flags.default("2m"),
