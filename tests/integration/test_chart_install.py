@@ -232,7 +232,7 @@ def test_every_controller_does_its_job_in_one_namespace(plane, work, install, st
 
 def test_a_dry_run_reports_every_job_and_an_upgrade_to_auto_deletes(plane, work, install, start_mcm):
     scene = work.scene
-    release = install(scene, EVERYTHING | QUICK | {"dryRun": True, "deletion": "auto"})
+    release = install(scene, EVERYTHING | QUICK | {"dryRun": True, "deletion": "auto", "quarantine": "0s"})
     mcm = release.start(start_mcm, work.gce.environment())
 
     for job in ("delete", "freeze", "lock", "mark", "add taint", "create"):
