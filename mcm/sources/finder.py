@@ -8,7 +8,7 @@ from mcm.api.orphan_vm import OrphanVM
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled, Reader
 from mcm.kube.resources import ORPHAN_VMS
-from mcm.model import Binding, Snapshot
+from mcm.model import Snapshot
 from mcm.sources.base import Access, Cluster, DiscoveredCluster, Source
 from mcm.sources.by_cluster import SharedNeighbours
 from mcm.sources.policies import Policies
@@ -50,18 +50,9 @@ class _WithForeignMachines:
     ) -> None:
         self._cluster, self._foreign = opener(target), foreign
         self.name, self.namespace = self._cluster.name, self._cluster.namespace
-
-    def bindings(self) -> list[Binding | Problem]:
-        return self._cluster.bindings()
-
-    def watched_snapshot(self) -> Snapshot | None:
-        return self._cluster.watched_snapshot()
-
-    def is_watched(self) -> bool:
-        return self._cluster.is_watched()
-
-    def cheap_snapshot(self) -> Snapshot | None:
-        return self._cluster.cheap_snapshot()
+        self.bindings, self.is_watched = self._cluster.bindings, self._cluster.is_watched
+        self.watched_snapshot = self._cluster.watched_snapshot
+        self.cheap_snapshot = self._cluster.cheap_snapshot
 
     def snapshot(self, *, wide: bool) -> Snapshot:
         own = self._cluster.snapshot(wide=wide)

@@ -93,11 +93,10 @@ def _machine_events(old: WireMachine | None, new: WireMachine | None) -> Iterato
 def _class_events(old: Object | None, new: Object | None) -> Iterator[Event]:
     if old is None or new is None:
         yield FleetChanged()
-    elif (old.metadata.generation, old.metadata.annotations) != (
-        new.metadata.generation,
-        new.metadata.annotations,
-    ):
-        yield ClusterEdited(new.metadata.namespace)
+        return
+    was, now = old.metadata, new.metadata
+    if (was.generation, was.annotations) != (now.generation, now.annotations):
+        yield ClusterEdited(now.namespace)
 
 
 def read_classes(access: Access, namespace: str) -> list[ClassWithSecret | Problem]:

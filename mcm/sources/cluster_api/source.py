@@ -80,11 +80,8 @@ class ClusterApi:
         resource = require(access.control, CORE, "Cluster")
         found, skipped, providers = {}, [], set()
         for each in read_clusters(access.control, access.namespace, access.selector):
-            meta, kind, reference = (
-                each.metadata,
-                each.spec.infrastructure_ref.kind,
-                self.infra_reference(each),
-            )
+            meta, kind = each.metadata, each.spec.infrastructure_ref.kind
+            reference = self.infra_reference(each)
             if self._has_driver(reference.kind):
                 providers.add(reference.provider)
                 found[meta.namespace, meta.name] = self._describe_cluster(meta.namespace, meta.name, meta.uid)
@@ -145,9 +142,8 @@ class ClusterApi:
         """Read the Machines and Clusters of every namespace that RBAC allows."""
 
         def read() -> _Everything:
-            return MachinesByCluster(read_machines(self._widest, [infra_machines])), read_clusters(
-                self._widest
-            )
+            machines = MachinesByCluster(read_machines(self._widest, [infra_machines]))
+            return machines, read_clusters(self._widest)
 
         with self._lock:
             shared = self._wide.setdefault(infra_machines, SharedRead(read))
@@ -211,7 +207,7 @@ class ClusterApiCluster:
         reference = self._source.infra_reference(before)
         infra = read_infra(control, before, reference)
         nodes, problem = read_nodes(self._target)
-        kind = require(control, _infrastructure_group(reference), f"{reference.provider}Machine")
+        kind = self._infra_machines(reference)
         # Hand-written manifests lack the label that Cluster API adds.
         wide = wide or self._access.from_files
         twin = ""
@@ -242,11 +238,7 @@ class ClusterApiCluster:
         )
 
     def watched_snapshot(self) -> Snapshot | None:
-        control, reference = self._access.control, self._reference
-        kinds = (
-            require(control, CORE, "Machine"),
-            require(control, _infrastructure_group(reference), f"{reference.provider}Machine"),
-        )
+        kinds = require(self._access.control, CORE, "Machine"), self._infra_machines(self._reference)
         found = watched_machines(self._access.caches, *kinds, self.namespace)
         if found is None:
             return None
@@ -260,6 +252,9 @@ class ClusterApiCluster:
         kind, labels = require(self._access.control, CORE, "Machine"), f"{CLUSTER_LABEL}={self._name}"
         found = self._access.caches.claims_by_id(kind, self.namespace, labels)
         return found and replace(found, paused=self._describe_pause(self._read().paused))
+
+    def _infra_machines(self, reference: Reference) -> Resource:
+        return require(self._access.control, _infrastructure_group(reference), f"{reference.provider}Machine")
 
     def _describe_pause(self, paused: bool) -> str:
         return f"Cluster {self.name} is paused" if paused else ""
