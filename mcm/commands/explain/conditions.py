@@ -209,14 +209,13 @@ class Facts:
         record, cluster = self.subject.record, self._cluster
         if record and self._approved:
             return _Answer(True, Basis.NOW, f"it was approved at {record.spec.approved_at}")
-        if record and (found := self._objection(Evidence(now=self.now, records=[record]), Veto.APPROVAL)):
-            cause = WHY_IT_WAITS.get(record.status.needs_approval, "the breaker has held it")
-            known = cluster.mode != Deletion.APPROVED and record.status.needs_approval
-            return _Answer(
-                False, Basis.NOW, f"it needs an approval, because {cause}" if known else found.cause
-            )
         if cluster.mode == Deletion.APPROVED:
             return _Answer(False, Basis.LAST_PASS, "only approved VMs are deleted")
+        if wait := self._status.needs_approval:  # unlike its veto, this also shows during a keep
+            cause = WHY_IT_WAITS.get(wait, "the breaker has held it")
+            return _Answer(False, Basis.NOW, f"it needs an approval, because {cause}")
+        if record and (found := self._objection(Evidence(now=self.now, records=[record]), Veto.APPROVAL)):
+            return _Answer(False, Basis.NOW, found.cause)
         if cluster.mode == Deletion.AUTO:
             return _Answer(True, Basis.LAST_PASS, "deletion is automatic")
         return _unknown("the policy is not known")

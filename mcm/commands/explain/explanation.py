@@ -79,7 +79,12 @@ def _read_other_clusters(connection: Connection, subject: Subject) -> tuple[list
         found = read_records_of(connection.control, [subject.record.key])
     except Failure as failure:
         return [], str(failure)
-    return [each for each in found if each.spec.cluster != subject.cluster], ""
+    # An earlier VM of this name has another uid. So has the VM that some parts are left of.
+    key, parts_only = subject.record.key, subject.record.status.parts_only
+    same = (
+        each for each in found if each.key == key or (parts_only and each.is_kept(connection.clock.now()))
+    )
+    return [each for each in same if each.spec.cluster != subject.cluster], ""
 
 
 def _find_claim(conditions: Sequence[Condition]) -> str:

@@ -28,11 +28,11 @@ def having(explanation, holds):
     return {each.name for each in explanation.conditions if each.holds is holds} - NEVER_KNOWN
 
 
-def keep_elsewhere(world):
+def keep_elsewhere(world, **key):
     record = world.record("leak")
     status = type(record.status)(state="Kept")
     store = OrphanVMStore(world.cluster, world.clock, "other", "other")
-    store.create(record.key, record.spec.provider_id, status, {"keep": True})
+    store.create(record.key._replace(**key), record.spec.provider_id, status, {"keep": True})
 
 
 def change(world, **fields):
@@ -95,6 +95,23 @@ def test_an_approval_meets_the_conditions_that_it_lifts():
     assert "mcm approve --undo fake:///a -n default" in [each.command for each in explanation.next]
     world.run()
     assert world.deleted == ["a"]
+
+
+def test_a_wait_for_a_person_shows_through_a_keep_and_a_looser_policy():
+    world = leaky("leak", approval_only=True)
+    Person(world).ask(keeps.keep, "leak")
+    world.restart(), world.run()
+
+    assert {"NotKept", "Approved"} <= having(explain(world, "leak"), False)
+
+
+def test_another_clusters_keep_of_an_earlier_vm_of_that_name_does_not_count():
+    world = leaky("leak")
+    keep_elsewhere(world, uid="earlier")
+
+    assert "NotHeldElsewhere" in having(explain(world, "leak"), True)
+    world.run(after=GRACE)
+    assert world.deleted == ["leak"]
 
 
 def test_a_quarantine_holds_until_its_end_and_suggests_a_restore():
