@@ -79,7 +79,7 @@ class AWSDriver:
     def unlock_vm(self, vm: VM) -> None:
         with self._connect() as aws, suppress(NotFoundError):
             if instance := read_instance(aws, self._instance_id(vm)):
-                locking.unlock(aws, instance)
+                locking.unlock(aws, instance, vm)
 
     def _take_last_look(self, aws: Connection, vm: VM) -> Instance | None:
         """The instance as it is now, or None if it is gone. Raises RefusedError if it has changed."""

@@ -10,16 +10,18 @@ from contextlib import contextmanager, suppress
 
 from mcm.driver import (
     LOCK_MARK,
+    VM,
     DriverError,
     Lock,
     PermissionDeniedError,
     RefusedError,
     ThrottledError,
+    check_unlock,
     confirm_deletion,
 )
 from mcm_aws.connection import Connection
 from mcm_aws.listing import read_parts
-from mcm_aws.marks import read_marks, set_tag
+from mcm_aws.marks import has_keep_tag, read_marks, set_tag
 from mcm_aws.parsing.instances import Instance
 
 PENDING = "pending"
@@ -70,9 +72,10 @@ def lock(aws: Connection, instance: Instance) -> Lock:
     return Lock.OURS
 
 
-def unlock(aws: Connection, instance: Instance) -> None:
+def unlock(aws: Connection, instance: Instance, listed: VM) -> None:
     """Lift mcm's lock, and then remove the mark."""
     if listed_lock(instance.id, instance.tags) is not Lock.NONE:
+        check_unlock(listed, tagged_to_keep=has_keep_tag(instance.tags))
         # For a mark in doubt, `check_lock` raises unless there is nothing to lift.
         is_ours = _has_own_mark(aws, instance) or check_lock(aws, instance)
         confirm_deletion()

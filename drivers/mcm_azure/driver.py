@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from mcm.driver import VM, Location, Lock, RefusedError, UnstoppableError, confirm_deletion
+from mcm.driver import VM, Location, Lock, RefusedError, UnstoppableError, check_unlock, confirm_deletion
 from mcm_azure import locking, stopping
 from mcm_azure.connection import CHANGE_SECONDS, LISTING_SECONDS, Connection
 from mcm_azure.conventions.convention import Convention
@@ -76,6 +76,8 @@ class AzureDriver:
         azure = self._connection.client(LISTING_SECONDS)
         current = azure.read(Kind.VM, self._id(vm), vm.uid)
         if current and Lock.OURS in locking.locks_on(azure, current):
+            machine = ListedMachine(self._builder, azure, vm, current.name.lower())
+            check_unlock(vm, tagged_to_keep=machine.has_keep_tag(current))
             confirm_deletion()
             locking.unlock(azure, current)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mcm.driver import VM, RefusedError, check_last_look, confirm_deletion
+from mcm.driver import VM, Protection, RefusedError, check_last_look, confirm_deletion
 from mcm_azure import stopping
 from mcm_azure.connection import Client
 from mcm_azure.deletion import VMDeletion, delete
@@ -42,6 +42,12 @@ class ListedMachine:
             # mcm can call the deletion off only before the first resource is deleted.
             self._delete_part(part, confirm=not has_vm and not number)
 
+    def has_keep_tag(self, vm: Item) -> bool:
+        """Whether the VM or, as they are now, one of its parts has the tag."""
+        attached = list(self._read_attached(vm).values())
+        current = self._builder.from_vm(vm_record(vm), [*attached, *self._read_named(attached)])
+        return current.protection is Protection.KEEP_TAG
+
     def _check_vm(self) -> Item | None:
         vm = self._azure.read(Kind.VM, self._id(Kind.VM, self._name), self._listed.uid)
         if vm:
@@ -57,11 +63,7 @@ class ListedMachine:
 
     def _check_parts(self, vm: Item) -> set[str]:
         """Return the IDs of the parts that may go with the VM: its own, and its other NICs in the group."""
-        attached: dict[Attachment, Part] = {}
-        for attachment in attachments_of(vm):
-            name = self._builder.place.name_in(attachment.kind.resource_type, attachment.resource_id)
-            if name and (part := self._read_part(attachment.kind, name)) and not part.is_volume:
-                attached[attachment] = part
+        attached = self._read_attached(vm)
         named = self._read_named(list(attached.values()))
         self._judge(vm, [*attached.values(), *named])
         self._own_parts = self._address_in_use(named) + [
@@ -90,6 +92,14 @@ class ListedMachine:
         check_last_look(self._listed, self._builder.from_leftovers(self._name, parts, named))
         ours = [part for part in parts if self._convention.machine_of(part) == self._name]
         return ours + self._address_in_use(named)
+
+    def _read_attached(self, vm: Item) -> dict[Attachment, Part]:
+        attached: dict[Attachment, Part] = {}
+        for attachment in attachments_of(vm):
+            name = self._builder.place.name_in(attachment.kind.resource_type, attachment.resource_id)
+            if name and (part := self._read_part(attachment.kind, name)) and not part.is_volume:
+                attached[attachment] = part
+        return attached
 
     def _read_named(self, known: Sequence[Part]) -> list[Part]:
         """Read the other parts that are named for the machine, since a keep tag on one protects it."""

@@ -57,7 +57,7 @@ class GCPDriver:
 
     def unlock_vm(self, vm: VM) -> None:
         with self._open(vm) as client:
-            locking.unlock_instance(client)
+            locking.unlock_instance(client, vm)
 
     def inventory(self) -> Inventory:
         return GCPInventory(lambda: self._connection)

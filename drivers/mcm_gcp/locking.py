@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from mcm.driver import LOCK_MARK, DriverError, Lock, PermissionDeniedError, confirm_deletion
+from mcm.driver import LOCK_MARK, VM, DriverError, Lock, PermissionDeniedError, check_unlock, confirm_deletion
 from mcm_gcp.compute.client import Client, GoneError
 from mcm_gcp.compute.instance import Instance
 from mcm_gcp.selection import Selector
@@ -42,11 +42,12 @@ def _mark_and_protect(client: Client[Instance], instance: Instance) -> Lock:
     return Lock.OURS
 
 
-def unlock_instance(client: Client[Instance]) -> None:
+def unlock_instance(client: Client[Instance], listed: VM) -> None:
     with suppress(GoneError):
         instance = client.read()
         if not instance.has_lock_mark:
             return
+        check_unlock(listed, tagged_to_keep=instance.has_keep_tag)
         confirm_deletion()
         if instance.deletion_protection:
             set_protection(client, False)

@@ -14,6 +14,7 @@ from mcm.driver import (
     RefusedError,
     UnstoppableError,
     check_last_look,
+    check_unlock,
     confirm_deletion,
 )
 from mcm_openstack import deletion, locking, marks, stopping
@@ -93,6 +94,7 @@ class OpenStackDriver:
     def unlock_vm(self, vm: VM) -> None:
         server = self._read(vm)
         if server and locking.lock_of(server) is Lock.OURS:
+            check_unlock(vm, tagged_to_keep=marks.is_kept(server))
             confirm_deletion()
             locking.unlock(self._region, server)
 

@@ -29,7 +29,7 @@ from mcm.driver.inventory import (
     SweepingInventory,
     UnreachableRegion,
 )
-from mcm.driver.last_look import check_last_look
+from mcm.driver.last_look import check_last_look, check_unlock
 from mcm.driver.locking import LOCK_MARK, Lock, LockingDriver
 from mcm.driver.resource_checks import check_deletion, check_resource, parts_to_spare
 from mcm.driver.resources import (
@@ -88,6 +88,7 @@ __all__ = [
     "check_deletion",
     "check_last_look",
     "check_resource",
+    "check_unlock",
     "confirm_deletion",
     "hookimpl",
     "once",

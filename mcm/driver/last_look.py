@@ -1,6 +1,7 @@
-"""The checks that every driver makes on a fresh read of a VM, just before it deletes or stops it."""
+"""The checks that every driver makes on a fresh read of a VM, just before it deletes, stops or unlocks it."""
 
 from mcm.driver.errors import RefusedError
+from mcm.driver.resources import Resource
 from mcm.driver.vms import KEEP_TAG, VM, PowerState, Protection
 
 
@@ -25,6 +26,19 @@ def check_last_look(listed: VM, current: VM | None) -> None:
     else:
         return
     raise RefusedError(f"VM {listed.provider_id} {change}; the next pass judges it afresh")
+
+
+def check_unlock(listed: VM, *, tagged_to_keep: bool) -> None:
+    """Raise RefusedError if a fresh read shows a keep tag that the listing, which may be minutes old, lacked.
+
+    mcm has weighed a tag that was listed: a person may unlock a kept VM by name.
+    """
+    if tagged_to_keep and not has_keep_tag(listed):
+        raise RefusedError(f"VM {listed.provider_id} got the keep tag {KEEP_TAG} since it was listed")
+
+
+def has_keep_tag(target: VM | Resource) -> bool:
+    return target.protection is Protection.KEEP_TAG or KEEP_TAG in map(str.lower, target.tags)
 
 
 def describe_protection(vm: VM) -> str:

@@ -45,7 +45,8 @@ class LockingDriver(Protocol):
         """
 
     def unlock_vm(self, vm: VM) -> None:
-        """Lift mcm's lock from this very VM, and then remove the mark. Calls `confirm_deletion()` first.
+        """Lift mcm's lock from this very VM, and then remove the mark.
 
-        A VM that is gone, or has no mark, is a success and is left as it is.
+        First reads the VM again, and calls `check_unlock` and `confirm_deletion()`. A VM that is gone, or has
+        no mark, is a success and is left as it is.
         """

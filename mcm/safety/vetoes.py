@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from mcm.api.orphan_vm import Keeps, OrphanVM, State
-from mcm.driver import KEEP_TAG, VM, Protection, Resource, ResourceKind
-from mcm.driver.last_look import describe_protection
+from mcm.driver import KEEP_TAG, VM, Resource, ResourceKind
+from mcm.driver.last_look import describe_protection, has_keep_tag
 from mcm.model import Key, ListedVM, Node, Snapshot
 from mcm.safety.claims import Claim, Claims, short_id
 from mcm.text import format_time, parse_time
@@ -139,7 +139,7 @@ class Evidence:
             name = _words(resource.name)
             yield from (hold for id, _, hold in self._holds_by_record if _words(id) in name)
         yield from self._find_users(resource)
-        if _has_keep_tag(resource):
+        if has_keep_tag(resource):
             yield Objection(Veto.KEEP_TAG, f"it has the keep tag {KEEP_TAG}")
         elif resource.protection is not None:
             yield Objection(Veto.PROTECTION, "it has the cloud's deletion protection")
@@ -170,7 +170,7 @@ def objections_to_vm(
     if claim := claims.claim_on(vm, vm_id):
         yield Objection(Veto.MACHINE, claim.cause, claim)
     yield from holds
-    if _has_keep_tag(vm):
+    if has_keep_tag(vm):
         yield Objection(Veto.KEEP_TAG, f"it has the keep tag {KEEP_TAG}")
     elif vm.protected:
         yield Objection(Veto.PROTECTION, f"it {describe_protection(vm)}")
@@ -190,10 +190,6 @@ def _kept(record: OrphanVM) -> Objection:
 
 def _held_by(record: OrphanVM, veto: Veto, state: str) -> Objection:
     return Objection(veto, f"it {state} in cluster {record.spec.cluster}", record=record)
-
-
-def _has_keep_tag(target: VM | Resource) -> bool:
-    return target.protection is Protection.KEEP_TAG or KEEP_TAG in map(str.lower, target.tags)
 
 
 def _words(name: str) -> str:

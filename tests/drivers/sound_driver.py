@@ -13,8 +13,10 @@ from mcm.driver import (
     Lock,
     PermissionDeniedError,
     PowerState,
+    Protection,
     RefusedError,
     check_last_look,
+    check_unlock,
     confirm_deletion,
 )
 from mcm.testing.contract.driver import DriverContract
@@ -40,7 +42,8 @@ class Cloud:
     uids: itertools.count = field(default_factory=itertools.count)
 
     def add(self, name, *, foreign=False, stopped=False, keep=False):
-        vm = VM(provider_id=f"sound:///{name}", machine_name=name, uid=str(next(self.uids)), protected=keep)
+        marks = {"protected": True, "protection": Protection.KEEP_TAG} if keep else {}
+        vm = VM(provider_id=f"sound:///{name}", machine_name=name, uid=str(next(self.uids)), **marks)
         self.rows[name] = Row(vm, "theirs" if foreign else "ours", stopped)
         return vm.provider_id
 
@@ -141,8 +144,12 @@ class Complete(Sound):
 
     def unlock_vm(self, vm):
         if row := self.read(vm):
+            self.check_keep(vm, row)
             self.ask()
             self.lift(row)
+
+    def check_keep(self, vm, row):
+        check_unlock(vm, tagged_to_keep=row.vm.protection is Protection.KEEP_TAG)
 
     def remove(self, row):
         self.lift(row)

@@ -116,6 +116,18 @@ def test_locks_once_and_unlocks_with_the_documented_role(arm, driver, vm):
     assert arm.calls[f"{LOCKS}/write"] == arm.calls[f"{LOCKS}/delete"] == 1
 
 
+def test_a_keep_tag_on_a_part_holds_the_lock_even_after_the_listing(arm, driver, vm):
+    driver.lock_vm(vm)
+    arm.add_disk("m-os-disk", {KEEP_TAG: ""})
+
+    with pytest.raises(RefusedError, match="keep tag"):
+        driver.unlock_vm(vm)
+    assert list(arm.locks.values()) == ["CanNotDelete"]
+
+    driver.unlock_vm(listed(driver)["m"])
+    assert arm.locks == {}
+
+
 def test_lists_the_locks_of_all_vms_in_one_listing(arm, driver):
     for name in ("m-2", "both", "person", "disk"):
         arm.add_machine(name)

@@ -167,6 +167,7 @@ def test_a_driver_without_a_protocol_skips_only_that_protocols_tests():
         (without("lift", "unlock_vm"), "unlock_vm did not lift"),
         (without("ask", "unlock_vm"), "unlock_vm must call confirm_deletion()"),
         (by_name("lock_vm"), "lock_vm locked a later VM"),
+        (without("check_keep", "unlock_vm"), "unlock_vm did not refuse a newly kept VM"),
         (by_name("unlock_vm"), "unlock_vm unlocked a later VM"),
         (by_prefix("lock_vm"), "lock_vm locked another VM"),
         (by_prefix("unlock_vm"), "unlock_vm unlocked another VM"),

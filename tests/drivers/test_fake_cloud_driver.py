@@ -1,8 +1,10 @@
 import functools
+from types import MappingProxyType
 
 import pytest
 
 from mcm.driver import (
+    KEEP_TAG,
     LocatedDriver,
     Location,
     Lock,
@@ -48,7 +50,8 @@ class TestContract(DriverContract):
     def add_vm(self, driver):
         def add(name, *, foreign=False, stopped=False, keep=False):
             state = PowerState.STOPPED if stopped else PowerState.RUNNING
-            vm = driver.add_machine(f"fake:///{name}", name, protected=keep, state=state)
+            tags = MappingProxyType({KEEP_TAG: ""} if keep else {})
+            vm = driver.add_machine(f"fake:///{name}", name, protected=keep, tags=tags, state=state)
             driver.set_in_scope(vm.provider_id, not foreign)
             return vm.provider_id
 

@@ -87,7 +87,7 @@ def test_a_label_that_is_set_meanwhile_survives(cloud):
         return lambda: cloud.update_instance(instance, labels=cloud.current(instance).labels | {key: ""})
 
     interrupt(cloud, is_call("setLabels"), driver.lock_vm, vm, label(KEEP_TAG))
-    interrupt(cloud, is_call("setLabels"), driver.unlock_vm, vm, label("team"))
+    interrupt(cloud, is_call("setLabels"), driver.unlock_vm, *driver.list_vms(), label("team"))
 
     assert cloud.current(instance).labels == {KEEP_TAG: "", "team": ""}
 

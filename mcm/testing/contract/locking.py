@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from mcm.driver import Driver, Lock, LockingDriver, PowerState, RefusedError, StoppingDriver
+from mcm.driver import Driver, Lock, LockingDriver, PowerState, Protection, RefusedError, StoppingDriver
 from mcm.testing.contract.base import (
     SUFFIX,
     AddVM,
@@ -82,6 +82,20 @@ class LockingContract(ContractBase):
         call_unconfirmed(locking.unlock_vm, find_vm(driver, provider_id))
         assert is_locked(provider_id), "unlock_vm must call confirm_deletion() before it lifts the lock"
         _expect_locks(driver, {provider_id: Lock.OURS})
+
+    def test_does_not_unlock_a_vm_tagged_to_keep_since_it_was_listed(
+        self, driver: Driver, add_vm: AddVM, request: pytest.FixtureRequest
+    ) -> None:
+        locking, is_locked = _locking(driver), get_fixture(request, "is_locked", driver)
+        provider_id = add_vm("kept", keep=True)
+        locking.lock_vm(find_vm(driver, provider_id))
+        vm = find_vm(driver, provider_id)
+        stale = replace(vm, protected=False, protection=Protection.UNSPECIFIED, tags={})
+        advice = "read the VM again and call check_unlock"
+        expect_refusal(locking.unlock_vm, stale, f"unlock_vm did not refuse a newly kept VM; {advice}")
+        assert is_locked(provider_id), f"unlock_vm unlocked a newly kept VM; {advice} first"
+        locking.unlock_vm(vm)
+        assert not is_locked(provider_id), "unlock_vm must unlock a VM that was listed with the keep tag"
 
     def test_never_adopts_or_lifts_a_persons_lock(
         self, driver: Driver, add_vm: AddVM, request: pytest.FixtureRequest

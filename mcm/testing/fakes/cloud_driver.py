@@ -6,6 +6,7 @@ from functools import partialmethod
 from typing import Any, TypeGuard
 
 from mcm.driver import VM, Location, Lock, PowerState, Protection, RefusedError, UnstoppableError
+from mcm.driver.last_look import check_unlock, has_keep_tag
 from mcm.testing.fakes.driver import FakeDriver
 
 
@@ -173,6 +174,7 @@ class FakeCloudDriver(FakeDriver):
 
     def _unlock(self, listed: VM, current: VM | None) -> None:
         if current and self._read_lock(listed) in (Lock.OURS, Lock.INCOMPLETE):
+            check_unlock(listed, tagged_to_keep=has_keep_tag(current))
             self.set_lock(current.provider_id, Lock.NONE)
             self._unlocked.append(current)
 

@@ -115,6 +115,17 @@ def test_a_cache_that_shows_a_machine_terminating_is_not_enough():
     assert scene.locked == {"restored"}
 
 
+def test_a_keep_tag_that_no_listing_has_shown_yet_holds_against_a_scale_down():
+    scene = Scene("tagged", "plain").start()
+    scene.vm("tagged", tags={KEEP_TAG: ""}, protected=True)
+    scene.driver.set_lock("fake:///tagged", Lock.OURS)
+
+    scene.terminate("tagged"), scene.terminate("plain")
+    scene.run(60)
+
+    assert scene.locked == {"tagged"}
+
+
 def test_the_keep_tag_holds_against_a_scale_down():
     scene = Scene("leaves")
     scene.healthy("tagged", tags={KEEP_TAG: ""}, protected=True)
