@@ -6,6 +6,7 @@ all, it is locked again.
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from contextvars import Context
 
 from mcm.driver import DriverError, Lock, RefusedError, confirm_deletion
 from mcm_gcp import locking
@@ -51,11 +52,16 @@ def delete_instance(
             prepare(client.read())  # Lifting the lock took time, in which a keep or a Machine may have come.
             client.delete()
         except DriverError:
-            # The VM stays for now, and another collector must not get it.
-            with suppress(DriverError):
-                if client.read().lock is Lock.INCOMPLETE:
-                    locking.set_protection(client, True)
+            # In a context of its own, because the call's deadline may be what has ended the deletion.
+            Context().run(_lock_again, client)
             raise
+
+
+def _lock_again(client: Client[Instance]) -> None:
+    """The VM stays for now, and another collector must not get it."""
+    with suppress(DriverError):
+        if client.read().lock is Lock.INCOMPLETE:
+            locking.set_protection(client, True)
 
 
 def find_precious_disks(api: API, instance: Instance) -> list[str]:

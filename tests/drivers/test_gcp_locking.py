@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 from google.cloud import compute_v1
@@ -186,6 +187,20 @@ def test_a_deletion_that_ends_after_lifting_the_lock_sets_it_again(cloud, cause)
 
     assert lock_of(driver) == Lock.OURS
     assert any(map(is_deletion, cloud.requests)) == (cause == "denied")
+
+
+def test_a_deletion_that_mcm_gives_up_after_lifting_the_lock_sets_it_again(cloud):
+    _, driver, vm = add_and_list(cloud)
+    driver.lock_vm(vm)
+    given_up = threading.Event()
+
+    def delete(vm):
+        under_control(driver.delete_vm, vm, expired=given_up.is_set)
+
+    with pytest.raises(UnavailableError):
+        interrupt(cloud, is_call("setDeletionProtection"), delete, vm, given_up.set)
+
+    assert lock_of(driver) == Lock.OURS
 
 
 @pytest.mark.parametrize(
