@@ -103,6 +103,7 @@ class VMLocks:
 
     def run_once(self) -> Sequence[Problem]:
         problems = list(self._lister.list())
+        self._table.expire_checks()  # a single run ends before any VM's turn in the rotation
         try:
             self._watched.read()
         except Failure as failure:

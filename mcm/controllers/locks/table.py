@@ -64,6 +64,11 @@ class LockTable:
             self._entries = entries
         return removed
 
+    def expire_checks(self) -> None:
+        """Make every lock due for its check for drift."""
+        with self._lock:
+            self._entries = {key: replace(each, checked=0) for key, each in self._entries.items()}
+
     def store_result(self, key: Key, lock: Lock, now: float) -> None:
         with self._lock:
             self._changed_since_listing.add(key)

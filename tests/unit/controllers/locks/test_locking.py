@@ -227,6 +227,15 @@ def test_a_single_run_locks_and_releases_unless_it_is_a_dry_run(dry_run):
         assert scene.cluster.writes == writes
 
 
+def test_a_single_run_finds_a_lifted_lock_that_no_listing_shows():
+    scene = Scene("lifted", "locked", driver=MarksOnly()).start()
+    scene.driver.set_lock("fake:///lifted", Lock.INCOMPLETE)
+
+    assert scene.start(settle=False).manual.operator.run_once(threading.Event())
+
+    assert scene.locked == {"lifted", "locked"}
+
+
 def test_a_single_run_fails_if_a_lock_does():
     scene = Scene("a").start(settle=False)
     scene.driver.fail_lock(UnavailableError("down"))
