@@ -2,18 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
-from datetime import timedelta
 
-from mcm.driver import LOCK_MARK, RefusedError, Role, confirm_deletion
+from mcm.driver import LOCK_MARK, RefusedError, Role, confirm_deletion, was_made_with_vm
 from mcm_aws import locking
 from mcm_aws.connection import Connection
 from mcm_aws.errors import NotFoundError
 from mcm_aws.listing import Lister, list_persistent_spot_requests, read_parts
 from mcm_aws.marks import read_marks
 from mcm_aws.parsing.instances import Instance
-
-_LAUNCH = timedelta(minutes=2)
-"""A volume that was made this close to an instance's launch was made with it."""
 
 
 def check_spot_request(aws: Connection, instance: Instance) -> None:
@@ -32,10 +28,8 @@ def find_parts_to_spare(aws: Connection, instance: Instance) -> list[str]:
         marks, made = read_marks(parts[part_id]["Tags"]), parts[part_id].get("CreateTime")
         if marks["protection"] or marks["shared"] or marks["owner"] or marks["role"] is Role.VOLUME:
             return False
-        if part_id.startswith("eni-") or attachment == instance.root_device:
-            return True
-        # A PersistentVolume that names an existing volume leaves no tag on it.
-        return bool(made and instance.created and abs(made - instance.created) < _LAUNCH)
+        is_essential = part_id.startswith("eni-") or attachment == instance.root_device
+        return is_essential or was_made_with_vm(made, instance.created)
 
     return [part_id for part_id, attachment in instance.parts if not may_go(part_id, attachment)]
 

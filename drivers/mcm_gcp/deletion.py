@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import Context
 
-from mcm.driver import DriverError, Lock, RefusedError, confirm_deletion
+from mcm.driver import DriverError, Lock, RefusedError, confirm_deletion, was_made_with_vm
 from mcm_gcp import locking
 from mcm_gcp.compute import names
 from mcm_gcp.compute.client import Client, GoneError
 from mcm_gcp.compute.documents import Disk
 from mcm_gcp.compute.instance import Instance
-from mcm_gcp.marks import find_backup_tool, holds_volume
+from mcm_gcp.marks import find_backup_tool, holds_volume, read_marks
 from mcm_gcp.transport import API
 
 
@@ -65,11 +65,15 @@ def _lock_again(client: Client[Instance]) -> None:
 
 
 def find_precious_disks(api: API, instance: Instance) -> list[str]:
-    """The disks that would go with an instance, although they are kept, restored or a PersistentVolume's."""
+    """The disks that would go with an instance, although they are kept, shared, restored or not its own."""
+    boot = {names.path_of(disk.source) for disk in instance.disks if disk.boot}
 
     def may_go(path: str) -> bool:
         link = names.match_link(path)
         disk = Client(api, link, Disk, "disk").find() if link and api.serves(link.project) else None
-        return disk is not None and not (disk.has_keep_tag or holds_volume(disk) or find_backup_tool(disk))
+        if disk is None or disk.has_keep_tag or read_marks(disk.labels).shared:
+            return False
+        is_own = path in boot or was_made_with_vm(disk.created, instance.created)
+        return is_own and not (holds_volume(disk) or find_backup_tool(disk))
 
     return [path for path in instance.parts if not may_go(path)]

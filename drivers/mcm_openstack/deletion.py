@@ -5,16 +5,25 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from mcm.driver import DriverError, InUseError, RefusedError, confirm_deletion
+from mcm.driver import DriverError, InUseError, RefusedError, confirm_deletion, was_made_with_vm
 from mcm_openstack import marks
 from mcm_openstack.connection import COMPUTE, Collection, Region
 from mcm_openstack.errors import BadRequestError, ConflictError, NotFoundError
 from mcm_openstack.listing import read_server
 from mcm_openstack.locking import lock_lifted
-from mcm_openstack.wire import SERVERS, Port, Server
+from mcm_openstack.wire import SERVERS, Port, Server, Volume
 
 _CHANGES_ATTACHMENTS = "2.85"
 _PAUSES = (0.2, 0.2, 0.3, 0.5, 1, 1, 2, 2, 3, 5, 5, 10, 10, 10, 10)
+
+
+def may_go_with(server: Server, volume: Volume) -> bool:
+    """Gardener and Cluster API name a server's volumes after it. Those that Nova makes have no name."""
+    if marks.is_kept(volume) or marks.is_persistent(volume):
+        return False
+    if volume.name:
+        return f"{volume.name}-".startswith(f"{server.name}-")
+    return was_made_with_vm(volume.created, server.created)
 
 
 def delete_server(region: Region, server: Server, ports: Sequence[Port], spared: Iterable[str]) -> None:

@@ -61,8 +61,7 @@ class OpenStackDriver:
         server, ports = found
         volumes = {each.id: self._region.read(VOLUMES, each.id) for each in server.volumes}
         # A volume that cannot be read may be another project's.
-        ours = {id: each for id, each in volumes.items() if each and not marks.is_kept(each)}
-        ours = {id: each for id, each in ours.items() if not marks.is_persistent(each)}
+        ours = {id: each for id, each in volumes.items() if each and deletion.may_go_with(server, each)}
         spared = [each.id for each in server.volumes if each.delete_on_termination and each.id not in ours]
         if not server.deleting:
             deletion.delete_server(self._region, server, ports, spared)

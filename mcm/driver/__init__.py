@@ -29,7 +29,7 @@ from mcm.driver.inventory import (
     SweepingInventory,
     UnreachableRegion,
 )
-from mcm.driver.last_look import check_last_look, check_unlock
+from mcm.driver.last_look import check_last_look, check_unlock, was_made_with_vm
 from mcm.driver.locking import LOCK_MARK, Lock, LockingDriver
 from mcm.driver.resource_checks import check_deletion, check_resource, parts_to_spare
 from mcm.driver.resources import (
@@ -98,4 +98,5 @@ __all__ = [
     "read_reply",
     "require_extra",
     "secret_text",
+    "was_made_with_vm",
 ]

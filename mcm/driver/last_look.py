@@ -1,5 +1,7 @@
 """The checks that every driver makes on a fresh read of a VM, just before it deletes, stops or unlocks it."""
 
+from datetime import datetime
+
 from mcm.driver.errors import RefusedError
 from mcm.driver.resources import Resource
 from mcm.driver.vms import KEEP_TAG, VM, PowerState, Protection
@@ -35,6 +37,11 @@ def check_unlock(listed: VM, *, tagged_to_keep: bool) -> None:
     """
     if tagged_to_keep and not has_keep_tag(listed):
         raise RefusedError(f"VM {listed.provider_id} got the keep tag {KEEP_TAG} since it was listed")
+
+
+def was_made_with_vm(disk_created: datetime | None, vm_created: datetime | None) -> bool:
+    """Whether a disk is as old as its VM. Any other may be a PersistentVolume's, as those need no tag."""
+    return bool(disk_created and vm_created and -10 <= (disk_created - vm_created).total_seconds() < 120)
 
 
 def has_keep_tag(target: VM | Resource) -> bool:

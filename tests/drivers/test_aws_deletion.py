@@ -32,6 +32,7 @@ def attach(ec2, instance, tags, device, **fields):
         ({"kubernetes.io/created-for/pv/name": "pvc-1"}, 0),
         ({"kubernetes.io/cluster/shoot": "shared"}, 0),
         ({}, -30),
+        ({}, -1 / 24 / 60),
         ({}, 1),
     ],
 )

@@ -69,8 +69,11 @@ def test_deletes_by_numeric_id_with_a_request_id(cloud, driver, leak, vm):
         ("restored", {"description": '{"kubernetes.io/created-for/pv/name":"data"}'}),
         ("data", {"labels": {KEEP_TAG: ""}}),
         ("leaked", {"labels": {KEEP_TAG: ""}}),
+        ("data", {"labels": {"capg-cluster-web": "shared"}}),
+        ("data", {"creationTimestamp": "2025-03-01T11:59:00Z"}),
+        ("data", {"creationTimestamp": "2025-03-02T12:00:00Z"}),
     ],
-    ids=["a volume", "a volume of Gardener", "a volume by its description", "kept", "a kept boot disk"],
+    ids=["pvc", "pv", "described", "kept", "a kept boot disk", "shared", "made before it", "made after it"],
 )
 def test_a_kept_disk_or_a_volume_outlives_its_vm(cloud, driver, name, fields):
     cloud.permissions = documented_role("SCAN") | documented_role("RUN")
@@ -80,6 +83,15 @@ def test_a_kept_disk_or_a_volume_outlives_its_vm(cloud, driver, name, fields):
     driver.delete_vm(*driver.list_vms())
 
     assert (cloud.names(), cloud.resources.names("disks")) == ([], [name])
+
+
+def test_a_boot_disk_goes_with_its_vm_whenever_it_was_made(cloud, driver):
+    cloud.resources.add_disk("leaked", creationTimestamp="2025-02-01T12:00:00Z")
+    cloud.add_instance("leaked")
+
+    driver.delete_vm(*driver.list_vms())
+
+    assert (cloud.names(), cloud.resources.names("disks")) == ([], [])
 
 
 def test_a_disk_that_is_kept_while_the_lock_is_lifted_outlives_its_vm(cloud, driver, vm):

@@ -47,6 +47,7 @@ class AttachedDisk(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     source: str = ""
     type: str = "PERSISTENT"
     """SCRATCH for a Local SSD."""
+    boot: bool = False
     auto_delete: bool = False
     device_name: str = ""
     disk_size_gb: str = "0"

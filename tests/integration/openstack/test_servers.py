@@ -77,7 +77,7 @@ def test_an_admin_sees_nothing_of_another_project_and_respects_a_persons_lock(pr
 
 def test_a_deletion_takes_the_port_and_boot_volume_but_no_kept_or_persistent_volume(project, driver):
     server, port, boot = project.add_machine("leaked", SHOOT)
-    volumes = {"pvc": CSI | MARKS, "kept": {KEEP_TAG: ""}, "scratch": {}}
+    volumes = {"pvc": CSI | MARKS, "kept": {KEEP_TAG: ""}, "untagged": {}, "leaked-etcd": {}}
     volumes = {name: project.add_volume(name, metadata) for name, metadata in volumes.items()}
     for each in volumes.values():
         project.attach(each, server, delete_on_termination=True)
@@ -85,8 +85,9 @@ def test_a_deletion_takes_the_port_and_boot_volume_but_no_kept_or_persistent_vol
 
     driver.delete_vm(vm)
 
-    eventually(lambda: not (project.volume(boot) or project.port(port) or project.volume(volumes["scratch"])))
-    assert [project.volume(volumes[name])["status"] for name in ("pvc", "kept")] == ["available"] * 2
+    own = volumes.pop("leaked-etcd")
+    eventually(lambda: not (project.volume(boot) or project.port(port) or project.volume(own)))
+    assert [project.volume(each)["status"] for each in volumes.values()] == ["available"] * 3
     assert by_name(driver) == {}
 
 
