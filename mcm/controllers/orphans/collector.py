@@ -3,13 +3,21 @@
 A VM is deleted only if it passes the gate (`mcm/safety/`), and all of these hold as well:
 
 1. The cloud was listed before the cluster was read, and that read was consistent (`reading.py`).
-2. A person has approved it, or nothing holds it: a restart in quarantine (`findings.py`), its unusual
-   network or tags (`lookalikes.py`), the breaker, or an earlier wait for a person (`assessment.py`).
-3. The cluster's Nodes could be read from the right target (`policy.py`).
-4. A person has approved it, or no approval is needed and its grace period is over (`Collector._find_due`).
-5. Its quarantine, if there is one, is over (`quarantine.py`).
+2. mcm's CRDs are current and the policies could be read. If there is a target cluster, its Nodes could be
+   read, and it is the right one (`policy.py`).
+3. A person has approved this very VM, a day ago at most (`OrphanVM.is_approved`). Or else all of these hold:
+   - Deletion is `auto`, which is not the default. Machines and Nodes are in sight, or a flag waives that.
+   - Its grace period is over (`Collector._find_due`).
+   - Nothing holds it: a restart in quarantine (`findings.py`), its unusual network or tags (`lookalikes.py`),
+     the breaker (`assessment.py`), or a keep or a pause that has vanished (`losses.py`).
+   - It has not needed a person since a Machine last claimed it (`Wait` lists the causes).
+4. Every VM that needs a person has a record that says so, or the GuardedCluster says that some have none.
+5. Its quarantine, if there is one, is over, and it is stopped or cannot be. An approval ends only a
+   quarantine that nobody asked for (`quarantine.py`).
 6. Its record says that the deletion has begun, and nobody has edited it since the read (`actions.py`).
 7. A last read after that write shows no keep, no pause and the same policy (`objections.py`).
+
+The collector reads no PersistentVolumes. A driver leaves every disk that is kept or was not made for the VM.
 
 A stop for a quarantine has the same conditions, except the fifth.
 """
