@@ -60,6 +60,9 @@ def migrate(annotations: dict[str, str], spec: dict[str, Any], status: dict[str,
     signed = [dict(zip(fields, row, strict=True)) for row in rows if len(row) == 5 and _time(row[0])]
     older = [each for each in signed if each not in spec["requests"]]
     spec["requests"] = sorted([*older, *spec["requests"]], key=lambda each: each["at"])
+    # A command of 0.2.0 does not see a converted record's stop, so its restore asks for no start.
+    if older and "stop" not in notes and spec["requests"][-1]["verb"] == "restore":
+        spec["restoreAt"] = spec["requests"][-1]["at"]
     status["lastSigned"] = status["lastSigned"] or notes.get("last-signed")
 
 

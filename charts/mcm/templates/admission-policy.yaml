@@ -74,7 +74,9 @@ spec:
         ['actions', 'grounds', 'needsApproval'].all(field, variables.status[?field] == variables.oldStatus[?field])
         || variables.controller
     # The controller would take such an annotation for an earlier release's, and move it into the record.
-    - message: mcm no longer writes annotations on an OrphanVM; update your mcm command
+    - message: >-
+        mcm no longer writes annotations on an OrphanVM; update your mcm command.
+        To keep the VM now, set spec.keep to true with kubectl
       expression: >-
         [variables.notes, variables.oldNotes].all(notes, notes.all(name,
         !name.startsWith('safety.mcm.internal/') || variables.notes[?name] == variables.oldNotes[?name]))

@@ -14,6 +14,7 @@ from mcm.commands.status.summary import read_history, read_status
 from mcm.driver import PowerState
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.testing import FakeCloudDriver
+from mcm.text import format_time
 from tests.support.world import NO_BREAKER, World
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -107,6 +108,18 @@ def test_a_command_leaves_the_annotations_to_a_controller_of_0_2_0_that_still_ru
     record = world.record("quarantined")
     assert ([each.user for each in record.spec.requests], record.unconverted) == (["alice", "bob"], None)
     assert record.status.last_signed.startswith("keep by bob")
+
+
+def test_a_restore_by_a_command_of_0_2_0_starts_the_vm_of_a_converted_record():
+    world = open_records("records-0.2.0.json")
+    world.run(after=SAVED_AFTER)
+
+    at = format_time(world.clock.now())
+    notes = {PREFIX + "requests": f"{at}\trestore\tforever\tbob\t"}
+    world.edit("quarantined", metadata={"annotations": notes}, spec={"keep": True, "approvedAt": None})
+    world.run()
+
+    assert [each.machine_name for each in world.driver.started] == ["restored", "quarantined"]
 
 
 def test_annotations_that_cannot_be_read_shorten_no_wait():
