@@ -5,6 +5,7 @@ The SDK's own resource objects take most of a listing's CPU, and hide a reply th
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from mcm.driver import ConfigurationError, UnavailableError, once, paginate, read_reply
+from mcm.driver import ConfigurationError, UnavailableError, paginate, read_reply
 from mcm_openstack.errors import NotFoundError, error_for
 
 if TYPE_CHECKING:
@@ -60,7 +61,15 @@ class Connection:
     """One login. It is made at the first use, and renewed by the SDK."""
 
     def __init__(self, open_session: Callable[[], Session]) -> None:
-        self.session = once(open_session)
+        self._open_session = open_session
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def session(self) -> Session:
+        with self._lock:
+            self._session = self._session or self._open_session()
+            return self._session
 
     @property
     def project_id(self) -> str:
@@ -69,19 +78,19 @@ class Connection:
         raise ConfigurationError("the login has no project; name one in the credentials")
 
     def list_regions(self) -> list[str]:
-        found = self._log_in().service_catalog.get_endpoints_data(COMPUTE, self.session().interface)
+        found = self._log_in().service_catalog.get_endpoints_data(COMPUTE, self.session.interface)
         return sorted(
             {each.region_name for service in found.values() for each in service if each.region_name}
         )
 
     def find_endpoint(self, service: str, region: str) -> str:
         """The service's address; empty if the region has no such service."""
-        urls = self._log_in().service_catalog.get_urls(service, self.session().interface, region)
+        urls = self._log_in().service_catalog.get_urls(service, self.session.interface, region)
         url = next(filter(None, urls), "").rstrip("/")
         return f"{url.removesuffix('/v2.0')}/v2.0" if url and service == NETWORK else url
 
     def _log_in(self) -> access.AccessInfo:
-        sdk: Any = self.session().sdk
+        sdk: Any = self.session.sdk
         with _explain_failures("the login"):
             info: access.AccessInfo = sdk.auth.get_access(sdk)
         return info
@@ -140,7 +149,7 @@ class Region:
         request, url = f"{service} {method} {path}", self._locate(service)
         headers = {"OpenStack-API-Version": f"compute {version}"} if service == COMPUTE else {}
         with _explain_failures(request):
-            reply = self.connection.session().sdk.request(
+            reply = self.connection.session.sdk.request(
                 url + path,
                 method,
                 json=body,

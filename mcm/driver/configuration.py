@@ -1,16 +1,12 @@
 """What a driver is built from, and functions that read it."""
 
 import importlib.util
-import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from types import MappingProxyType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from mcm.driver.errors import ConfigurationError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,17 +75,6 @@ def only_tag(tags: Iterable[str], prefix: str) -> str:
             f"providerSpec.tags has several {prefix}<name> keys ({', '.join(found)}); keep exactly one"
         )
     return found[0]
-
-
-def once(build: Callable[[], T]) -> Callable[[], T]:
-    """Put `build` off until the first call, and give all threads its one result. A failure is not kept."""
-    lock, cached = threading.Lock(), cache(build)
-
-    def get() -> T:
-        with lock:
-            return cached()
-
-    return get
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -1,11 +1,7 @@
 """The functions that mcm.driver offers to all drivers."""
 
 import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 
@@ -18,7 +14,6 @@ from mcm.driver import (
     UnavailableError,
     check_last_look,
     confirm_deletion,
-    once,
     paginate,
     read_reply,
 )
@@ -123,29 +118,3 @@ def test_the_last_look_refuses_only_a_change_that_matters(changes, cause):
     check_last_look(LISTED, replace(LISTED, size="large", state=PowerState.STOPPED, tags={"team": "a"}))
     with pytest.raises(RefusedError, match=f"VM fake:///1 {cause}"):
         check_last_look(LISTED, changes and replace(LISTED, **changes))
-
-
-def test_once_builds_at_first_use_and_gives_all_threads_one_result():
-    built, overlap = [], threading.Barrier(2)
-
-    def build():
-        with suppress(threading.BrokenBarrierError):
-            overlap.wait(0.1)  # lets a second build begin, if one can
-        built.append(object())
-        return built[-1]
-
-    client = once(build)
-    assert built == []
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: client(), range(4)))
-
-    assert (len(built), results) == (1, built * 4)
-
-
-def test_once_tries_again_after_a_failure():
-    log_in = once(Mock(side_effect=[UnavailableError("no answer"), "token"]))
-
-    with pytest.raises(UnavailableError):
-        log_in()
-
-    assert (log_in(), log_in()) == ("token", "token")

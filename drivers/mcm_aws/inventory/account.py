@@ -1,8 +1,11 @@
 """The Inventory of one AWS account."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from mcm.driver import (
     SWEEP_TAG,
@@ -12,7 +15,6 @@ from mcm.driver import (
     UnavailableError,
     check_resource,
     confirm_deletion,
-    once,
 )
 from mcm_aws import stopping
 from mcm_aws.connection import Connection, check_region, load_settings
@@ -23,6 +25,9 @@ from mcm_aws.inventory.compute import instance_of
 from mcm_aws.inventory.kinds import KINDS, read_again
 from mcm_aws.inventory.region import Region
 
+if TYPE_CHECKING:
+    from mcm_aws.sdk import Settings
+
 
 class AWSInventory:
     lists_by_region = True
@@ -31,11 +36,11 @@ class AWSInventory:
 
     def __init__(self, log_in: Callable[[], Credentials]) -> None:
         """`log_in` is called at the first use, because it may ask AWS."""
-        self._credentials = credentials = once(log_in)
-        self._settings = once(lambda: load_settings(credentials().profile))
-        self._identify = once(lambda: accounts.identify(credentials()))
+        self._log_in = log_in
+        self._login: tuple[Credentials, Settings] | None = None
+        self._caller: tuple[str, str] | None = None
         self._connections: dict[str, Connection] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def account_id(self) -> str:
         return self._identify()[1]
@@ -89,14 +94,25 @@ class AWSInventory:
     @contextmanager
     def _open(self, region: str, *, last_look: bool = False) -> Iterator[Region]:
         """An empty `region` is the home region. Calls that overlap share their sockets."""
-        credentials, settings = self._credentials(), self._settings()
-        region = region or credentials.region
         with self._lock:
+            credentials, settings = self._get_login()
+            region = region or credentials.region
             if region not in self._connections:
                 # A denial renews no keys: it is common in an audit, and a renewal can prompt for MFA.
                 self._connections[region] = Connection(region, settings, credentials.keys)
         with self._connections[region] as aws:
             yield Region(aws, last_look, identify=self._identify)
+
+    def _identify(self) -> tuple[str, str]:
+        with self._lock:
+            self._caller = self._caller or accounts.identify(self._get_login()[0])
+            return self._caller
+
+    def _get_login(self) -> tuple[Credentials, Settings]:
+        if self._login is None:
+            credentials = self._log_in()
+            self._login = credentials, load_settings(credentials.profile)
+        return self._login
 
 
 def _name_if_enabled(region: Mapping[str, str]) -> str:

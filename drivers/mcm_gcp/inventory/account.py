@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from mcm.driver import ManagedCluster, Resource, ResourceKind, UnreachableRegion, once
+from mcm.driver import ManagedCluster, Resource, ResourceKind, UnreachableRegion
 from mcm_gcp import endpoints
 from mcm_gcp.compute import names
 from mcm_gcp.compute.pages import list_collection
@@ -31,8 +31,10 @@ class GCPInventory:
 
     def __init__(self, connect: Callable[[], Connection]) -> None:
         """`connect` is called on first use, because finding the default project takes I/O."""
-        self._connect = once(connect)
+        self._make_connection = connect
+        self._lock = threading.Lock()
         self._router_lock = threading.Lock()
+        self._connection: Connection | None = None
         self._prices = PriceList(endpoints.billing())
         self._pieces_left: dict[str, tuple[names.Link, ...]] = {}
         """For each forwarding rule that was deleted here, its pieces, until they are deleted too."""
@@ -81,6 +83,12 @@ class GCPInventory:
     def set_sweep_tag(self, resource: Resource, value: str) -> None:
         with self._open() as api:
             Target(api, resource).set_sweep_tag(value)
+
+    def _connect(self) -> Connection:
+        with self._lock:
+            if self._connection is None:
+                self._connection = self._make_connection()
+            return self._connection
 
     def _open(self) -> AbstractContextManager[API]:
         return open_api(self._connect())
