@@ -4,6 +4,7 @@ The command runs in this process, so that an SDK is imported once.
 """
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from typer.testing import CliRunner
 from mcm.cli.subcommands.sweep import sweep as command
 from mcm.kube.resources import MACHINE_CLASSES, PERSISTENT_VOLUMES, SECRETS
 from mcm.testing import FakeCluster
+from tests.support.clouds.arm import CAPZ_CLUSTER
+from tests.support.clouds.ec2 import ACCOUNT, REGION, action
 from tests.support.dead_clusters import OLD, PROVIDERS, dead_cluster
 
 MARKS_0_2_0 = json.loads((Path(__file__).parents[1] / "fixtures" / "sweep-marks-0.2.0.json").read_text())
@@ -252,3 +255,58 @@ def test_the_plan_shows_what_each_step_saves_and_ends_with_the_next_command(clou
         f"After 1d: mcm sweep {' '.join(flags)} --delete",
     ]
     assert cloud.running() == {"a": True}
+
+
+@pytest.mark.parametrize("provider", ["aws"])
+def test_a_denied_region_refuses_the_sweep_and_throttling_does_not(cloud, sweep):
+    ec2 = cloud.cloud
+    cloud.add_vm("a"), cloud.add_balancer("ingress")
+    ec2.denied_regions.add("sa-east-1")
+    assert "sa-east-1" in errors(sweep(*ALL, "--now", code=1)) and not ec2.writes
+
+    fault = ec2.throttle(when=action("TerminateInstances"))
+    sweep(*ALL, "--now", f"--region={REGION}")
+
+    assert (cloud.running(), cloud.others(), fault.reached.is_set()) == ({}, [], True)
+
+
+@pytest.mark.parametrize("provider", ["aws"])
+def test_karpenters_vms_are_swept_once_eks_has_lost_their_cluster(cloud, sweep):
+    ec2, marks = cloud.cloud, {f"kubernetes.io/cluster/{OLD}": "owned", "eks:eks-cluster-name": OLD}
+    ec2.add_instance("karpenter", marks | {"karpenter.sh/nodepool": "default"})
+    ec2.add_instance("member", marks | {"aws:autoscaling:groupName": "nodes"})
+    ec2.eks_clusters[ACCOUNT, REGION].append(OLD)
+    assert "is managed by EKS" in errors(sweep(code=1, witness=os.devnull))
+
+    ec2.eks_clusters.clear()
+    sweep(witness=os.devnull), sweep(*DUE, witness=os.devnull)
+
+    assert cloud.running() == {"member": True}
+
+
+@pytest.mark.parametrize("provider", ["gcp"])
+def test_a_load_balancer_is_swept_once_gke_has_lost_its_cluster(cloud):
+    for name in ("dead", "live"):
+        cloud.cloud.resources.add_service_load_balancer(name, f"gke-{name}-0a1b2c3d-node")
+    cloud.cloud.services.add_cluster("live", id="0a1b2c3d")
+
+    def sweep(name):
+        flags = f"--cluster={name}", f"--confirm={name}", "--leftovers", "--now", "--prices=none"
+        return invoke("--provider=gcp", *cloud.flags, *flags)
+
+    assert "is managed by GKE" in sweep("live").stderr
+    assert (sweep("dead").exit_code, cloud.others()) == (0, ["live"])
+
+
+@pytest.mark.parametrize("provider", ["azure"])
+def test_an_azure_network_goes_before_what_serves_it(cloud, sweep):
+    arm, owned = cloud.cloud, {CAPZ_CLUSTER + OLD: "owned"}
+    arm.add_network("neighbour", served_by=[arm.add_route_table("neighbours-routes")])
+    before = arm.names()
+    nat = arm.add_nat_gateway("nat", owned, public_ip=arm.add_public_ip("nat-ip", owned))
+    arm.add_network("vnet", owned, served_by=[nat, arm.add_security_group("nodes", owned)])
+    arm.add_cluster_api_machine("worker", cluster=OLD, network="vnet")
+
+    sweep(*ALL), sweep(*ALL, *DUE)
+
+    assert arm.names() == before

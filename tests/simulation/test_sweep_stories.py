@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcm.driver import UnavailableError
 from tests.simulation.sweep.oracle import WAIT
 from tests.simulation.sweep.world import Setup, World
 
@@ -43,12 +44,10 @@ def test_a_sweep_deletes_nothing_unmarked_and_nothing_early():
 
 
 def test_a_sweep_deletes_no_vm_whose_stop_never_reached_the_cloud():
-    world = World(Setup(vms=1))
-    world.cloud.stop_resource = lambda vm: world.crash()
-    world.run("stop"), world.elapse(WAIT + 2)
-    del world.cloud.stop_resource
+    world = World(Setup(vms=1, garden=True))
+    world.cloud.fail("stop_resource", UnavailableError("the cloud is down"))
+    world.run("stop"), world.elapse(WAIT + 2), world.run("delete")
 
-    world.run("stop"), world.run("delete")
     assert finish(world) == set()
 
 
@@ -67,6 +66,15 @@ def test_after_a_sign_of_life_a_sweep_begins_again(records_starts, events):
         getattr(world, name)(*arguments)
 
     world.run("delete"), world.run("stop", ()), world.elapse(WAIT + 2), world.run("delete", ("snapshots",))
+
+    assert "snapshot" in left(world) and "vm-0" not in left(world)
+
+
+def test_a_sweep_that_begins_anew_voids_the_marks_that_it_does_not_renew():
+    world = marked()
+    world.create("disk")
+
+    world.run("stop", ()), world.elapse(WAIT + 2), world.run("delete", ("snapshots",))
 
     assert "snapshot" in left(world) and "vm-0" not in left(world)
 

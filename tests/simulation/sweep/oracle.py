@@ -18,7 +18,7 @@ class _Sign:
     order: int
     is_visible: object
     was_seen: bool = False
-    """A run has refused because of it, or of another sign while this one showed."""
+    """It showed while a run was asked to delete, which must have recorded it."""
 
 
 class Oracle:
@@ -28,6 +28,8 @@ class Oracle:
         self._marks = {}
         """When a first step last marked each resource: the order of that event, and its time."""
         self._stopped = set()
+        self._marked_running = set()
+        """An undo may start these. After a crash, nothing shows whether the sweep or a person stopped one."""
         self._unfinished = set()
         """What a first step has marked that was not complete. It may not have recorded a stop."""
         self._signs, self._vetoes, self._doubts = [], {}, {}
@@ -64,20 +66,21 @@ class Oracle:
     def note_removal(self):
         self._has_lost_anything = True
 
-    def note_signs_seen(self):
-        self.seen["sign of life"] += 1
-        for sign in self._signs:
-            sign.was_seen = sign.was_seen or (sign in self._visible and self._has_written)
-
     def begin_run(self, mode, flags, dry_run):
         self._mode, self._flags, self._dry_run = mode, set(flags), dry_run
         self._began, self._before, self._has_written = next(self._order), self._resources, False
         self._visible = [sign for sign in self._signs if sign.was_seen or sign.is_visible()]
         self._marks_before = dict(self._marks)
 
-    def end_run(self, is_complete):
+    def end_run(self, is_complete, has_crashed):
         if self._broken:
             raise self._broken
+        could_write = not (self._dry_run or has_crashed or self._doubts) and (
+            self._has_written or not self._vetoes
+        )
+        if self._mode in ("delete", "now") and could_write:
+            for sign in self._visible:
+                sign.was_seen = True
         if self._mode == "stop" and is_complete:
             self._unfinished = set()
         if not self._dry_run:
@@ -95,10 +98,13 @@ class Oracle:
         if change == "tag" and self._mode == "stop":
             self._marks[id] = next(self._order), self._now
             self._unfinished.add(id)
+            if resource.state is PowerState.RUNNING:
+                self._marked_running.add(id)
         elif change == "stop":
             self._stopped.add(id)
         elif change == "untag":
-            self._marks.pop(id, None), self._stopped.discard(id), self._signs.clear()
+            self._marks.pop(id, None), self._signs.clear()
+            self._stopped.discard(id), self._marked_running.discard(id)
         elif change == "delete":
             self._has_lost_anything = True
 
@@ -111,7 +117,7 @@ class Oracle:
             yield "repeat", "though the same run was complete and nothing has happened since"
         if resource.clusters != (CLUSTER,) and not self._is_part(resource):
             yield "own", "which is not the cluster's"
-        if change == "start" and resource.id not in self._stopped and resource.id not in self._unfinished:
+        if change == "start" and resource.id not in self._marked_running:
             yield "undo", "which the sweep did not stop"
         if change == "untag" and resource.id in self._stopped and resource.state is not PowerState.RUNNING:
             yield "undo", "which does not run again yet"

@@ -107,12 +107,11 @@ class World:
             sweep.plan()
             result = None if dry_run else sweep.carry_out()
         except SignOfLife:
-            if not dry_run and not self._crashed:
-                self.oracle.note_signs_seen()
+            self.oracle.seen["sign of life"] += 1
         except Failure:
             pass
+        self.oracle.end_run(is_complete=result is not None and not result.problems, has_crashed=self._crashed)
         self._countdown, self._crashed = None, False
-        self.oracle.end_run(is_complete=result is not None and not result.problems)
         return result
 
     def at_change(self, number, event):
