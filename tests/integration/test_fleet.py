@@ -342,7 +342,9 @@ def test_a_single_run_names_what_any_controller_could_not_do(world):
 def test_sweep_refuses_while_the_management_cluster_shows_the_cluster_or_a_claim(world, tmp_path):
     cluster = world.cluster("prod")
     saved = tmp_path / "saved.json"
-    saved.write_text(json.dumps([each for _, each in everything(world.client, (*KINDS, ("", "Secret")))]))
+    objects = [each for _, each in everything(world.client, (*KINDS, ("", "Secret")))]
+    # The cluster's own kubeconfig leads to a server that answers, which alone would refuse the sweep.
+    saved.write_text(json.dumps([each for each in objects if each["metadata"]["name"] != "prod-kubeconfig"]))
     sweep = ("sweep", f"--from-file={saved}", "--now", "--confirm=prod")
 
     assert "shows its Cluster" in world.mcm(*sweep, exits=1).stderr
