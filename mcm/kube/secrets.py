@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +17,7 @@ from mcm.runtime.clock import Clock
 from mcm.runtime.descriptors import is_out_of_files
 
 _REREAD_AFTER = 60.0
+_PROBES_REREAD_AFTER = 600.0
 _KEYS = ("value", "kubeconfig")
 _GARDENER_CLUSTERS = Resource(
     "extensions.gardener.cloud", "v1alpha1", "clusters", "Cluster", namespaced=False
@@ -61,7 +62,7 @@ class _Stored:
 
 
 class SecretKubeconfig:
-    """Connects with the kubeconfig in a Secret, which is read again every minute.
+    """Connects with the kubeconfig in a Secret, which is read again once it is a minute old.
 
     A Secret with only a token is one of Gardener's token requestor. The server and its CA then come from
     the shoot's generic token kubeconfig.
@@ -129,7 +130,8 @@ class SecretKubeconfig:
             server = urlsplit(cluster["server"])
             if server.scheme != "https" or not server.hostname or "@" in server.netloc:
                 raise ValueError("server")
-            return Context(cluster=Entry(cluster), user=Entry(user)).connect(sockets=4)[0]
+            connection, _ = Context(cluster=Entry(cluster), user=Entry(user)).connect(sockets=4)
+            return replace(connection, probes_reuse_for=_PROBES_REREAD_AFTER)
         except ApiError:
             raise
         except (Failure, Incomplete, LookupError, TypeError, ValueError, AttributeError, OSError) as error:

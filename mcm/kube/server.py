@@ -72,19 +72,35 @@ class ApiServer:
         self._connector, self._clock, self._timeout = connector, clock, timeout
         self._transport = Transport(connector, clock, limit, timeout)
         self._found: dict[tuple[str, str], tuple[float, Resource]] = {}
+        self._searches: dict[tuple[str, str], threading.Event] = {}
         self._lock = threading.Lock()
 
     def ping(self) -> None:
         # /version answers even while etcd is down, and /readyz as a whole also fails for harmless reasons.
         call = Call("get", "/readyz/etcd", "API server")
         try:
-            self._transport.send(call, "GET", timeout=min(self._timeout, 10), limited=False)
+            self._transport.send(call, "GET", timeout=min(self._timeout, 10), probe=True)
         except (api.Forbidden, api.NotInstalled) as refusal:
             if isinstance(refusal, Unauthorized):
                 raise
-            self._transport.send(Call("get", "/readyz", "API server"), "GET", timeout=10, limited=False)
+            self._transport.send(Call("get", "/readyz", "API server"), "GET", timeout=10, probe=True)
 
     def find(self, group: str, kind: str) -> Resource | None:
+        """Callers at one time share a search that succeeds. That a kind is missing, each sees for itself."""
+        own = threading.Event()
+        with self._lock:
+            first = self._searches.setdefault((group, kind), own)
+        if first is not own:
+            first.wait()
+            return self._find(group, kind)
+        try:
+            return self._find(group, kind)
+        finally:
+            with self._lock:
+                del self._searches[group, kind]
+            own.set()
+
+    def _find(self, group: str, kind: str) -> Resource | None:
         with self._lock:
             expires, resource = self._found.get((group, kind), (0.0, None))
         if resource and self._clock.monotonic() < expires:

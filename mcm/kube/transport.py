@@ -33,6 +33,8 @@ class Connection:
     authorization: Callable[[], str]
     impersonation: tuple[tuple[str, str], ...] = ()
     """The headers with which each request acts as another user."""
+    probes_reuse_for: float = 0
+    """Seconds for which probes that get an answer need not ask the connector again."""
 
 
 class Connector(Protocol):
@@ -50,6 +52,8 @@ class Transport:
     def __init__(self, connector: Connector, clock: Clock, limit: RateLimit | None, timeout: float) -> None:
         self._connector, self._clock, self._limit, self._timeout = connector, clock, limit, timeout
         self._proven_host = ""
+        self._working: tuple[Connection, float] | None = None
+        """The connection of the last request that was answered, and when the connector gave it."""
 
     def send(
         self,
@@ -60,7 +64,7 @@ class Transport:
         body: object = None,
         timeout: float | None = None,
         stream: bool = False,
-        limited: bool = True,
+        probe: bool = False,
         urgent: bool = False,
         accept: str = "application/json",
     ) -> Reply:
@@ -68,17 +72,23 @@ class Transport:
 
         A 401 is tried once more with new credentials. A 429 is tried again after its Retry-After, as long
         as the waits fit into the time-out. Neither was carried out, so this is safe for writes too.
+        A `probe` is not rate-limited.
         """
         timeout = timeout or self._timeout
         path = call.path + (f"?{urlencode(query)}" if query else "")
         seconds_to_wait, retries = min(timeout, self._timeout), _MOST_THROTTLED_RETRIES
         renew = renewed = False
         while True:
-            if limited and self._limit:
+            if self._limit and not probe:
                 self._limit.wait(urgent=urgent)
-            connection = self._connector.connect(renew=renew)
+            working, self._working, now = self._working, None, self._clock.monotonic()
+            if not (probe and working and now - working[1] < working[0].probes_reuse_for) or renew:
+                working = self._connector.connect(renew=renew), now
+            connection = working[0]
             reply = self._exchange(connection, method, path, body, timeout, stream, accept)
             code = reply.response.status
+            if code < 500 and code != 401:
+                self._working = working
             if 200 <= code < 300:
                 return reply
             renew = code == 401 and not renewed

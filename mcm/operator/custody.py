@@ -76,7 +76,7 @@ class Custody:
         self._confirmed_until = self._ask_at = -math.inf
         self._silence: tuple[object, float] | None = None
         """The other's last sign of life, and when we first saw it."""
-        self._looked = self._changed = self._leaving = self._closed = False
+        self._looked = self._missing = self._changed = self._leaving = self._closed = False
         self.other = ""
         """Names the process that has the cluster, if the last read showed another."""
         self.other_lives = False
@@ -158,11 +158,15 @@ class Custody:
         """Read the entry, and keep, take or contest it. Raises Failure."""
         for _ in range(_ATTEMPTS):
             with suppress(Conflict, NotFound):  # somebody else has just changed the object
-                began, stored = self._clock.monotonic(), self._read()
-                if stored is None and create and not self._leaving:
+                began, creating = self._clock.monotonic(), create and not self._leaving
+                # If the object has appeared meanwhile, creating it fails, and the next attempt reads it.
+                missing, self._missing = self._missing, False
+                stored = None if missing and creating else self._read()
+                if stored is None and creating:
                     body = {"metadata": {"name": self._name}, "spec": {"cluster": self._cluster}}
                     stored = _decode(self._client.create(GUARDED_CLUSTERS, body, self._namespace))
                 if stored is None:
+                    self._missing = True
                     self._end_conflict()
                 elif self._may_have(stored):
                     self._sign(stored)

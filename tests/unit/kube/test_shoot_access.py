@@ -1,11 +1,15 @@
 """A Secret of Gardener's token requestor as the way to a shoot."""
 
+from contextlib import suppress
+
 import pytest
 
-from mcm.kube.api import Forbidden, Unreachable
+from mcm.kube.api import ApiError, Forbidden, Named, Unreachable
+from mcm.kube.resources import NODES
 from mcm.kube.secrets import SecretKubeconfig
 from mcm.kube.server import ApiServer
 from mcm.testing import FakeClock, FakeCluster
+from tests.support.clouds.server import Reply
 from tests.support.kubeconfigs import Target
 from tests.support.seed import GARDENER_CLUSTERS, TOKEN_FILE, publish_generic_kubeconfig
 
@@ -40,6 +44,29 @@ def test_a_new_token_is_used_within_a_minute(shoot):
     shoot.clock.advance(60)
 
     assert shoot.ping() == "Bearer second"
+
+
+def test_a_probe_reads_the_secret_only_after_a_failure_a_request_or_ten_minutes(shoot):
+    shoot.publish("a", shoot.server.kubeconfig(TOKEN_FILE))
+    client = ApiServer(shoot.connector, shoot.clock)
+    client.ping()
+
+    def probe_after(seconds, token, *, meanwhile=str):
+        shoot.seed.add_secret("access", {"token": token})
+        shoot.clock.advance(seconds)
+        with suppress(ApiError):
+            meanwhile()
+        client.ping()
+        return shoot.server.requests[-1].headers["Authorization"].removeprefix("Bearer ")
+
+    def fail_once(status):
+        shoot.server.fail(Reply(status, "{}"))
+
+    assert probe_after(599, "second") == "first"
+    assert probe_after(1, "second") == "second"
+    assert probe_after(60, "third", meanwhile=lambda: client.list(NODES, Named)) == "third"
+    assert probe_after(60, "fourth", meanwhile=lambda: fail_once(401)) == "fourth"
+    assert probe_after(60, "fifth", meanwhile=lambda: (fail_once(500), client.ping())) == "fifth"
 
 
 def test_a_new_ca_is_trusted_within_a_minute_though_the_old_kubeconfig_stays(shoot):

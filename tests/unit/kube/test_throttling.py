@@ -1,6 +1,8 @@
-"""What the API client does when the server answers 429."""
+"""What the API client does when the server is busy."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
@@ -118,3 +120,22 @@ def test_renewals_pause_for_a_wait_that_is_longer_than_their_time_out(server, cl
 
     elector.step()
     assert elector.term.refusal() == ""
+
+
+@pytest.mark.parametrize(("installed", "searches"), [(True, 1), (False, 4)])
+def test_callers_at_one_time_share_the_discovery_of_a_kind_only_if_it_exists(server, installed, searches):
+    served = [{"kind": "Node", "name": "nodes", "namespaced": False}] * installed
+    slow = server.hang()
+    server.handle = lambda _: Reply(200, json.dumps({"resources": served}))
+    client, started = ApiServer(server, FakeClock()), threading.Barrier(5)
+
+    def find(_):
+        started.wait()
+        return client.find("", "Node")
+
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(find, range(4))
+        started.wait(), slow.reached.wait(), slow.release()
+
+    assert [bool(each) for each in found] == [installed] * 4
+    assert len(server.requests) == searches
