@@ -1,9 +1,10 @@
 """Lists, terminates, stops and locks the instances of one selector in one region."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from mcm.driver import VM, Location, Lock, RefusedError, check_last_look
 from mcm_aws import deletion, locking, stopping
@@ -14,8 +15,11 @@ from mcm_aws.identities import Identity, account_of
 from mcm_aws.inventory.account import AWSInventory
 from mcm_aws.listing import Lister, read_instance
 from mcm_aws.parsing.instances import INSTANCE_ID, Instance
-from mcm_aws.parsing.tree_reuse import Memo
+from mcm_aws.parsing.memo import Memo, Records, store
 from mcm_aws.selection import Selector
+
+if TYPE_CHECKING:
+    from mcm_aws.sdk import Settings
 
 # Before the ID comes a region, a zone or nothing. Kubernetes also accepts a bare instance ID.
 _PROVIDER_ID = re.compile(rf"(?:aws://(?:[a-z0-9-]*/){{0,3}})?({INSTANCE_ID.pattern})/?")
@@ -28,7 +32,7 @@ class AWSDriver:
         self._region = region
         self._selector = selector
         self._credentials = Credentials(identity, region)
-        self._last_listed: Mapping[bytes, tuple[VM, ...]] = {}
+        self._last_listed: Callable[[], Records[VM]] = dict
         account = account_of(identity)
         self.scope = f"aws:{account} {region} {selector}"
         self.location = Location(account=account, region=region, cluster=selector.cluster, tags=selector.tags)
@@ -43,10 +47,11 @@ class AWSDriver:
 
     def list_vms(self) -> Iterator[VM]:
         # The selector checks the tags again. The filters only save work.
-        select, memo = partial(self._selector.select, region=self._region), Memo(self._last_listed)
+        select, memo = partial(self._selector.select, region=self._region), Memo(self._last_listed())
         with self._connect() as aws:
             yield from Lister(aws).select_instances(self._selector.filters, select, memo)
-        self._last_listed = memo.current
+        if memo.current.keys() != memo.earlier.keys():
+            self._last_listed = store(memo.current)
 
     def delete_vm(self, vm: VM) -> None:
         with self._connect() as aws:
@@ -93,5 +98,9 @@ class AWSDriver:
             raise RefusedError(f"{vm.provider_id!r} is not an instance that this driver listed; scan again")
         return instance_id
 
+    @cached_property
+    def _settings(self) -> "Settings":
+        return load_settings()
+
     def _connect(self) -> Connection:
-        return Connection(self._region, load_settings(), self._credentials.keys, self._credentials.forget)
+        return Connection(self._region, self._settings, self._credentials.keys, self._credentials.forget)

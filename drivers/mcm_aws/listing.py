@@ -17,8 +17,8 @@ from mcm_aws.parsing.instances import (
     from_reservation,
     tags_from_botocore,
 )
+from mcm_aws.parsing.memo import Memo
 from mcm_aws.parsing.replies import parse_page, required
-from mcm_aws.parsing.tree_reuse import Memo
 
 T = TypeVar("T")
 

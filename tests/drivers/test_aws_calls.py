@@ -4,6 +4,7 @@ import ssl
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from unittest import mock
 
 import pytest
 import trustme
@@ -19,6 +20,8 @@ from mcm.driver import (
     ThrottledError,
     UnavailableError,
 )
+from mcm_aws import listing
+from mcm_aws.parsing import memo
 from tests.support.clouds.ec2 import EC2, action, gardener_tags
 from tests.support.clouds.ec2_drivers import TAGS, gardener_driver, names
 from tests.support.clouds.ec2_xml import ec2_error, ec2_reply, reservation
@@ -69,7 +72,9 @@ def leaked(ec2, driver):
     return vm
 
 
-def test_a_listing_shows_each_change_since_the_last_and_reuses_only_what_is_unchanged(ec2, driver):
+@pytest.mark.parametrize("most_packed", [0, 500])
+def test_a_listing_shows_each_change_and_parses_nothing_else(ec2, driver, monkeypatch, most_packed):
+    monkeypatch.setattr(memo, "_MOST_PACKED", most_packed)
     ec2.page_size = 1000
     kept, stopped, retagged, gone, _, _ = (ec2.add_instance(f"worker-{n}", TAGS) for n in range(6))
     before = {vm.machine_name: vm for vm in driver.list_vms()}
@@ -79,12 +84,14 @@ def test_a_listing_shows_each_change_since_the_last_and_reuses_only_what_is_unch
     ec2.forget(gone.id)
     ec2.add_instance("worker-6", TAGS)
 
-    after = {vm.machine_name: vm for vm in driver.list_vms()}
+    with mock.patch.object(listing, "from_reservation", wraps=listing.from_reservation) as parse:
+        after = {vm.machine_name: vm for vm in driver.list_vms()}
 
     assert list(after) == [f"worker-{n}" for n in (0, 1, 4, 5, 6)]
     assert after["worker-0"].protected
     assert after["worker-1"].state == PowerState.STOPPED
-    assert after["worker-4"] is before["worker-4"]
+    assert parse.call_count == 3
+    assert repr(after["worker-4"]) == repr(before["worker-4"])
 
 
 def test_describes_an_instance_and_dates_it_from_before_its_last_start(ec2, driver):
@@ -278,6 +285,7 @@ def test_trusts_only_the_operators_certificates(monkeypatch, tmp_path, aws_waits
         with pytest.raises(UnavailableError, match="AWS_CA_BUNDLE"):
             names(driver)
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+        driver = gardener_driver(ec2.secret)
         assert names(driver) == ["worker"]
 
         # The bundle is read once for all connections, and again when it changes.

@@ -13,7 +13,8 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from mcm_aws.errors import UnreadableReplyError
-from mcm_aws.parsing.tree_reuse import Memo, read_leading_items
+from mcm_aws.parsing.memo import Memo
+from mcm_aws.parsing.tree_reuse import read_leading_items
 
 T = TypeVar("T")
 

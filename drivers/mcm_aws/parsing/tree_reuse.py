@@ -7,24 +7,17 @@ listing had, byte for byte, is not read again at all.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from itertools import compress, count
 from operator import ne
-from typing import Generic, TypeVar
+from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from mcm_aws.parsing.memo import Memo
 
 T = TypeVar("T")
 _MAX_TREES = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Memo(Generic[T]):
-    """The records that were made of each item, by the digest of its XML. So none can be out of date."""
-
-    earlier: Mapping[bytes, tuple[T, ...]]
-    current: dict[bytes, tuple[T, ...]] = field(default_factory=dict)
 
 
 class _Tree:
