@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import repeat
+from operator import attrgetter
 from typing import TypeVar
 
 from mcm.driver import VM, DriverError, ThrottledError, UnavailableError
@@ -24,6 +26,7 @@ from mcm.text import printable
 T = TypeVar("T")
 Refusal = Callable[[], str]
 """Returns why a change must not be made right now, or an empty string if it may."""
+_texts_of = attrgetter("provider_id", "machine_name", "uid", "size", "owner", "network", "zone")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -167,13 +170,9 @@ def _key(binding: Binding, vm: VM) -> Key:
     """Check a listed VM and return its key. One invalid entry fails the whole listing."""
     well_formed = (
         isinstance(vm, VM)
-        and all(
-            isinstance(text, str)
-            for text in (vm.provider_id, vm.machine_name, vm.uid, vm.size, vm.owner, vm.network, vm.zone)
-        )
         and not isinstance(vm.node_names, str)
         and not isinstance(vm.other_names, str)
-        and all(isinstance(name, str) for name in (*vm.node_names, *vm.other_names))
+        and all(map(isinstance, (*_texts_of(vm), *vm.node_names, *vm.other_names), repeat(str)))
         and isinstance(vm.created, datetime | None)
         and isinstance(vm.tags, Mapping)
     )

@@ -1,18 +1,32 @@
 """Prometheus metrics. Each cluster has a set of its own, so that its series are removed with it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.metrics import MetricWrapperBase
-from prometheus_client.metrics_core import CounterMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
 
 from mcm.runtime.logs import dropped_log_lines
 
-M = TypeVar("M", bound=MetricWrapperBase)
+M = TypeVar("M", bound="MetricWrapperBase | Counts")
 PREFIX = "mcm_safety_"
+
+
+class Counts:
+    """A gauge whose series are all set at once. As a Gauge, each would take 800 bytes in each cluster."""
+
+    def __init__(self, name: str, help: str, labels: Sequence[str], registry: None) -> None:
+        self._name, self._help, self._labels = name, help, labels
+        self.values: Mapping[tuple[str, ...], int] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        family = GaugeMetricFamily(self._name, self._help, labels=self._labels)
+        for labels, value in self.values.items():
+            family.add_metric(labels, value)
+        yield family
 
 
 class MetricSet:
@@ -25,6 +39,9 @@ class MetricSet:
 
     def gauge(self, name: str, help: str, labels: Sequence[str] = ()) -> Gauge:
         return self._metric(Gauge, name, help, labels)
+
+    def counts(self, name: str, help: str, labels: Sequence[str]) -> Counts:
+        return self._metric(Counts, name, help, labels)
 
     def counter(self, name: str, help: str, labels: Sequence[str] = ()) -> Counter:
         return self._metric(Counter, name, help, labels)
@@ -44,7 +61,7 @@ class MetricSet:
         with self._lock:
             metrics = list(self._metrics.values())
         for metric in metrics:
-            if label in metric._labelnames:
+            if isinstance(metric, MetricWrapperBase) and label in metric._labelnames:
                 metric.remove_by_labels({label: value})
 
     def collect(self) -> Iterator[Metric]:

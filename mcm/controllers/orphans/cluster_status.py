@@ -1,6 +1,7 @@
 """Publishes the outcome of each pass in a GuardedCluster."""
 
 import contextlib
+from functools import partial
 
 import msgspec
 
@@ -69,23 +70,26 @@ class StatusPublisher:
                 if reading.stored:
                     remove_guarded_cluster(self._context.control, reading.stored)
             elif new != old.of_collector():
-                self._write(new, create=reading.stored is None)
+                self._write(new)
         except Failure as failure:
             return [failure.problem]
         return []
 
-    def _write(self, status: GuardedStatus, *, create: bool) -> None:
+    def _write(self, status: GuardedStatus) -> None:
         client, cluster, namespace = self._context.control, self._context.cluster, self._context.namespace
         name = guarded_name(cluster)
-        if create:
-            with contextlib.suppress(Conflict):  # a person has just paused it
-                body = {"metadata": {"name": name}, "spec": {"cluster": cluster}}
-                client.create(GUARDED_CLUSTERS, body, namespace)
         fields = {
             key: value for key, value in msgspec.to_builtins(status).items() if key not in NOT_THE_COLLECTORS
         }
-        with contextlib.suppress(NotFound):  # the next pass creates it again
-            client.patch(GUARDED_CLUSTERS, name, {"status": fields}, namespace, status=True)
+        patch = partial(client.patch, GUARDED_CLUSTERS, name, {"status": fields}, namespace, status=True)
+        try:
+            patch()  # taking custody of a new cluster has created the object
+        except NotFound:
+            with contextlib.suppress(Conflict):  # a person has just paused it
+                body = {"metadata": {"name": name}, "spec": {"cluster": cluster}}
+                client.create(GUARDED_CLUSTERS, body, namespace)
+            with contextlib.suppress(NotFound):  # the next pass creates it again
+                patch()
 
     def _measure(self, reading: PauseReading, status: GuardedStatus) -> None:
         since = None

@@ -10,6 +10,9 @@ from mcm.controllers.orphans.plan import Plan
 from mcm.runtime.metrics import MetricSet
 from mcm.text import parse_time
 
+_VM_LABELS = tuple((each, (each.kind.value, each.value)) for each in Reason)
+_RECORD_LABELS = tuple((each, (each.value,)) for each in State)
+
 
 class CollectorMetrics:
     def __init__(self, metrics: MetricSet) -> None:
@@ -21,9 +24,9 @@ class CollectorMetrics:
         self.quarantines = counter("quarantines_total", "Quarantines begun.")
         self.starts = counter("vm_starts_total", "Quarantined VMs that were started again.")
         self.reclaimed = counter("reclaimed_vms_total", "Suspects that turned out to be wanted.")
-        self._vms = gauge("vms", "VMs that the last pass judged.", ("verdict", "reason"))
+        self._vms = metrics.counts("vms", "VMs that the last pass judged.", ("verdict", "reason"))
         self._unclaimed = gauge("unclaimed_vms", "Unclaimed VMs that mcm will not delete.")
-        self._records = gauge("records", "OrphanVM objects.", ("state",))
+        self._records = metrics.counts("records", "OrphanVM objects.", ("state",))
         self._unrecorded = gauge("unrecorded_vms", "Suspects without a record, because the limit is reached.")
         self._evicted = counter(
             "records_evicted_total", "Records removed early, because the limit is reached."
@@ -43,8 +46,7 @@ class CollectorMetrics:
     def record_assessment(self, assessment: Assessment, *, blocked: bool) -> None:
         verdicts = [finding.verdict for finding in assessment.findings.values()]
         reasons = Counter(verdict.reason for verdict in verdicts)
-        for reason in Reason:
-            self._vms.labels(reason.kind, reason).set(reasons[reason])
+        self._vms.values = {labels: reasons[reason] for reason, labels in _VM_LABELS}
         self._unclaimed.set(sum(verdict.unclaimed for verdict in verdicts))
         for failed in assessment.listing.failed:
             self._good.labels(failed)  # zero until its first success, so that an alert can see it
@@ -57,8 +59,7 @@ class CollectorMetrics:
 
     def count_records(self, records: Collection[OrphanVM], plan: Plan) -> None:
         states = Counter(record.status.state for record in records)
-        for state in State:
-            self._records.labels(state).set(states[state])
+        self._records.values = {labels: states[state] for state, labels in _RECORD_LABELS}
         self._unrecorded.set(plan.unrecorded)
         self._evicted.inc(plan.evicted)
         # A quarantine is a wait that was asked for, so its VM counts only from its end.

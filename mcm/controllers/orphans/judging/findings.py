@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from mcm.api.orphan_vm import Keeps, OrphanVM, Stop
-from mcm.controllers.orphans.judging.verdicts import Kind, Reason, Verdict, judge, safest
+from mcm.controllers.orphans.judging.verdicts import SUSPECT, Kind, Reason, Verdict, judge, safest
 from mcm.controllers.orphans.quarantine import observe_stop
 from mcm.driver import VM
 from mcm.model import Binding, Key, ListedVM, Node, ScopeListing, Snapshot
@@ -38,7 +38,7 @@ class Finding:
 
     @property
     def suspect(self) -> bool:
-        return self.verdict.kind != Kind.LEAVE
+        return self.verdict.reason in SUSPECT
 
     @property
     def orphan(self) -> bool:

@@ -49,6 +49,7 @@ _HOLDS = frozenset(
     (Reason.UNKNOWN_PROVIDER_ID, Reason.LIVE_NODE, Reason.RESTARTED, Reason.LOOKALIKE, Reason.MASS_DELETION)
 )
 _ORPHANS = frozenset((Reason.SUPERSEDED, Reason.NO_MACHINE))
+SUSPECT = _HOLDS | _ORPHANS
 VETO_REASONS = MappingProxyType(
     {
         **dict.fromkeys((Veto.KEEP, Veto.KEEP_TAG, Veto.PROTECTION), Reason.PROTECTED),
