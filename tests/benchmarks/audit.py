@@ -61,7 +61,7 @@ class Cost:
     mib: float
 
     def __str__(self):
-        return f"{self.seconds:.1f} s, {self.cpu:.1f} s of CPU, {self.mib:.0f} MiB"
+        return f"{self.seconds:.1f} s, {self.cpu:.1f} s CPU, {self.mib:.0f} MiB"
 
 
 def audit(run):
@@ -74,21 +74,17 @@ def audit(run):
         priced = median([run_audit(ec2, expected) for _ in range(3)])
         tenfold = expected + fill(ec2, range(clusters, 10 * clusters), VMS_PER_CLUSTER)
         large = run_audit(ec2, tenfold, "--prices=none")
-    work = f"{expected.total():,} resources of {len(expected)} kinds in {len(REGIONS)} regions"
+    work = f"{expected.total():,} resources"
     speed, growth = theirs.seconds / ours.seconds, large.seconds / ours.seconds
     yield Figure(f"Cloud Custodian {CUSTODIAN_VERSION}, {work}", "", str(theirs))
+    yield Figure("`mcm audit --prices=none`", "12 times as fast", f"{ours}; {speed:.1f} times", speed >= 12)
     yield Figure(
-        "`mcm audit --prices=none`, the same", "12 times as fast", f"{ours}; {speed:.1f} times", speed >= 12
-    )
-    yield Figure(
-        "the same with prices and an empty cache",
+        "with prices, uncached",
         "",
         f"{priced}; {theirs.seconds / priced.seconds:.1f} times",
     )
     met = growth <= 10 and large.cpu <= 10 * ours.cpu and large.mib < 400
-    yield Figure(
-        f"{tenfold.total():,} resources", "linear, under 400 MiB", f"{large}; {growth:.1f} times as long", met
-    )
+    yield Figure(f"{tenfold.total():,} resources", "linear, 400 MiB", f"{large}; {growth:.1f} times", met)
 
 
 def accounts(run):
@@ -99,8 +95,8 @@ def accounts(run):
             ec2.add_member(number, ROLE)
             expected += fill(ec2, range(1), VMS_PER_SMALL_CLUSTER, account=number)
         cost = run_audit(ec2, expected, "--all-accounts", f"--role-name={ROLE}")
-    work = f"{len(numbers)} accounts of {len(REGIONS)} regions, with {expected.total():,} priced resources"
-    yield Figure(work, "under 60 s and 400 MiB", str(cost), cost.seconds < 60 and cost.mib < 400)
+    work = f"{len(numbers)} accounts, {expected.total():,} resources"
+    yield Figure(work, "60 s, 400 MiB", str(cost), cost.seconds < 60 and cost.mib < 400)
 
 
 def fill(ec2, clusters, vms, **account):

@@ -15,22 +15,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from tests.benchmarks.shoots import NAME
 from tests.integration.process import Running
 
 PERIOD = "--machine-safety-orphan-vms-period={}s"
 _LONGEST_WAIT = 300
-# `mcm`, with the service account's files in the folder that the first argument names.
-_AS_IN_A_POD = """
-import gc, pathlib, sys
-gc.disable()  # as `main` does before its imports
-from mcm.cli import main
-from mcm.kube.kubeconfig import context
-context.SERVICE_ACCOUNT = pathlib.Path(sys.argv.pop(1))
-main()
-"""
+_IN_A_POD = (sys.executable, "-P", str(Path(__file__).with_name("in_a_pod.py")))
 
 
 @dataclass(frozen=True)
@@ -69,14 +60,9 @@ def check_passes(passes, verdicts):
 
 def once(shoot):
     """`mcm run --once` on AWS with in-cluster credentials, from the start of its process to the end."""
-    server = urlsplit(shoot.plane.url)
-    pod = {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port)}
-    env = os.environ | shoot.env | pod | {"KUBECONFIG": os.devnull}
-    command = [sys.executable, "-c", _AS_IN_A_POD, shoot.plane.service_account()]
+    command, env = [*_IN_A_POD, "run", "--once", f"--namespace={NAME}"], os.environ | shoot.env
     listings, cpu, began = shoot.cloud.listings, _cpu_of_children(), time.monotonic()
-    result = subprocess.run(
-        [*command, "run", "--once", f"--namespace={NAME}"], env=env, capture_output=True, text=True
-    )
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     cost = Cost(time.monotonic() - began, _cpu_of_children() - cpu)
     assert result.returncode == 0, result.stderr
     logged = map(json.loads, result.stderr.splitlines())
@@ -92,6 +78,8 @@ def _cpu_of_children():
 
 class Controller(Running):
     """`mcm run`, with its lease and its watches."""
+
+    command = _IN_A_POD
 
     def __init__(self, log, *flags, env):
         super().__init__(log, *flags, env=env)

@@ -36,10 +36,8 @@ def listing(run):
         stock = _cpu(
             lambda: [each for each in sdk.compute.servers() if marks.keys() <= each.metadata.keys()], size
         )
-    figure = f"{ours / stock:.0%} ({ours * 1000:.0f} ms against {stock * 1000:.0f} ms)"
-    yield Figure(
-        f"a listing of {size} servers on OpenStack", "50% of the stock SDK's CPU", figure, ours <= stock / 2
-    )
+    figure = f"{ours / stock:.0%} ({ours * 1000:.0f} ms)"
+    yield Figure(f"listing {size} servers", "50% of the SDK's CPU", figure, ours <= stock / 2)
 
 
 def _cpu(list_servers, size):

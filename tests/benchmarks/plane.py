@@ -47,6 +47,7 @@ class Plane(ControlPlane):
         super().__enter__()
         try:
             self.install([*(crd for crd in machine_crds() if crd["spec"]["group"] == GARDENER), *own_crds()])
+            self._write_service_account()
             self._connection = Kubeconfig(str(self.kubeconfig)).connect(renew=False)
             self._etcd = urllib3.HTTPConnectionPool("127.0.0.1", self._etcd_port, timeout=120)
         except BaseException:
@@ -79,13 +80,12 @@ class Plane(ControlPlane):
             found = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
             assert found == expected, f"{path} has {found} objects, not {expected}"
 
-    def service_account(self):
-        """Write the files that a pod has for this server, and return their folder."""
-        folder = self._folder / "serviceaccount"
-        folder.mkdir(exist_ok=True)
+    def _write_service_account(self):
+        """The files that a pod has for this server."""
+        folder = self.kubeconfig.with_name("serviceaccount")
+        folder.mkdir()
         (folder / "ca.crt").write_bytes((self._folder / "apiserver.crt").read_bytes())
         (folder / "token").write_text(self._token)
-        return folder
 
     def records(self, namespace=""):
         return self.client.list(ORPHAN_VMS, OrphanVM, namespace).items

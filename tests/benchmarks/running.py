@@ -20,14 +20,13 @@ def steady(run):
     shoot = run.shoot()
     with controller(shoot.env, f"--namespace={NAME}", "--deletion=approved", PERIOD.format(2)) as mcm:
         mcm.until_pass(2)
-        figures = [*_steady_figures(mcm, shoot, "all claimed")]
         with _policies(shoot.plane.client):
             mcm.until_next_pass()
-            figures += _steady_figures(mcm, shoot, f"all claimed, under {POLICIES} OrphanPolicies")
+            figures = [_steady_figure(mcm, shoot, f"a steady pass: {shoot.vms:,} VMs, {POLICIES} policies")]
         shoot.leak(1)
         mcm.wait(lambda: shoot.states() == {State.AWAITING_APPROVAL: 1}, "a record of the leak", pause=0.5)
         mcm.until_next_pass()
-        figures += _steady_figures(mcm, shoot, "one awaiting approval")
+        figures.append(_steady_figure(mcm, shoot, "no policy, one VM awaiting approval"))
         approve_all(shoot)
         shoot.wait_until_leaks_are_deleted(mcm)
     shoot.plane.remove_records()
@@ -45,7 +44,7 @@ def _policies(client):
         client.delete(ORPHAN_POLICIES, f"policy-{number}")
 
 
-def _steady_figures(mcm, shoot, situation):
+def _steady_figure(mcm, shoot, work):
     earlier = len(mcm.until_next_pass())
     listings, requests, before = shoot.cloud.listings, len(shoot.cloud.requests), shoot.plane.traffic()
     passes = mcm.until_pass(earlier + STEADY_PASSES)[earlier:]
@@ -59,14 +58,8 @@ def _steady_figures(mcm, shoot, situation):
     kilobytes = traffic.bytes.total() / len(passes) / 1000
     writes = traffic.writes_but_leases().total()
     writes += sum(each.form["Action"] != "DescribeInstances" for each in requests)
-    work = f"a steady pass: {shoot.vms:,} VMs, {situation}"
-    yield Figure(
-        work,
-        "no list of Machines or Nodes; under 20 kB from the API server",
-        f"{lists} lists in {len(passes)} passes; {kilobytes:,.1f} kB a pass",
-        not lists and kilobytes < 20,
-    )
-    yield Figure(work, "no writes but the Lease", f"{writes} in {len(passes)} passes", not writes)
+    figure = f"{kilobytes:,.1f} kB, {writes} writes" + f", {lists} lists of Machines or Nodes" * bool(lists)
+    return Figure(work, "10 kB, no write", figure, kilobytes <= 10 and not writes and not lists)
 
 
 def idle(run):
@@ -84,22 +77,26 @@ def idle(run):
             cpu, seconds = cpu + mcm.cpu() - cpu_before, seconds + time.time() - began
         check_passes(mcm.logged("pass"), shoot.verdicts)
         mib = mcm.peak_mib()
-    work = f"`mcm run`: {size:,} VMs, two in their grace period"
-    yield Figure(work, "under 120 MiB", f"{mib:.0f} MiB", mib < 120)
-    yield Figure(work, "under 1% of a core between passes", f"{cpu / seconds:.2%}", cpu / seconds < 0.01)
+    yield Figure(
+        f"between passes: {size:,} VMs",
+        "120 MiB, 1% of a core",
+        f"{mib:.0f} MiB, {cpu / seconds:.2%}",
+        mib <= 120 and cpu / seconds <= 0.01,
+    )
 
 
 def node_readiness(run):
     found = readiness.measure(scaled(1000, run.scale, least=20))
-    work = f"{found['nodes']:,} Nodes"
     for how, each in (("one at a time", found["one_at_a_time"]), ("at once", found["all_at_once"])):
         writes = {name: each.get(f"{name}_writes_per_change", 0) for name in ("node", "event", "status")}
         assert writes["node"] >= 1, f"fewer writes than untainted Nodes: {each}"
         yield Figure(
-            f"{work}: {each['changes']} turn ready, {how}",
+            f"untainting {each['changes']} Nodes {how}",
             "",
-            "untainted in {untaint_p50_ms:,.0f} ms (median), {untaint_p99_ms:,.0f} ms (p99); "
-            "writes a change: {node:g} Node, {event:g} Event, {status:g} status".format(**each, **writes),
+            f"p50 {each['untaint_p50_ms']:,.0f} ms, p99 {each['untaint_p99_ms']:,.0f} ms; "
+            f"{sum(writes.values()):.1f} writes each",
         )
     idle = found["writes_per_heartbeat"]
-    yield Figure(f"{work}: a heartbeat each", "no write", f"{idle * found['nodes']:.0f} writes", not idle)
+    yield Figure(
+        f"{found['nodes']:,} heartbeats", "no write", f"{idle * found['nodes']:.0f} writes", not idle
+    )

@@ -35,11 +35,13 @@ def run_mcm(*arguments, env=None, input=None):
 class Running:
     """`mcm run` in the background, on a free port."""
 
+    command = COMMAND
+
     def __init__(self, log, *arguments, env=None):
         self._log = log
         with open(log, "wb") as file:
             self.process = subprocess.Popen(
-                [*COMMAND, "run", "--port=0", *map(str, arguments)],
+                [*self.command, "run", "--port=0", *map(str, arguments)],
                 env=os.environ | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=file,
