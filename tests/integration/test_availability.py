@@ -65,7 +65,7 @@ def test_a_leader_that_wakes_from_a_pause_begins_no_deletion(shoot):
 
 def test_once_does_not_work_beside_a_leader(shoot):
     leader = shoot.start("--deletion=approved", *SHORT_LEASE)
-    leader.wait_for_log("leading")
+    leader.wait_for_log("pass")  # if it saw the leak, that would wait for an approval
     shoot.vm("leak")
     brief = (
         "--leader-elect-lease-duration=1s",
