@@ -92,7 +92,7 @@ def main():
     run = Run(arguments.scale, folder / "performance.svg")
     rows, results = list(dict.fromkeys(arguments.rows or ROWS)), {}
     page = folder / "performance.md"
-    table = Table("row", "work", "target", "figure", "")
+    table = Table("row", "work", "target", "figure")
     for row, following in itertools.zip_longest(rows, rows[1:]):
         print(f"{row} (load {os.getloadavg()[0]:.1f}) ... ", end="", file=sys.stderr, flush=True)
         began = time.monotonic()
@@ -100,12 +100,12 @@ def main():
             results[row] = list(ROWS[row](run))
         except Exception:  # the other rows' figures are still worth having
             traceback.print_exc()
-            table.add_row(row, "", "", "none: see the error above", "FAILED")
+            table.add_row(row, "", "", "FAILED: see the error above")
         finally:
             if row not in results or following not in SHARING_A_SHOOT:
                 run.close()
         for each in results.get(row, ()):
-            table.add_row(row, *(cell.replace("`", "") for cell in each.cells))
+            table.add_row(row, *(cell.replace("`", "").replace("**", "") for cell in each.cells))
         if arguments.docs:  # after each row, so that an interrupted run keeps what it has
             figures.update_page(page, results, ROWS)
         else:

@@ -30,7 +30,7 @@ def mass_leak(run):
             _wait_until_held(mcm, shoot)
             at_approval, began = _settled_traffic(shoot.plane), time.time()
             approve_all(shoot)
-            approved_at, finished = time.time(), shoot.wait_until_leaks_are_deleted(mcm)
+            finished = shoot.wait_until_leaks_are_deleted(mcm)
             seconds, first = finished - began, ended(mcm.logged("deleting")[0])
             at_end = _settled_traffic(shoot.plane)
             check_passes(mcm.logged("pass"), {"keep": len(shoot.owned)})
@@ -41,8 +41,7 @@ def mass_leak(run):
     yield Figure(
         f"{count:,} approved deletions at {qps:g} calls a second",
         f"{target:.0f} s",
-        f"{seconds:.1f} s: approving {approved_at - began:.1f}, waiting {first - approved_at:.1f}, "
-        f"deleting {finished - first:.1f}",
+        f"{seconds:.1f} s, the first after {first - began:.1f} s",
         seconds <= target,
     )
     yield Figure(

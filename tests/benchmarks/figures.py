@@ -12,7 +12,7 @@ import psutil
 
 from mcm.testing.binaries import find_program
 
-_HEAD = "| row | work | target | figure | |\n| --- | --- | --- | --- | --- |\n"
+_HEAD = "row | work | target | figure\n--- | --- | --- | ---\n"
 _SECTION = re.compile(r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)")
 _SDKS = ("boto3", "google-cloud-compute", "azure-mgmt-compute")
 
@@ -27,7 +27,7 @@ class Figure:
 
     @property
     def cells(self):
-        return self.work, self.target, self.figure, {True: "met", False: "missed", None: ""}[self.met]
+        return self.work, self.target, self.figure + " **missed**" * (self.met is False)
 
 
 def scaled(number, scale, least=10):
@@ -39,9 +39,9 @@ def markdown(results, order, earlier=""):
     lines = []
     for row in order:
         if row in results:
-            lines += [f"| {' | '.join((f'`{row}`', *each.cells))} |\n" for each in results[row]]
+            lines += [" | ".join((f"`{row}`", *each.cells)) + "\n" for each in results[row]]
         else:
-            lines += [line for line in earlier.splitlines(True) if line.startswith(f"| `{row}` |")]
+            lines += [line for line in earlier.splitlines(True) if line.startswith(f"`{row}` |")]
     return f"{_HEAD}{''.join(lines)}\n{_hardware()}\n"
 
 
