@@ -77,10 +77,9 @@ def measure(nodes=1000) -> dict:
         list(pool.map(lambda name: scene.add_node(name, taints=[TAINT], Net="False"), names))
         mcm = Controller(
             Path(folder) / "mcm.log",
-            f"--kubeconfig={plane.kubeconfig}",
             "--controllers=node-readiness",
             f"--node-concurrent-reconciles={WORKERS}",
-            env={},
+            env={"KUBECONFIG": str(plane.kubeconfig)},
         )
 
         def settle(tainted):

@@ -3,7 +3,8 @@ import tempfile
 import pytest
 import trustme
 
-from mcm.kube.api import ApiError
+from mcm.kube.api import ApiError, Named
+from mcm.kube.resources import NODES
 from tests.support.clouds.server import Reply
 from tests.support.kubeconfigs import Target, connect_by_secret, encoded
 
@@ -92,7 +93,8 @@ def test_a_rotated_secret_is_used_after_a_minute_or_at_once_when_rejected(target
     client.ping()
     control.add_secret("prod-kubeconfig", {"value": target.kubeconfig({"token": "second"})})
     clock.advance(61)
-    client.ping()
+    target.fail(Reply(200, '{"metadata": {"name": "node"}}'))
+    client.get(NODES, Named, "node")
     control.add_secret("prod-kubeconfig", {"value": target.kubeconfig({"token": "third"})})
     target.fail(Reply(401))
     client.ping()
