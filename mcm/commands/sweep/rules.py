@@ -19,6 +19,7 @@ from mcm.text import format_duration, format_time
 ALL = "all"
 INCLUDES = ("control-plane", "bastion", "volumes", "addresses", "snapshots", "network", ALL)
 """What is spared unless `--include` names it. So is each kind of a plugin's own."""
+_OFF = (PowerState.STOPPED, PowerState.STOPPING)
 
 
 class Planner:
@@ -93,14 +94,13 @@ class Planner:
 
     def _spare_what_takes_now(self) -> None:
         """Spare each resource for which the wait would prove nothing."""
-        going, vms = list(self._going.values()), self._found.vms
+        going = list(self._going.values())
         if going and not self._marks and not any(each.can_be_marked for each in going):
             self.problems.append(f"has nothing that can carry a mark; --now deletes its {count_kinds(going)}")
-        # With another manager at work the cluster may be alive, and no stopped VM would show that.
-        manager = next((vm.owner for vm in vms if vm.owner and vm.state is not PowerState.STOPPED), "")
-        if manager and not any(vm.id in self._going for vm in vms):
-            cause = f"{manager} still runs a VM; --now deletes this anyway"
-            self._settle(Action.SPARE, dict.fromkeys(self._going, cause))
+        if runner := self._find_undisturbed_vm():
+            cause = f"{runner.id} still runs, and the sweep stops no other node; --now deletes this anyway"
+            leftovers = (r.id for r in going if r.kind != ResourceKind.VM and not self._is_own_part(r))
+            self._settle(Action.SPARE, dict.fromkeys(leftovers, cause))
         times = [mark.time for mark in self._marks.values()]
         if self._request.mode is Mode.STOP and any(map(self._needs_mark, self._going.values())):
             times.append(self._evidence.now)
@@ -109,6 +109,18 @@ class Planner:
         self._settle(
             Action.SPARE, {id: f"{cause}; --now deletes it" for id, cause in causes.items() if cause}
         )
+
+    def _find_undisturbed_vm(self) -> Resource | None:
+        """A node that runs on, if the sweep stops none. A live cluster would not even notice the wait."""
+
+        def is_stopped_by_sweep(vm: Resource) -> bool:
+            is_next = vm.id not in self._marks and vm.state not in _OFF
+            return vm.id in self._going and (is_next or was_stopped_by_sweep(vm))
+
+        nodes = [vm for vm in self._found.vms if vm.role is not Role.BASTION and not vm.deleting]
+        if any(map(is_stopped_by_sweep, nodes)):
+            return None
+        return next((vm for vm in nodes if vm.state not in _OFF), None)
 
     def _find_why_no_wait_helps(self, resource: Resource, marked: datetime | None) -> str:
         mark = self._marks.get(resource.id)

@@ -225,7 +225,7 @@ def test_leftovers_beside_another_managers_running_vm_take_now(account):
         account.cloud.change(name, owner="a scaling group")
     account.add("nic", "loose")
 
-    assert "a scaling group still runs a VM" in reasons(account.sweep(leftovers=True))["loose"]
+    assert "a still runs" in reasons(account.sweep(leftovers=True))["loose"]
     assert not account.cloud.changes
 
     account.now(leftovers=True)
@@ -352,3 +352,41 @@ def test_an_interruption_says_what_was_stopped_and_lets_nothing_more_begin(accou
     assert result.interrupted and "it has stopped a" in result.problems[0].message
     assert "it may have stopped b" in result.problems[0].message
     assert not account.sweep().problems and sorted(account.changed("stop")) == ["a", "b", "c"]
+
+
+def refuse_stops(account):
+    for name in "ab":
+        account.cloud.fail("stop_resource", UnstoppableError("it has an ephemeral disk"), id=name)
+
+
+RUNNING_ON = {
+    "unstoppable": refuse_stops,
+    "control plane": lambda a: [a.cloud.change(name, role=Role.CONTROL_PLANE) for name in "ab"],
+    "kept": lambda a: [a.cloud.change(name, tags={KEEP_TAG: ""}) for name in "ab"],
+    "long stopped": lambda a: [
+        a.cloud.change("a", owner="a scaling group"),
+        a.cloud.change("b", state=PowerState.STOPPED),
+    ],
+}
+
+
+@pytest.mark.parametrize("cause", RUNNING_ON)
+def test_a_cluster_that_runs_on_with_no_vm_stopped_loses_nothing_without_now(account, cause):
+    RUNNING_ON[cause](account)
+    account.add("disk", "data"), account.add("ip", "address"), account.add("load-balancer", "balancer")
+    flags = {"leftovers": True, "include": {"volumes", "addresses"}}
+    account.sweep(**flags)
+
+    result = account.delete(**flags)
+
+    assert set(account.deleted) <= {"b"} and "a still runs" in reasons(result)["data"]
+    account.now(**flags)
+    assert {"data", "address", "balancer"} <= set(account.deleted)
+
+
+def test_a_bastion_that_runs_on_holds_back_no_leftover():
+    account = Account()
+    account.add("vm", "bastion", role=Role.BASTION), account.add("nic", "loose")
+    account.sweep(leftovers=True)
+
+    assert not account.delete(leftovers=True).problems and account.deleted == ["loose"]
