@@ -144,6 +144,8 @@ class Resource:
     """For a VM. STOPPED means that its compute is not billed: one that is off but still billed is RUNNING."""
     started: datetime | None = None
     """For a VM: when it was last started, if the cloud says. Neither a stop nor a new tag may change it."""
+    stopped: datetime | None = None
+    """For a stopped VM, in a cloud without `started`: when it came to a stop. No tag may change it."""
     provider_id: str = ""
     """For a VM: as a Machine spells it, and as this plugin's `Driver` lists it for such a cluster."""
     protection: Protection | None = None

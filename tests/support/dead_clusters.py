@@ -189,6 +189,9 @@ class Azure:
         with self.cloud.edit(VMS, name) as vm:
             vm["properties"]["vmId"], vm["tags"] = identity, vm["tags"] | {SWEEP_TAG: mark}
         self.set_running(name, False)
+        stopped = datetime.fromtimestamp(int(mark.split("-")[1]) + 90, UTC)  # a deallocation takes a while
+        with self.cloud.edit(DISKS, f"{name}-os-disk") as disk:
+            disk["properties"]["LastOwnershipUpdateTime"] = stopped.isoformat()
 
 
 @contextmanager

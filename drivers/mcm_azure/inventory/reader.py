@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache
 
-from mcm.driver import Lock, PermissionDeniedError, Resource, UnavailableError, UnreachableRegion
+from mcm.driver import Lock, PermissionDeniedError, PowerState, Resource, UnavailableError, UnreachableRegion
 from mcm_azure.connection import Client
 from mcm_azure.inventory.kinds import KINDS, InventoryKind, address_aliases
 from mcm_azure.inventory.scale_sets import SCALE_SET, list_instances
@@ -50,6 +51,7 @@ class SubscriptionReader:
         addresses = cache(
             lambda: {item.id.lower(): address_aliases(item) for item in self.list_items(Kind.IP)}
         )
+        stops = cache(self._list_stops)
 
         seen = set()  # Pages shift while resources come and go, so one may be served twice.
         for item in self._list_kind(kind):
@@ -63,6 +65,9 @@ class SubscriptionReader:
             resource = kind.describe(item, groups[name], locked=locked)
             if resource.id in states:
                 resource = replace(resource, state=states[resource.id])
+            disk = item.properties.storage_profile.os_disk.managed_disk
+            if disk and resource.clusters and resource.state is PowerState.STOPPED:
+                resource = replace(resource, stopped=stops().get(disk.id.lower()))
             # A Service knows its load balancer by a public address, which is a resource of its own.
             if aliases := [alias for used in resource.uses for alias in addresses().get(used, ())]:
                 resource = replace(resource, aliases=(*resource.aliases, *aliases))
@@ -79,6 +84,17 @@ class SubscriptionReader:
     def describe(self, kind: InventoryKind, item: Item) -> Resource:
         locked = Lock.FOREIGN in locks_on(self.azure, item)
         return kind.describe(item, self._read_group(_group_name(item)), locked=locked)
+
+    def _list_stops(self) -> dict[str, datetime | None]:
+        """When the VM of each disk was deallocated. The time in a VM's own status also moves with a tag."""
+        try:
+            return {
+                disk.id.lower(): disk.properties.owned_since
+                for disk in self.list_items(Kind.DISK)
+                if disk.properties.disk_state.lower() in ("reserved", "frozen")
+            }
+        except PermissionDeniedError:  # the listing of disks reports it
+            return {}
 
     def _list_kind(self, kind: InventoryKind) -> Iterator[Item | UnreachableRegion]:
         yield from self.list_items(kind.type)

@@ -147,6 +147,9 @@ class Properties(Wire, frozen=True):
     # Disks and snapshots
     unique_id: str = ""
     disk_state: str = ""
+    owned_since: Annotated[datetime, Meta(tz=True)] | None = field(
+        default=None, name="LastOwnershipUpdateTime"
+    )
     os_type: str = ""
     creation_data: Creation = Creation()
     tier: str = ""

@@ -9,7 +9,7 @@ from functools import partial
 
 from mcm.cloud.calls import CallFailed
 from mcm.commands.sweep.dependencies import find_ready, find_users
-from mcm.commands.sweep.life import MarkedCluster, is_counted
+from mcm.commands.sweep.life import MarkedCluster, is_counted, last_run
 from mcm.commands.sweep.marks import ClusterCensus, Mark, Phase, was_stopped_by_sweep
 from mcm.commands.sweep.plan import (
     Action,
@@ -58,7 +58,8 @@ class Changes:
         self._executor = AccountExecutor(found.account)
         self._actions = {each.resource.id: each.action for each in plan.items}
         self._users = found.users
-        """As the latest listing shows them."""
+        self._current: dict[tuple[str, str], Resource] = {}
+        """These two are as the latest listing shows them."""
         self._marked_at: list[datetime] = []
         self._begun: set[str] = set()
         self._done: set[str] = set()
@@ -68,13 +69,23 @@ class Changes:
         """Mark the targets and stop the VMs. Like the other steps, it returns what is left unfinished."""
         targets = self._plan.targets
         census = cluster.take_census({*(() if begin_again else cluster.marks), *(r.id for r in targets)})
-        self._make(partial(self._mark, cluster, cluster.round + begin_again, census), targets)
+        mark = partial(self._mark, cluster, cluster.round + begin_again, census)
+        self._make(mark, targets)
         stopping = [
             each
             for each in self._plan.with_action(Action.STOP, Action.WAIT)
             if each.kind == ResourceKind.VM and each.can_be_marked and not each.deleting
         ]
-        return self._wait(stopping, lambda now: not now or now.state is PowerState.STOPPED)
+        left = self._wait(stopping, lambda now: not now or now.state is PowerState.STOPPED)
+
+        def record_last_run(vm: Resource) -> None:
+            with suppress(Failure):  # the time of the earlier mark then stands in for it
+                mark(vm)
+
+        untimed = (self._current.get((r.id, r.uid), r) for r in targets if not last_run(r))
+        timed = [r for r in untimed if r.id in self._done and r.state is PowerState.STOPPED and last_run(r)]
+        in_parallel([partial(record_last_run, vm) for vm in timed], self._request.workers)
+        return left
 
     def undo_all(self) -> list[Resource]:
         """A mark goes only once its VM runs, as the cloud can accept a start that then fails."""
@@ -233,7 +244,7 @@ class Changes:
         for each in listing.problems:
             raise Failure(each.problem.object, f"{each.problem.message}. Then run the same command again")
         self._users = find_users(listing.resources)
-        current = {(each.id, each.uid): each for each in listing.resources}
+        current = self._current = {(each.id, each.uid): each for each in listing.resources}
         gained = [
             current[key]
             for key in sorted(current.keys() - {(each.id, each.uid) for each in found.listed})

@@ -6,7 +6,7 @@ since a deletion that was interrupted must be able to go on.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from mcm.commands.sweep.dependencies import ATTACHABLE
@@ -14,6 +14,10 @@ from mcm.commands.sweep.marks import ClusterCensus, Mark, OwnCensus, Phase, VMCe
 from mcm.commands.sweep.plan import list_ids
 from mcm.commands.sweep.search import FoundCluster
 from mcm.driver import PowerState, Resource, ResourceKind
+
+_NO_TIME = short_hash(None)
+_LONGEST_STOP = timedelta(minutes=15)
+"""How long after a mark the stop that it announces may end."""
 
 
 class MarkedCluster:
@@ -30,14 +34,14 @@ class MarkedCluster:
         unmarked = [each for each in self._counted if each.id not in marked]
         return ClusterCensus(
             unmarked_count=len(unmarked),
-            everything=self._hash(self._counted, frozenset()),
+            everything=self._hash(self._counted, frozenset(), stops=False),
             unmarked=self._hash(unmarked, marked),
             undated=self._hash((each for each in unmarked if not each.created), marked),
         )
 
     def describe(self, resource: Resource) -> OwnCensus:
         links = {*self._found.users[resource.id], *self._attached.get(resource.id, ())} - {"unknown"}
-        return OwnCensus(len(links), short_hash(sorted(links)), short_hash(resource.started))
+        return OwnCensus(len(links), short_hash(sorted(links)), short_hash(last_run(resource)))
 
     def find_sign_of_life(self) -> str:
         """What has happened since the marks were written, as the rest of a sentence about the cluster."""
@@ -55,7 +59,7 @@ class MarkedCluster:
             if new := [each for each in unmarked if each.created and each.created > latest]:
                 return f"has gained a resource since it was marked ({list_ids(new)})"
             among = list_ids(sorted(unmarked, key=lambda each: each.created is not None))
-            return f"has gained a resource or an attachment since it was marked (among {among})"
+            return f"has gained a resource or an attachment, or run a VM, since it was marked (among {among})"
         if attached := [each for each, mark in marked if self._has_new_link(each, mark)]:
             return f"has gained an attachment since it was marked ({list_ids(attached)})"
         return ""
@@ -72,29 +76,37 @@ class MarkedCluster:
             same = hash_vms(vms) == census.everything or hash_vms(rest) == census.unmarked
             return are_older and (same or fewer)
         now = self.take_census(self.marks.keys())
-        # The first of these covers a run that was interrupted before it had marked all.
-        if not unmarked or census.everything == now.everything or census.unmarked == now.unmarked:
+        # A run can be interrupted before it has marked all.
+        is_unfinished = census.everything == now.everything and now.unmarked_count != census.unmarked_count
+        if not unmarked or is_unfinished or census.unmarked == now.unmarked:
             return True
         # If some have gone since, the hash of them all says nothing.
         undated_are_old = census.undated == now.undated or all(each.created for each in unmarked)
         return now.unmarked_count < census.unmarked_count and are_older and undated_are_old
 
-    def _hash(self, resources: Iterable[Resource], marked: Set[str]) -> str:
-        """A marked user is left out of the attachments, as its own mark covers them."""
+    def _hash(self, resources: Iterable[Resource], marked: Set[str], *, stops: bool = True) -> str:
+        """A marked user is left out of the attachments, as its own mark covers them.
+
+        Without `stops`, the hash is the same after the sweep has stopped the VMs.
+        """
 
         def attachments(resource: Resource) -> list[str]:
             is_own = resource.kind in ATTACHABLE and not resource.shared and len(resource.clusters) == 1
             users = self._found.users[resource.id] if is_own else ()
             return sorted(id for id in users if id in self._present and id not in marked)
 
-        return short_hash(sorted((r.id, r.uid, str(r.started), attachments(r)) for r in resources))
+        rows = ((r.id, r.uid, str(last_run(r) if stops else r.started), attachments(r)) for r in resources)
+        return short_hash(sorted(rows))
 
     def _was_started(self, resource: Resource, mark: Mark) -> bool:
         if resource.state is PowerState.RUNNING and mark.phase in (Phase.STOPPED, Phase.OFF):
             return True
-        if mark.own:
+        if mark.own and mark.own.started != _NO_TIME:
             return self.describe(resource).started != mark.own.started
-        return resource.started is not None and resource.started > mark.time
+        if resource.stopped:
+            return resource.stopped > mark.time + _LONGEST_STOP
+        # A mark's time is rounded up.
+        return resource.started is not None and resource.started > mark.time - timedelta(seconds=1)
 
     def _has_new_link(self, resource: Resource, mark: Mark) -> bool:
         then, now = mark.own, self.describe(resource)
@@ -112,6 +124,11 @@ class MarkedCluster:
             for user in self._found.users[each.id] if each.kind in ATTACHABLE else ():
                 attached[user].append(each.id)
         return attached
+
+
+def last_run(resource: Resource) -> datetime | None:
+    """A time that changes whenever a stopped VM runs. Some clouds give it only once the VM has stopped."""
+    return resource.started or resource.stopped
 
 
 def is_counted(resource: Resource) -> bool:

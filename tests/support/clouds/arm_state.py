@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -88,7 +89,9 @@ class Subscription(Server):
         for reference in _disks(vm):
             if self._get(reference["managedDisk"]["id"]):
                 with self._editing(reference["managedDisk"]["id"]) as disk:
-                    disk["properties"]["diskState"] = "Reserved" if power == "deallocated" else "Attached"
+                    own, state = disk["properties"], "Reserved" if power == "deallocated" else "Attached"
+                    if own.get("diskState") != state:
+                        own.update(diskState=state, LastOwnershipUpdateTime=datetime.now(UTC).isoformat())
 
     def _instance_view(self, vm):
         provisioning = vm["properties"]["provisioningState"].lower()

@@ -390,3 +390,31 @@ def test_a_bastion_that_runs_on_holds_back_no_leftover():
     account.sweep(leftovers=True)
 
     assert not account.delete(leftovers=True).problems and account.deleted == ["loose"]
+
+
+@pytest.mark.parametrize(("minutes", "is_alive"), [(3, False), (60, True)])
+def test_a_stop_that_the_first_step_did_not_see_end_counts_only_if_it_is_late(account, minutes, is_alive):
+    account.sweep()
+    account.cloud.change("a", stopped=account.clock.now() + timedelta(minutes=minutes))
+
+    if is_alive:
+        with pytest.raises(Failure, match="was started"):
+            account.delete()
+    else:
+        assert not account.delete().problems and account.deleted == ["a", "b"]
+
+
+def test_an_old_start_that_the_cloud_shows_only_for_a_stopped_vm_is_no_sign_of_life(account):
+    account.sweep()
+    account.cloud.change("a", started=LONG_AGO)
+
+    assert not account.delete().problems and account.deleted == ["a", "b"]
+
+
+def test_a_spared_vm_whose_time_of_stopping_has_moved_is_a_sign_of_life(account):
+    account.add("vm", "master", role=Role.CONTROL_PLANE, state=PowerState.STOPPED, stopped=LONG_AGO)
+    account.sweep()
+    account.cloud.change("master", stopped=account.clock.now())
+
+    with pytest.raises(Failure, match="run a VM"):
+        account.delete()
