@@ -25,6 +25,8 @@ _CLASS_MARK = re.compile(r'"(?:kubernetes[.-]io[/-]cluster[/-]|k8s-cluster-name"
 class KnownClusters:
     checked: tuple[str, ...] = ()
     """What was read, one line for each kubeconfig. Empty if nothing could be checked."""
+    is_blind: bool = False
+    """Whether no kubeconfig that was read has any kind that could show a cluster."""
     warnings: tuple[Problem, ...] = ()
     evidence: Mapping[str, str] = field(default_factory=dict)
     """The object or flag that shows each cluster, by its name in lower case."""
@@ -122,7 +124,13 @@ def read_known_clusters(kubeconfigs: Mapping[str, Reader], named: Iterable[str] 
         if not sightings:
             message = "it shows no cluster; pass the kubeconfig of a seed, garden or management cluster"
             warnings.append(Problem(source, message))
-    return KnownClusters(checked=tuple(checked), warnings=tuple(warnings), evidence=evidence, homes=homes)
+    return KnownClusters(
+        checked=tuple(checked),
+        is_blind=not any(counts for _, counts in reads),
+        warnings=tuple(warnings),
+        evidence=evidence,
+        homes=homes,
+    )
 
 
 def _read(source: str, reader: Reader) -> tuple[list[_Sighting], list[str]]:

@@ -72,6 +72,7 @@ class Auditor:
             failed_accounts=tuple(failures),
             clusters=tuple(sorted(clusters, key=lambda cluster: cluster.summary.rank)),
             checked=self.known.checked,
+            is_blind=self.known.is_blind,
             price_source=self.prices.description if self.prices else "",
             missing_prices=tuple(sorted({key for each in holdings for key in each.missing_prices})),
             errors=tuple(dict.fromkeys(errors)),

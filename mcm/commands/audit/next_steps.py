@@ -47,7 +47,7 @@ def suggest_steps(report: AuditReport) -> list[Step]:
 def _suggest(report: AuditReport, cluster: AuditedCluster) -> Step:
     """Suggest no sweep that would be refused."""
     audit = format_command(report, "audit", *cluster.flags)
-    if not report.checked and not _service_is_witness(cluster):
+    if not _has_witness(report) and not _service_is_witness(cluster):
         purpose = "get a kubeconfig that would show the cluster if it were alive, and pass it to this command"
         return Step(cluster, purpose, audit.replace(f" --kubeconfig={NONE}", ""))
     if cluster.summary.failed_kinds:
@@ -56,6 +56,12 @@ def _suggest(report: AuditReport, cluster: AuditedCluster) -> Step:
         return Step(cluster, "see what to remove in the cloud's console, as this driver cannot sweep", audit)
     sweep = format_command(report, "sweep", *cluster.flags)
     return Step(cluster, "see what a sweep would do", f"{sweep} --leftovers --dry-run")
+
+
+def _has_witness(report: AuditReport) -> bool:
+    """A sweep accepts kubectl's default only if that could show a cluster."""
+    is_chosen = any(not flag.startswith("--known") for flag in report.request.witness_flags)
+    return bool(report.checked) and (is_chosen or not report.is_blind)
 
 
 def _service_is_witness(cluster: AuditedCluster) -> bool:

@@ -178,6 +178,8 @@ class AuditReport:
     """The most costly first, as are the resources of each."""
     checked: tuple[str, ...] = ()
     """The kubeconfigs that were searched for clusters, and what each held."""
+    is_blind: bool = False
+    """Whether none of them has any kind that could show a cluster."""
     price_source: str = ""
     """Empty if no prices were asked for."""
     missing_prices: tuple[str, ...] = ()

@@ -27,6 +27,7 @@ def connect_witnesses(
     contexts = find_contexts(paths, names, everything=all_contexts)
     if not paths and not contexts and os.environ.get("KUBERNETES_SERVICE_HOST"):
         contexts = find_contexts([IN_CLUSTER])
+    defaults = [] if paths or names or all_contexts else list(contexts)
     if control := os.environ.get("MCM_CONTROL_KUBECONFIG"):  # where the other commands find the Machines
         contexts += find_contexts([control])
     options = ConnectionOptions(target=NONE, ambient=ambient)
@@ -36,7 +37,10 @@ def connect_witnesses(
             own[each.label] = ApiServer(Kubeconfig(each.path, each.name), clock)
         elif each.chosen:
             live = each.connect(options)
-            servers.append(Witness(name=each.label, client=live.control, sources=live.finder.sources))
+            sources, is_default = live.finder.sources, each in defaults
+            servers.append(
+                Witness(name=each.label, client=live.control, sources=sources, is_default=is_default)
+            )
     if target not in ("", NONE):
         with suppress(NoKubeconfig):
             own[f"the target kubeconfig {target}"] = ApiServer(Kubeconfig(target), clock)

@@ -39,6 +39,8 @@ class Witness:
     name: str
     client: Client
     sources: Sequence[Source]
+    is_default: bool = False
+    """Nobody chose it. It is no witness if it could not show a cluster, though what it shows still spares."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,18 +125,23 @@ class Witnesses:
             raise Failure(failure.problem.object, cause) from None
         if signs:
             raise Failure(subject, f"is alive: {signs[0]}; use `mcm run` instead")
-        if not (self._views or denial or self._waived):
+        if not (self._is_witnessed or self._waived):
+            blind = "".join(f" ({each.witness.name} manages no clusters)" for each in self._views)
             raise Failure(
                 subject,
-                "cannot be swept without a witness that it is gone. Pass a seed, garden or management "
-                "cluster with --kubeconfig, or --kubeconfig=none if there is none",
+                f"cannot be swept without a witness that it is gone{blind}. Pass a seed, garden or "
+                "management cluster with --kubeconfig, or --kubeconfig=none if there is none",
             )
         now = self._clock.now()
         pauses: dict[str, str] = {}
         for view in self._views:
             self.remember(view.witness.name, view.records)
             pauses |= {each.spec.cluster: str(p) for each in view.guarded if (p := each.pause_in_force(now))}
-        own = (f"in {name}, {pauses[name]}" for name in pauses if short_id(name) == cluster.lower())
+        own = (
+            f"in {name}, {pauses[name]}"
+            for name in pauses
+            if cluster.lower() in (short_id(name), name.replace("/", "-"))  # the second as OpenStack marks it
+        )
         # A dead cluster has no labels that could rule a selector out, so every policy's pause covers it.
         by_policy = (
             str(p) for view in self._views for each in view.policies if (p := each.pause_in_force(now))
@@ -179,8 +186,12 @@ class Witnesses:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        is_witnessed = self._views or self._denial
-        return () if is_witnessed else ("nothing shows whether the cluster is gone (--kubeconfig=none)",)
+        warning = "nothing shows whether the cluster is gone (--kubeconfig=none)"
+        return () if self._is_witnessed else (warning,)
+
+    @property
+    def _is_witnessed(self) -> bool:
+        return bool(self._denial) or not all(v.witness.is_default and v.known.is_blind for v in self._views)
 
     def _ask(self, witness: Witness) -> ClusterView:
         for _ in self._attempts(witness.name):

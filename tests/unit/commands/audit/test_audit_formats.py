@@ -294,6 +294,16 @@ def test_without_a_kubeconfig_a_sweep_is_suggested_only_if_a_managed_service_spe
     assert "get a kubeconfig" in terminal(audit(inventory))[-2]
 
 
+def test_no_sweep_is_suggested_on_the_word_of_a_default_kubeconfig_that_could_show_no_cluster(terminal):
+    inventory = FakeInventory()
+    inventory.add("vm", "worker", "old")
+    blind = {"known": KnownClusters(checked=("a laptop's cluster",), is_blind=True)}
+
+    assert "get a kubeconfig" in terminal(audit(inventory, auditor=blind))[-2]
+    chosen = audit(inventory, auditor=blind, witness_flags=("--context=laptop",))
+    assert terminal(chosen)[-1].startswith("  mcm sweep")
+
+
 def test_no_sweep_is_suggested_for_a_read_only_driver(terminal):
     class ReadOnly(FakeInventory):
         delete_resource = None

@@ -1,20 +1,23 @@
 """The cluster's own API server as a witness, and a sweep from files with a driver of four members."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from mcm.cloud.inventory import AccountLimits
 from mcm.cloud.plugins import Plugins
+from mcm.commands.sweep.connect import connect_witnesses
 from mcm.commands.sweep.from_files import SavedCluster
 from mcm.commands.sweep.plan import Mode, SweepRequest
 from mcm.commands.sweep.sweep import Sweep
-from mcm.commands.sweep.witnesses import Witnesses
+from mcm.commands.sweep.witnesses import Probe, Witnesses
 from mcm.driver import Resource, ResourceKind
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Forbidden, Unreachable
 from mcm.kube.manifests import load_manifests
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES
 from mcm.sources.connection import ConnectionOptions
 from mcm.testing import FakeClock, FakeCluster, FakeDriver
 from mcm.testing.loop import FixedDrivers
@@ -178,3 +181,47 @@ def test_the_pause_of_any_policy_on_a_witness_covers_a_dead_cluster(seed, clock)
     seed.fail("list", "OrphanPolicy", Forbidden("orphanpolicies", "access is denied"))
     with pytest.raises(Failure, match="orphanpolicies"):
         veto()
+
+
+@pytest.mark.parametrize("name", ["web", "team-web"])
+def test_a_cluster_api_clusters_pause_covers_it_under_each_name_that_clouds_give_it(seed, clock, name):
+    spec = {"cluster": "team/web", "pause": {"reason": "a move"}}
+    seed.in_namespace("team").put(GUARDED_CLUSTERS, "team.web", {"spec": spec})
+    witnesses = Witnesses([witness_of(seed)], clock)
+
+    assert "a move" in witnesses.read(name, lambda view: "").paused
+    assert not witnesses.read("other-web", lambda view: "").paused
+
+
+def test_a_default_kubeconfig_that_could_show_no_cluster_is_no_witness(seed, clock):
+    default = replace(witness_of(seed), is_default=True)
+    ask(Witnesses([default], clock))
+    for each in (MACHINE_CLASSES, seed.find("cluster.x-k8s.io", "Cluster")):
+        if each:
+            seed.uninstall(each)
+
+    with pytest.raises(Failure, match=r"without a witness .*\(the seed manages no clusters\)"):
+        ask(Witnesses([default], clock))
+    ask(Witnesses([witness_of(seed)], clock))
+
+
+@pytest.mark.parametrize("choice", ["", "path", "context"])
+def test_only_a_kubeconfig_that_no_flag_chose_is_the_default(clock, tmp_path, monkeypatch, choice):
+    path = tmp_path / "config"
+    cluster = {"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}
+    context = {"name": "toy", "context": {"cluster": "c"}}
+    path.write_text(json.dumps({"current-context": "toy", "clusters": [cluster], "contexts": [context]}))
+    monkeypatch.setenv("KUBECONFIG", str(path))
+    monkeypatch.setattr("mcm.commands.sweep.connect.Witnesses", lambda servers, *_, **__: spy(servers))
+    seen = []
+
+    def spy(servers):
+        seen.extend(each.is_default for each in servers)
+        return SimpleNamespace(own_servers={})
+
+    paths, names = [str(path)] * (choice == "path"), ["toy"] * (choice == "context")
+    connect_witnesses(
+        "old", paths, names, all_contexts=False, target="", ambient=False, clock=clock, probe=Probe()
+    )
+
+    assert seen == [not choice]
