@@ -109,8 +109,8 @@ def test_a_restarted_vm_refuses_the_sweep_even_once_it_is_stopped_again(cloud, s
     assert cloud.running() == {}
 
 
-@pytest.mark.parametrize("provider", ["aws", "gcp"])
-def test_a_restart_that_no_run_has_seen_is_noticed_where_the_cloud_records_it(cloud, sweep):
+@on_each_cloud
+def test_a_restart_that_no_run_has_seen_is_noticed(cloud, sweep):
     cloud.add_vm("a")
     sweep()
 

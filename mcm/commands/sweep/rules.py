@@ -144,7 +144,8 @@ class Planner:
     @cached_property
     def _may_be_hibernated(self) -> bool:
         is_shoot = self._evidence.cluster.lower().startswith("shoot-")
-        return is_shoot and all(vm.role is Role.BASTION for vm in self._found.vms)
+        nodes = (vm for vm in self._found.vms if vm.role is not Role.BASTION)
+        return is_shoot and all(vm.state in _OFF and not was_stopped_by_sweep(vm) for vm in nodes)
 
     def _hold_back_what_is_not_due(self) -> None:
         """Nothing is due while a VM is not, since only a cluster that has been stopped can be missed."""

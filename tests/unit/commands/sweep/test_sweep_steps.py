@@ -418,3 +418,11 @@ def test_a_spared_vm_whose_time_of_stopping_has_moved_is_a_sign_of_life(account)
 
     with pytest.raises(Failure, match="run a VM"):
         account.delete()
+
+
+def test_a_stray_vm_that_was_stopped_already_does_not_show_that_a_shoot_is_not_hibernated():
+    account = Account("shoot--dev--old")
+    account.add("vm", "stray", state=PowerState.STOPPED), account.add("disk", "data")
+    account.sweep(**EVERYTHING)
+
+    assert "hibernated" in reasons(account.delete(**EVERYTHING))["data"] and account.deleted == ["stray"]

@@ -194,14 +194,12 @@ def test_a_cluster_api_clusters_pause_covers_it_under_each_name_that_clouds_give
 
 
 def test_a_default_kubeconfig_that_could_show_no_cluster_is_no_witness(seed, clock):
-    default = replace(witness_of(seed), is_default=True)
-    ask(Witnesses([default], clock))
-    for each in (MACHINE_CLASSES, seed.find("cluster.x-k8s.io", "Cluster")):
-        if each:
-            seed.uninstall(each)
+    ask(Witnesses([replace(witness_of(seed), is_default=True)], clock))
+    for each in filter(None, (MACHINE_CLASSES, seed.find("cluster.x-k8s.io", "Cluster"))):
+        seed.uninstall(each)
 
     with pytest.raises(Failure, match=r"without a witness .*\(the seed manages no clusters\)"):
-        ask(Witnesses([default], clock))
+        ask(Witnesses([replace(witness_of(seed), is_default=True)], clock))
     ask(Witnesses([witness_of(seed)], clock))
 
 
