@@ -1,5 +1,6 @@
 """An audit, step by step: list the accounts, sort what they hold into clusters, judge it and price it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -124,12 +125,14 @@ class Auditor:
                 summary=Summary.of(resources, account.failed_kinds(group.region)),
             )
 
+        unknown = {each.name for each in groups if self._find_status(each)[0] is Status.UNKNOWN}
+        misspelled = _find_misspelled(request, places.keys(), unknown)
         return _Holdings(
             account=account,
             clusters=[judge(group) for group in chosen],
             listed={each.id for each in listing.resources} if self.earlier else set(),
             missing_prices={str(key) for key in keys - prices.prices.keys()} if prices else set(),
-            errors=[*(each.problem for each in listing.problems), *_find_misspelled(request, places.keys())],
+            errors=[*(each.problem for each in listing.problems), *misspelled],
             warnings=[*listing.managed.problems, *(prices.warnings if prices else ())],
         )
 
@@ -209,11 +212,20 @@ def _add_verdicts(cluster: AuditedCluster, orphans: Orphans) -> AuditedCluster:
     )
 
 
-def _find_misspelled(request: AuditRequest, names: Set[str]) -> list[Problem]:
-    """Azure's marks are in lower case. A name in another case must not pass for a clean teardown."""
+def _find_misspelled(request: AuditRequest, names: Set[str], unknown: Set[str]) -> list[Problem]:
+    """A name that the marks spell otherwise must not pass for a clean teardown.
+
+    Azure's are in lower case. Gardener's begin with the project, and OpenStack's with the namespace.
+    """
     spellings = {name.lower(): name for name in names}
-    return [
-        Problem(f"cluster {name}", f"the marks have it spelled {other}; pass that with --cluster")
-        for name in request.clusters
-        if name not in names and (other := spellings.get(name.lower()))
-    ]
+    prefix = r".+-" if request.provider == "openstack" else r"shoot--.+--"
+    problems = []
+    for name in (each for each in request.clusters if each not in names):
+        if other := spellings.get(name.lower()):
+            message = f"the marks have it spelled {other}; pass that with --cluster"
+            problems.append(Problem(f"cluster {name}", message))
+        for other in sorted(unknown - set(request.clusters)):
+            if re.fullmatch(prefix + re.escape(name), other):
+                message = f"the marks may have it as {other}; pass that with --cluster, or else with --known"
+                problems.append(Problem(f"cluster {name}", message))
+    return problems

@@ -2,9 +2,12 @@
 
 import pytest
 
+from mcm.commands.audit.auditor import Auditor
 from mcm.commands.audit.orphans import Orphans
 from mcm.commands.audit.report import Finding
+from mcm.commands.audit.scope import AuditRequest
 from mcm.driver import Charge, ManagedCluster, PermissionDeniedError, Role, ThrottledError
+from mcm.sources.known import read_known_clusters
 from mcm.sources.references import References
 from mcm.testing import FakeClock, FakeInventory
 from tests.support.audit_scene import add_worker, audit, busy_account, open_account
@@ -115,6 +118,24 @@ def test_a_name_that_matches_only_in_another_letter_case_is_an_error_and_not_a_c
 
     assert "spelled ci-7" in audit(inventory, clusters=("CI-7",)).errors[0].message
     assert not audit(inventory, clusters=("ci-7",)).errors
+
+
+@pytest.mark.parametrize(("provider", "marked"), [("openstack", "team-ci-7"), ("aws", "shoot--team--ci-7")])
+def test_a_name_without_its_namespace_or_project_is_an_error_and_not_a_clean_account(
+    inventory, provider, marked
+):
+    def errors(*clusters, known=()):
+        auditor = Auditor(
+            open_account=lambda _: open_account(inventory, FakeClock()),
+            clock=FakeClock(),
+            known=read_known_clusters({}, known),
+        )
+        return auditor.audit(AuditRequest(provider=provider, clusters=clusters)).errors
+
+    inventory.add("vm", "worker", marked)
+
+    assert f"may have it as {marked}" in errors("ci-7")[0].message
+    assert not (errors("ci-7", marked) or errors("ci-7", known=[marked]) or errors("i-7"))
 
 
 def test_a_resource_that_a_managed_cluster_also_marks_is_not_an_unknown_clusters(inventory):
