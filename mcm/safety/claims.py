@@ -107,7 +107,7 @@ class Claims:
         return [machine for name in names for machine in self.by_name.get(name.lower(), ())]
 
     def claim_on(self, vm: VM, vm_id: str) -> Claim | None:
-        """The Machine that refers to this VM, names its Node, or may still adopt it by its name."""
+        """The Machine that refers to this VM, names its Node, or has a right to it by its name."""
         if machine := self.by_id.get(vm_id):
             return Claim(machine, Basis.CLAIMED, f"Machine {machine.name} refers to it")
         for name in (*vm.node_names, *(node.name for node in self.nodes_of(vm, vm_id))):
@@ -123,6 +123,8 @@ class Claims:
             if machine.failed:
                 state = "failed before it recorded a VM; delete that Machine to release it"
             return Claim(machine, Basis.IN_FLIGHT, f"Machine {machine.name} {state}")
+        if vm.parts_only and namesakes:  # in some clouds, parts do not have the ID of their VM
+            return Claim(namesakes[0], Basis.CLAIMED, f"these are parts of Machine {namesakes[0].name}")
         return None
 
     def unreadable_claim_on(self, vm: VM) -> Claim | None:

@@ -5,7 +5,7 @@ import pytest
 from mcm.driver import UnavailableError
 from mcm.kube.api import Unreachable
 from mcm.kube.resources import MACHINE_CLASSES, MACHINES
-from mcm.testing import FakeDriver
+from mcm.testing import FakeCloudDriver, FakeDriver
 from tests.support.cluster_api_bench import Bench, reasons
 from tests.support.cluster_api_scene import CORE, INFRA, Workload
 from tests.support.world import World
@@ -210,3 +210,14 @@ def test_a_machine_protects_the_vm_that_has_its_name_in_another_tag():
 
     assert reasons(bench.run_pass())["new"] == "InFlight"
     assert bench.deleted == ["leak"]
+
+
+def test_a_machine_whose_vm_is_gone_claims_the_parts_of_its_name():
+    world = World(FakeCloudDriver(), grace=0)
+    world.healthy("live")
+    world.driver.remove_machine("fake:///live")
+    world.vm("parts-1", machine="live", parts_only=True), world.vm("parts-2", parts_only=True)
+
+    world.run(), world.run(), world.run()
+
+    assert world.deleted == ["parts-2"]
