@@ -103,13 +103,11 @@ class Evidence:
         return by_key
 
     @cached_property
-    def _holds_by_record(self) -> Sequence[tuple[str, str, Objection]]:
-        """All that the records forbid, each with its VM's short ID and uid."""
+    def _holds_by_record(self) -> Sequence[tuple[str, OrphanVM, Objection]]:
+        """All that the records forbid, each with its VM's short ID and its record."""
         holds = [_kept(each) for each in self.records if each.is_kept(self.now)]
         holds += [hold for each in self.records for hold in self._waits_of(each)]
-        return [
-            (short_id(each.record.spec.vm_id), each.record.spec.uid, each) for each in holds if each.record
-        ]
+        return [(short_id(each.record.spec.vm_id), each.record, each) for each in holds if each.record]
 
     def _holds_on(self, listed: ListedVM) -> Iterator[Objection]:
         if record := self.keeps.covering(listed.key, listed.vm):
@@ -133,11 +131,17 @@ class Evidence:
         if resource.kind == ResourceKind.VM:
             vm_id = short_id(resource.provider_id)
             vm = VM(provider_id=resource.provider_id, machine_name=resource.name, node_names=(vm_id,))
-            holds = (h for id, uid, h in self._holds_by_record if id == vm_id or "" != uid == resource.uid)
+            holds = (
+                hold
+                for id, record, hold in self._holds_by_record
+                if id == vm_id or "" != record.spec.uid == resource.uid
+            )
             yield from objections_to_vm(vm, vm_id, claims, self.now, holds)
         elif not resource.attached_to:  # a loose part that is named after its machine
             name = _words(resource.name)
-            yield from (hold for id, _, hold in self._holds_by_record if _words(id) in name)
+            for id, record, hold in self._holds_by_record:
+                if any(_words(each) in name for each in (id, record.status.machine) if each):
+                    yield hold
         yield from self._find_users(resource)
         if has_keep_tag(resource):
             yield Objection(Veto.KEEP_TAG, f"it has the keep tag {KEEP_TAG}")

@@ -19,9 +19,10 @@ SHOOTS = Resource("core.gardener.cloud", "v1beta1", "shoots", "Shoot")
 EVERYTHING = {"leftovers": True, "include": {"all"}}
 
 
-def add_keep(scene, provider, vm_id, uid):
+def add_keep(scene, provider, vm_id, uid, machine=""):
     spec = {"cluster": scene.namespace, "provider": provider, "providerID": vm_id, "vmID": vm_id, "uid": uid}
-    scene.put(ORPHAN_VMS, f"keep-{vm_id.rpartition('/')[2]}", {"spec": spec | {"keep": True}})
+    body = {"spec": spec | {"keep": True}} | ({"status": {"machine": machine}} if machine else {})
+    scene.put(ORPHAN_VMS, f"keep-{vm_id.rpartition('/')[2]}", body)
 
 
 def witness_of(cluster):

@@ -141,6 +141,16 @@ def test_a_keep_covers_a_vm_and_the_loose_parts_of_a_machine(account):
     assert account.deleted == ["b", "lost2-nic"]
 
 
+def test_a_keep_covers_loose_parts_that_have_only_the_machines_name_in_common(account):
+    for name in ("lost", "lost2"):
+        account.add("nic", name)
+    add_keep(account.seed, "fake", "5f0c", "5f0c", machine="lost")
+
+    account.now(leftovers=True)
+
+    assert account.deleted == ["a", "b", "lost2"]
+
+
 def test_a_name_in_another_letter_case_is_pointed_out_and_left_alone(account):
     account.cloud.add("vm", "other", "OLD")
 
