@@ -96,6 +96,7 @@ def test_a_viewer_only_reads_and_an_approver_neither_deletes_nor_reads_a_secret(
         *granting("home", "awsmachines.infrastructure.cluster.x-k8s.io", "list"),
         *granting("home", "azuremachines.infrastructure.cluster.x-k8s.io", "list"),
         *granting("home", "gcpmachines.infrastructure.cluster.x-k8s.io", "list"),
+        *granting("home", "openstackmachines.infrastructure.cluster.x-k8s.io", "list"),
     }
     assert grants(objects, "approver") == grants(objects, "viewer") | {
         *granting("home", RECORDS, "create patch"),

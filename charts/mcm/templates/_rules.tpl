@@ -200,7 +200,7 @@
 {{- if ne .Values.machineAPI "gardener" }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list]}
-- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [awsmachines, azuremachines, gcpmachines], verbs: [list]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [awsmachines, azuremachines, gcpmachines, openstackmachines], verbs: [list]}
 {{- end }}
 {{- end }}
 

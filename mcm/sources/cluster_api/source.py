@@ -39,7 +39,7 @@ from mcm.sources.strict_readers import WidestReader
 
 API = "cluster-api"
 _HOOK = "mcm_cluster_api_driver"
-_USUAL_PROVIDERS = frozenset(("AWS", "Azure", "GCP"))
+_USUAL_PROVIDERS = frozenset(("AWS", "Azure", "GCP", "OpenStack"))
 """Their infrastructure machines claim VMs even where no Cluster names the provider."""
 _Everything = tuple[MachinesByCluster, tuple[ClusterObject, ...]]
 
