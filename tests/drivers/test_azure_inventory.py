@@ -386,3 +386,13 @@ def test_a_reply_of_another_shape_is_not_a_shorter_list(arm, inventory):
         arm.fail(reply, when=call("GET", DISKS))
         with pytest.raises(UnavailableError, match="proxy"):
             list(inventory.list_resources(ResourceKind.DISK, ""))
+
+
+def test_a_resource_with_fifty_tags_has_no_room_for_a_mark(arm, inventory):
+    for count in (49, 50):
+        arm.add_disk(f"has-{count}", {f"tag-{number}": "" for number in range(count)})
+
+    assert {name: each.taggable for name, each in everything(inventory).items() if "has-" in name} == {
+        "has-49": True,
+        "has-50": False,
+    }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from sys import intern
 from types import MappingProxyType
 
-from mcm.driver import KEEP_TAG, Charge, Protection, Resource, ResourceKind, Role
+from mcm.driver import KEEP_TAG, SWEEP_TAG, Charge, Protection, Resource, ResourceKind, Role
 from mcm_azure.conventions.gardener import CLUSTER_PREFIX as GARDENER_CLUSTER
 from mcm_azure.inventory import prices
 from mcm_azure.inventory.scale_sets import disks_of, scale_set_of
@@ -21,6 +21,8 @@ from mcm_azure.model.records import (
     network_users,
 )
 from mcm_azure.model.replies import Item, Subnet
+
+_MAX_TAGS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ class InventoryKind:
             shared=marks.shared,
             managed_by="AKS" if marks.is_aks else "",
             role=marks.role,
-            taggable=True,
+            taggable=SWEEP_TAG in tags or len(tags) < _MAX_TAGS,
             network=item.network,
             attached_to=tuple(sorted({_resource_of(user) for user in self.users(item)})),
             protection=Protection.KEEP_TAG if KEEP_TAG in tags else protection,
