@@ -29,10 +29,15 @@ def _read_configuration() -> Iterator[Any]:
 
     try:
         configuration = loader.OpenStackConfig()
-        # The SDK skips a file that it cannot parse, and the next one may describe another project.
-        paths = (os.environ.get("OS_CLIENT_CONFIG_FILE", ""), *loader.CONFIG_FILES)
-        if (first := next(filter(os.path.isfile, paths), None)) and first != configuration.config_filename:
-            raise ConfigurationError(f"{first} cannot be read as YAML; correct it")
+        # The SDK skips a file that it cannot find or parse, and the next one may describe another project.
+        first = os.environ.get("OS_CLIENT_CONFIG_FILE") or next(
+            filter(os.path.isfile, loader.CONFIG_FILES), ""
+        )
+        if first and first != configuration.config_filename:
+            fault = (
+                "cannot be read as YAML" if os.path.isfile(first) else "(OS_CLIENT_CONFIG_FILE) is no file"
+            )
+            raise ConfigurationError(f"{first} {fault}; correct it")
         yield configuration
     except ConfigurationError:
         raise

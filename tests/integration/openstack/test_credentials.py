@@ -137,3 +137,12 @@ def test_an_inventory_names_what_is_wrong_with_clouds_yaml(project, tmp_path, mo
     with pytest.raises(ConfigurationError, match=r"clouds\.yaml cannot be read as YAML") as raised:
         open_inventory("clouds: {test: {auth: {password: hunter2 ]", tmp_path, monkeypatch).account_id()
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_mistyped_file_name_does_not_lead_to_another_clouds_yaml(project, tmp_path, monkeypatch):
+    (tmp_path / "clouds.yaml").write_text(project.clouds_yaml())
+    monkeypatch.setattr("openstack.config.loader.CONFIG_FILES", [str(tmp_path / "clouds.yaml")])
+    monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(tmp_path / "stagign.yaml"))
+
+    with pytest.raises(ConfigurationError, match=r"stagign\.yaml \(OS_CLIENT_CONFIG_FILE\) is no file"):
+        mcm_openstack.mcm_inventory("openstack", "test").account_id()
