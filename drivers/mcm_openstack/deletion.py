@@ -1,6 +1,5 @@
 """Deletes a server that has passed its last look, and single ports and volumes."""
 
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,12 +8,11 @@ from mcm.driver import DriverError, InUseError, RefusedError, confirm_deletion, 
 from mcm_openstack import marks
 from mcm_openstack.connection import COMPUTE, Collection, Region
 from mcm_openstack.errors import BadRequestError, ConflictError, NotFoundError
-from mcm_openstack.listing import read_server
+from mcm_openstack.listing import watch_server
 from mcm_openstack.locking import lock_lifted
 from mcm_openstack.wire import SERVERS, Port, Server, Volume
 
 _CHANGES_ATTACHMENTS = "2.85"
-_PAUSES = (0.2, 0.2, 0.3, 0.5, 1, 1, 2, 2, 3, 5, 5, 10, 10, 10, 10)
 
 
 def may_go_with(server: Server, volume: Volume) -> bool:
@@ -28,6 +26,8 @@ def may_go_with(server: Server, volume: Volume) -> bool:
 
 def delete_server(region: Region, server: Server, ports: Sequence[Port], spared: Iterable[str]) -> None:
     """Delete a server, but not the volumes in `spared`, which Nova would delete along with it."""
+    if server.task == "scheduling":
+        raise RefusedError(f"server {server.id} is being scheduled, and until then Nova hides its volumes")
     for port in ports:
         # Nova deletes the ports that it made itself, which have no name, and cannot be told not to.
         if not port.name and marks.is_kept(port):
@@ -43,11 +43,7 @@ def delete_server(region: Region, server: Server, ports: Sequence[Port], spared:
 
 def wait_until_gone(region: Region, server: Server) -> bool:
     """Wait up to a minute for a deletion, which Nova accepts long before it frees the ports and volumes."""
-    for pause in _PAUSES:
-        if read_server(region, server.id) is None:
-            return True
-        time.sleep(pause)
-    return False
+    return None in watch_server(region, server.id)
 
 
 def delete(region: Region, kind: Collection[Any], id: str) -> None:

@@ -63,8 +63,7 @@ class OpenStackDriver:
         # A volume that cannot be read may be another project's.
         ours = {id: each for id, each in volumes.items() if each and deletion.may_go_with(server, each)}
         spared = [each.id for each in server.volumes if each.delete_on_termination and each.id not in ours]
-        if not server.deleting:
-            deletion.delete_server(self._region, server, ports, spared)
+        deletion.delete_server(self._region, server, ports, spared)
         parts: list[Part] = [*ports, *ours.values()]
         supplied = [each for each in parts if self._was_made_for(server, each)]
         if supplied and deletion.wait_until_gone(self._region, server):
@@ -107,12 +106,11 @@ class OpenStackDriver:
         return list(self._region.list(PORTS, device_id=server.id))
 
     def _look_again(self, vm: VM) -> tuple[Server, list[Port]] | None:
-        """Take the last look. Returns the server and its ports, or None if it is gone."""
-        if (server := self._read(vm)) is None:
+        """Take the last look. Returns the server and its ports, or None if it is gone or going."""
+        if (server := self._read(vm)) is None or server.deleting:
             return None
         ports = self._read_ports(server)
-        if not server.deleting:
-            check_last_look(vm, self._describe(server, ports))
+        check_last_look(vm, self._describe(server, ports))
         return server, ports
 
     def _describe(self, server: Server, ports: Sequence[Port]) -> VM | None:

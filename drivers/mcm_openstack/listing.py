@@ -4,7 +4,8 @@ Nova answers 200 and leaves out a cell that is down. Only a request with no filt
 cell's servers, as stubs without a name. So no listing here has a filter.
 """
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -14,6 +15,7 @@ from mcm_openstack.connection import COMPUTE, Region
 from mcm_openstack.wire import SERVER_NAMES, SERVERS, Server, Wire
 
 _MOST_MISSED = 50
+_PAUSES = (0.2, 0.2, 0.3, 0.5, 1, 1, 2, 2, 3, 5, 5, 10, 10, 10, 10)
 
 
 def list_servers(region: Region) -> list[Server]:
@@ -35,6 +37,13 @@ def read_server(region: Region, id: str) -> Server | None:
         return None
     _refuse_stubs([server])
     return server if server.tenant_id == region.connection.project_id else None
+
+
+def watch_server(region: Region, id: str) -> Iterator[Server | None]:
+    """Read a server again and again, for up to a minute."""
+    for pause in _PAUSES:
+        yield read_server(region, id)
+        time.sleep(pause)
 
 
 class _Action(msgspec.Struct):

@@ -1,5 +1,8 @@
 """What the real API does that a driver could mistake, for Gardener's servers."""
 
+import json
+from contextlib import nullcontext
+
 import pytest
 
 from mcm.driver import KEEP_TAG, Lock, PowerState, RefusedError, UnavailableError, UnstoppableError
@@ -146,6 +149,22 @@ def test_a_server_that_never_launched_cannot_be_stopped_but_is_deleted(project, 
     eventually(lambda: not project.server(server))
 
 
+@pytest.mark.parametrize("task", ["scheduling", "deleting"])
+def test_nothing_of_a_server_is_deleted_while_nova_schedules_or_deletes_it(project, driver, proxy, task):
+    server = project.add_server("busy", MARKS, port=project.add_port("busy", MARKS))
+    vm = by_name(driver)["busy"]
+    busy = json.dumps({"server": project.server(server) | {"OS-EXT-STS:task_state": task}}).encode()
+    replies = iter([(200, {"Content-Type": "application/json"}, busy)])
+    proxy.intercept = lambda request, forward: next(replies, None) or forward()
+    if task == "deleting":  # somebody else's request, which is done by the second read
+        project.member.call("nova", "DELETE", f"/servers/{server}")
+
+    with pytest.raises(RefusedError, match="hides its volumes") if task == "scheduling" else nullcontext():
+        driver.delete_vm(vm)
+
+    assert not any(each.startswith("DELETE") for each in proxy.requests)
+
+
 def test_a_locked_server_is_stopped_and_started_and_stays_locked(project, driver):
     server = project.add_server("worker", MARKS)
     driver.lock_vm(by_name(driver)["worker"])
@@ -154,6 +173,14 @@ def test_a_locked_server_is_stopped_and_started_and_stays_locked(project, driver
         change(by_name(driver)["worker"])
         project.settle(server, "SHUTOFF" if state is PowerState.STOPPED else "ACTIVE")
         assert (by_name(driver)["worker"].state, project.server(server)["locked"]) == (state, True)
+
+
+def test_a_start_that_nova_accepts_and_does_not_carry_out_is_a_failure(project, driver, proxy):
+    project.act(project.add_server("worker", MARKS), "os-stop", then="SHUTOFF")
+    proxy.answer("/action", 202)
+
+    with pytest.raises(UnavailableError, match="has not come up"):
+        driver.start_vm(by_name(driver)["worker"])
 
 
 def test_keep_metadata_protects_as_a_keep_tag_does(project, driver):
