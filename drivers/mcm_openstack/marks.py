@@ -12,6 +12,7 @@ _VOLUME_KEYS = ("cinder.csi.openstack.org/", "csi.storage.k8s.io/", "kubernetes.
 _VOLUME_NAME = re.compile(r"(pvc|pv|kubernetes-dynamic)-")
 _DESCRIPTION = re.compile(r"(?:cluster-api-provider-openstack|from) cluster (\S+)\Z")
 _CLUSTER_API_GROUP = re.compile(r"k8s-cluster-(.+)-secgroup-(controlplane|worker|bastion)")
+_WORKER_WORDS = frozenset(("md", "worker", "workers"))
 _SHOOT = re.compile(r"shoot--[a-z0-9-]+--[a-z0-9-]+")
 _NO_NAME = "kubernetes"
 """The default name in the charts of the cloud controller and the CSI driver. It identifies no cluster."""
@@ -62,12 +63,16 @@ def named_cluster(resource: Neutron) -> set[str]:
     return {resource.name} if resource.name and _SHOOT.fullmatch(resource.name) else set()
 
 
-def guess_role(server: Server) -> Role:
-    """The role of a Cluster API server, from its security groups and its name."""
+def guess_role(server: Server, cluster: str) -> Role:
+    """The role of a Cluster API server, from its security groups and its name.
+
+    A control plane can have any name, so a server counts as one unless something shows that it is a worker.
+    """
     groups = (_CLUSTER_API_GROUP.fullmatch(each.get("name", "")) for each in server.security_groups)
     roles, name = {match[2] for match in groups if match}, server.name or ""
     if "bastion" in roles or name.endswith("-bastion"):
         return Role.BASTION
     if "controlplane" in roles or re.search("control-?plane", name):
         return Role.CONTROL_PLANE
-    return Role.WORKER if roles else Role.UNSPECIFIED
+    own_words = set(name.split("-")).difference(cluster.split("-"))
+    return Role.WORKER if roles or own_words & _WORKER_WORDS else Role.CONTROL_PLANE

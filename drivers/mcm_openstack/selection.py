@@ -50,9 +50,6 @@ class ClusterApiSelector:
     """NAMESPACE-NAME, as the provider writes it."""
     name: str
     network: str
-    borrows_network: bool
-    has_groups: bool
-    """The provider makes a security group for each role."""
     collects_parts = False
 
     @property
@@ -69,12 +66,11 @@ class ClusterApiSelector:
             if not described and any(each.network_id == self.network for each in ports):
                 return Membership(doubt="somebody else, perhaps: its port does not name the cluster")
             return None
-        # The clusters a-b/c and a/b-c have the same description, and may borrow the same network.
-        ambiguous = self.borrows_network and self.cluster.count("-") > 1
+        # The clusters a-b/c and a/b-c have the same description, and the provider gives them one network.
+        ambiguous = self.cluster.count("-") > 1
         if len(described) > 1 or (ambiguous and not (server.name or "").startswith(f"{self.name}-")):
             return Membership(doubt="another cluster, perhaps: its marks fit more than one")
-        role = marks.guess_role(server)
-        return Membership(is_worker=role is Role.WORKER or (role is Role.UNSPECIFIED and not self.has_groups))
+        return Membership(is_worker=marks.guess_role(server, self.cluster) is Role.WORKER)
 
     def made(self, part: Part) -> bool:
         if not isinstance(part, Port):
@@ -96,11 +92,8 @@ def of_class(machine_class: MachineClass) -> tuple[str, GardenerSelector]:
 
 
 def of_cluster(cluster: InfraCluster) -> ClusterApiSelector:
-    spec = cluster.spec
     return ClusterApiSelector(
         cluster=f"{cluster.namespace}-{cluster.cluster_name}",
         name=cluster.cluster_name,
-        network=(cluster.status.get("network") or spec.get("network") or {}).get("id", ""),
-        borrows_network=not spec.get("managedSubnets"),
-        has_groups=spec.get("managedSecurityGroups") is not None,
+        network=(cluster.status.get("network") or cluster.spec.get("network") or {}).get("id", ""),
     )

@@ -64,7 +64,8 @@ def _describe_server(server: wire.Server, around: Surroundings) -> Fields:
     # Cluster API's server has no mark. It is the cluster's if a port and that port's network both say so.
     described = {(name, each.network_id) for each in ports if (name := marks.described_cluster(each))}
     if described:
-        fields |= {"clusters": {name for name, _ in described}, "role": marks.guess_role(server)}
+        clusters = {name for name, _ in described}
+        fields |= {"clusters": clusters, "role": marks.guess_role(server, min(clusters))}
         fields["provider_id"] = f"openstack:///{server.id}"
         networks = ((name, around.network(id)) for name, id in described)
         if not any(network and marks.described_cluster(network) == name for name, network in networks):

@@ -44,7 +44,7 @@ class SavedCluster:
             if isinstance(each.driver, InventoryDriver):
                 inventory = each.driver.inventory()
             if inventory.lists_by_region and not regions:
-                regions = sorted({binding.location.region for binding in bindings})
+                regions = sorted({binding.location.region for binding in bindings} - {""})
             accounts.append(
                 CloudAccount(inventory, each.provider, "", self._clock, self._limits, each.redactor)
             )
