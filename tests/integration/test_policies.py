@@ -7,7 +7,9 @@ import pytest
 
 from mcm.api.guarded_cluster import read_guarded_cluster
 from mcm.kube.api import ApiError, Named
-from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES
+from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES, ORPHAN_VMS
+from mcm.runtime.clock import SystemClock
+from mcm.text import format_time
 from tests.integration.chart import Release, names
 from tests.integration.shoot import NOW, Shoot
 from tests.support.policies import label_namespace, put_policy
@@ -38,6 +40,10 @@ def test_the_schema_refuses_bad_values_and_takes_good_ones(plane):
         ({"clusterSelecter": {"matchLabels": {"env": "dev"}}, "deletion": "auto"}, "unknown field"),
         ({"clusterSelector": {"env": "dev"}}, "unknown field"),
         ({"clusterSelector": {"matchLabels": {"env": "dev, prod"}}}, "matchLabels.env"),
+        ({"clusterSelector": None}, "blank"),
+        ({"clusterSelector": {"matchLabels": None}}, "blank"),
+        ({"clusterSelector": {"matchExpressions": None}}, "blank"),
+        ({"clusterSelector": {"matchLabels": {"env": None, "team": "web"}}}, "blank"),
         (expression("In"), "need values"),
         (expression("Exists", "dev"), "take none"),
         (expression("Equals", "dev"), "operator"),
@@ -52,6 +58,10 @@ def test_the_schema_refuses_bad_values_and_takes_good_ones(plane):
     for number, spec in enumerate(good):
         put_policy(plane.client, f"good-{number}", **spec)
     assert len(plane.client.list(ORPHAN_POLICIES, Named).items) == len(good)
+
+    put_policy(plane.client, "dev", {"env": "dev"})
+    with pytest.raises(ApiError, match="blank"):
+        put_policy(plane.client, "dev", {"env": None})
 
 
 def test_a_namespaced_release_obeys_its_policies_and_its_namespaces_labels(shoot, tmp_path, start_mcm):

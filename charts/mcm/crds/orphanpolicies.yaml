@@ -44,28 +44,40 @@ spec:
                 - rule: >-
                     size(dyn(self)) == size([has(self.clusterSelector), has(self.deletion), has(self.gracePeriod),
                     has(self.quarantine), has(self.pause)].filter(given, given))
-                  message: unknown field; the fields are clusterSelector, deletion, gracePeriod, quarantine and pause
+                  message: >-
+                    blank or unknown field; the fields are clusterSelector, deletion, gracePeriod, quarantine and pause
               properties:
                 clusterSelector:
                   description: >-
                     Selects Cluster API Clusters by their labels, and Gardener clusters by their Namespace's.
-                    If it is empty or absent, it selects all.
+                    If it is {} or absent, it selects all. No part of it may be null.
                   type: object
+                  # Only a nullable field's null reaches the rules. Others are dropped, which would select more.
+                  nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
                     - rule: >-
                         size(dyn(self)) == size([has(self.matchLabels), has(self.matchExpressions)].filter(given, given))
-                      message: unknown field; the fields are matchLabels and matchExpressions
+                      message: blank or unknown field; the fields are matchLabels and matchExpressions
                   properties:
                     matchLabels:
                       type: object
+                      nullable: true
                       maxProperties: 64
+                      x-kubernetes-validations:
+                        - rule: self.all(key, type(self[key]) == string)
+                          message: a label is blank; give it a value
+                        # In a patch, as from `kubectl apply`, a null removes its label.
+                        - rule: size(self) > 0 || size(oldSelf) == 0
+                          message: the last label is blank or gone; to select all clusters, remove clusterSelector
                       additionalProperties:
                         type: string
+                        nullable: true
                         maxLength: 63
                         pattern: &value '^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$'
                     matchExpressions:
                       type: array
+                      nullable: true
                       maxItems: 64
                       items:
                         type: object
