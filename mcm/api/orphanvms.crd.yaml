@@ -32,6 +32,20 @@ spec:
           description: A cloud VM that no Machine claims, and what became of it.
           type: object
           required: [spec]
+          # Every release writes `Deleting` before it deletes, so these also bind one that knows no such waits.
+          x-kubernetes-validations:
+            - rule: >-
+                !has(self.status) || !has(self.status.needsApproval) || has(self.spec.approvedAt)
+                || !has(self.status.state) || self.status.state != 'Deleting'
+                || (has(oldSelf.status) && has(oldSelf.status.state) && oldSelf.status.state == 'Deleting')
+              message: the VM needs an approval, so it must not be deleted; use the current release of mcm
+            - rule: >-
+                !has(self.status) || !has(self.status.quarantinedUntil) || has(self.spec.approvedAt)
+                || !has(self.status.state) || self.status.state != 'Deleting'
+                || !has(self.status.stop) || self.status.stop in ['requested', 'undone']
+                || !has(self.status.attemptedAt) || self.status.attemptedAt >= self.status.quarantinedUntil
+                || (has(oldSelf.status) && has(oldSelf.status.state) && oldSelf.status.state == 'Deleting')
+              message: the VM is in quarantine, so it must not be deleted; use the current release of mcm
           properties:
             apiVersion: {type: string}
             kind: {type: string}

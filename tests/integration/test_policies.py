@@ -133,3 +133,21 @@ def test_an_approver_pauses_the_fleet_and_a_later_cluster_and_lifts_only_that(sh
         assert shoot.plane.client.get(GUARDED_CLUSTERS, dict, shoot.namespace, shoot.namespace)["spec"] == {
             "cluster": shoot.namespace
         }
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(("--deletion=approved",), "needs an approval"), (("--quarantine=1d",), "in quarantine")],
+)
+def test_the_schema_refuses_an_earlier_releases_deletion_of_a_vm_that_waits(shoot, flags, cause):
+    leak = shoot.vm("leak")
+    assert shoot.mcm("run", "--once", NOW, *flags).returncode == 0
+    name, now = shoot.records[leak.id].metadata.name, format_time(SystemClock().now())
+    attempt = {"status": {"state": "Deleting", "attempts": 1, "attemptedAt": now}}
+
+    with pytest.raises(ApiError, match=cause):
+        shoot.plane.client.patch(ORPHAN_VMS, name, attempt, shoot.namespace)
+
+    for patch in ({"spec": {"approvedAt": now}}, attempt, {"spec": {"approvedAt": None}}):
+        shoot.plane.client.patch(ORPHAN_VMS, name, patch, shoot.namespace)
+    assert shoot.state(leak) == "Deleting"
