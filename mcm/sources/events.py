@@ -114,12 +114,18 @@ def pause_events(old: GuardedCluster | None, new: GuardedCluster | None) -> Iter
         return
     if (old and old.spec.pause) != (new and new.spec.pause):
         yield PauseChanged(changed.spec.cluster)
+    elif not new and (changed.status.wrong_target or changed.status.unrecorded_waits):
+        yield PolicyChanged(changed.spec.cluster)  # a pass stores these doubts again
     if (old and old.status.holder) != (new and new.status.holder):
         yield HolderChanged(changed.spec.cluster, new.status if new else GuardedStatus())
 
 
 def record_events(old: OrphanVM | None, new: OrphanVM | None) -> Iterator[Event]:
     """Translate a change of an OrphanVM. What the controller itself writes is no event."""
+    # Only this process still knows of a lost keep or wait, so a pass must record it before a restart.
+    lost = None if old and new and new.metadata.uid == old.metadata.uid else old
+    if lost and (lost.spec.keep or lost.spec.keep_until or (lost.status.needs_approval and not lost.closed)):
+        yield RequestChanged(lost.spec.cluster, lost)
     if new is None:
         return
     before = (old.spec.keep, old.spec.keep_until) if old else (None, None)

@@ -102,6 +102,23 @@ def test_a_keep_that_vanishes_with_its_record_leaves_the_vm_waiting(loss):
     assert (world.waiting, world.deleted) == (["kept"], ["undone"])
 
 
+@pytest.mark.parametrize("lost", ["keep", "wait"])
+def test_a_lost_record_is_written_again_at_once_so_that_a_restart_releases_no_vm(lost):
+    def run_due_passes(after):
+        world.deliver_events(), world.clock.advance(after)
+        world.manual.runner.run_due(lambda name: name == "default pass")
+
+    world = leaky("held", approval_only=lost == "wait")
+    if lost == "keep":
+        Person(world).ask(keeps.keep, "held")
+    run_due_passes(after=2), run_due_passes(after=2)
+
+    replace_all(world, []), run_due_passes(after=2)
+    world.restart(**LOOSE), world.vm("leak"), world.run()
+
+    assert (world.waiting, world.deleted) == (["held"], ["leak"])
+
+
 @pytest.mark.parametrize("end", ["resumed", "deleted", "restored from before"])
 def test_a_pause_that_vanishes_with_its_object_leaves_the_suspects_waiting(end):
     world = leaky("covered")
