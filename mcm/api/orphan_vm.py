@@ -193,6 +193,7 @@ class Metadata(_Stored, frozen=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
+    creation_timestamp: str | None = None
     annotations: Mapping[str, str] = {}
 
 
@@ -241,8 +242,15 @@ class OrphanVM(_Stored, frozen=True):
 
     @property
     def restored(self) -> bool:
-        """Whether it was created without a status or with another object's, and not written since."""
-        status = self.stored.status
+        """Whether it was created without a status or with another object's, and not written since.
+
+        Earlier releases did not name the object in its status. There, an approval from before the object's
+        creation gives the backup away.
+        """
+        spec, status = self.stored.spec, self.stored.status
+        if status.record_uid is None and spec.approved_at and status.state in SUSPECT:
+            given, created = parse_time(spec.approved_at), parse_time(self.metadata.creation_timestamp)
+            return bool(given and created and created - given > _CLOCK_SKEW)
         return not status.state or status.record_uid not in (None, self.metadata.uid)
 
     @property

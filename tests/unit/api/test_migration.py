@@ -33,7 +33,9 @@ def open_records(fixture, *, edit=lambda record: None, **options):
             power = PowerState.STOPPED if state == "Quarantined" else PowerState.RUNNING
             world.vm(stored["spec"]["vmID"], uid=stored["spec"]["uid"], state=power)
         edit(stored)
-        world.cluster.create(ORPHAN_VMS, stored, "default")
+        name = world.cluster.create(ORPHAN_VMS, stored, "default")["metadata"]["name"]
+        if approved := stored["spec"].get("approvedAt"):  # or it would pass for a restore from a backup
+            world.cluster.patch(ORPHAN_VMS, name, {"metadata": {"creationTimestamp": approved}}, "default")
     return world
 
 

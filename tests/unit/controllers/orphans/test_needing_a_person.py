@@ -158,6 +158,19 @@ def test_a_backup_does_not_bring_back_an_approval_that_was_withdrawn(by, restore
     assert world.deleted == ["withdrawn"]
 
 
+def test_a_backup_from_an_earlier_release_does_not_bring_back_its_approval():
+    world = leaky("restored", approval_only=True)
+    world.approve("restored"), world.edit("restored", status={"recordUID": None})
+    saved = backup(world)
+
+    world.clock.advance(3600), replace_all(world, saved)
+    world.restart(approval_only=True), world.run(), world.run()
+    assert (world.deleted, world.waiting) == ([], ["restored"])
+
+    Person(world).approve("restored"), world.run()
+    assert world.deleted == ["restored"]
+
+
 def test_a_claimed_vm_that_stays_stopped_because_its_record_was_lost_is_reported():
     world = leaky("lost", "recorded", grace=0, quarantine=GRACE)
     world.cluster.delete(ORPHAN_VMS, world.record("lost").metadata.name, "default")
