@@ -27,7 +27,7 @@ def approve(
         ),
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="All that are waiting now, after showing them.")
+        bool, typer.Option("--all", help="All that wait for a person, after showing them.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --all: do not ask.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take the approval back.")] = False,
@@ -90,6 +90,10 @@ def _show(selection: Selection, overview: Overview, place: str) -> None:
 def _warn(selection: Selection) -> None:
     for cluster, message in selection.breakers.items():
         complain("warning", f"cluster {cluster}: {message}")
+    for record in selection.ends_quarantine:
+        until = record.status.quarantined_until
+        cause = f"the approval ends its quarantine, so it can be deleted before {until}"
+        complain("warning", f"VM {record.spec.provider_id}: {cause}")
     for cluster, number in selection.unrecorded.items():
         advice = "Run the command again once these are deleted."
         complain(

@@ -42,6 +42,8 @@ class Selection:
     """The breaker's message, for each of their clusters in which it has tripped."""
     unrecorded: Mapping[str, int]
     """For each cluster, how many suspects have no record and so cannot be approved yet."""
+    ends_quarantine: Sequence[SignedRecord]
+    """The records whose quarantine nobody asked for, so that the approval ends it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +55,13 @@ class Approved:
 
 
 def needs_approval(record: OrphanVM, now: datetime) -> bool:
-    """Whether `mcm approve --all` would take this record."""
-    waiting = record.suspect and record.status.state != State.DELETING
+    """Whether `mcm approve --all` would take this record.
+
+    It leaves out an orphan that goes by itself, whose grace period and quarantine an approval would skip.
+    """
+    status = record.status
+    goes_by_itself = status.reason in (Reason.NO_MACHINE, Reason.SUPERSEDED) and not status.needs_approval
+    waiting = record.suspect and status.state != State.DELETING and not goes_by_itself
     return waiting and not record.is_kept(now) and not record.is_approved(now)
 
 
@@ -68,7 +75,9 @@ def select(finder: RecordFinder, overview: Overview, names: Sequence[str], now: 
     clusters = sorted({each.spec.cluster for each in records})
     breakers = {cluster: overview.breaker(cluster) for cluster in clusters}
     unrecorded = {} if names else {c: n for c in overview.guarded if (n := overview.status(c).unrecorded)}
-    return Selection(records, {cluster: text for cluster, text in breakers.items() if text}, unrecorded)
+    tripped = {cluster: text for cluster, text in breakers.items() if text}
+    ends = [each for each in records if each.quarantined and not _stays_quarantined(each, overview)]
+    return Selection(records, tripped, unrecorded, ends)
 
 
 def approve(requester: Requester, overview: Overview, seen: SignedRecord) -> Approved:
@@ -123,11 +132,19 @@ def _find_named(finder: RecordFinder, name: str, now: datetime) -> list[SignedRe
     return records
 
 
+def _quarantines_approved_vms(cluster: str, overview: Overview) -> bool:
+    guarded = overview.status(cluster)
+    return bool(guarded.quarantine) and not guarded.default_quarantine
+
+
+def _stays_quarantined(record: OrphanVM, overview: Overview) -> bool:
+    return _quarantines_approved_vms(record.spec.cluster, overview) or not record.status.default_quarantine
+
+
 def _outlook(record: OrphanVM, overview: Overview) -> Outlook:
     status, cluster = record.status, record.spec.cluster
-    guarded = overview.status(cluster)
-    quarantine = guarded.quarantine and not guarded.default_quarantine
-    in_quarantine = status.state == State.QUARANTINED and (quarantine or not status.default_quarantine)
+    quarantine = _quarantines_approved_vms(cluster, overview)
+    in_quarantine = status.state == State.QUARANTINED and _stays_quarantined(record, overview)
     waits = (
         (Outlook.RESUME, overview.pause(cluster)),
         (Outlook.CORDON, status.reason == Reason.LIVE_NODE),

@@ -171,6 +171,16 @@ def test_a_backup_from_an_earlier_release_does_not_bring_back_its_approval():
     assert world.deleted == ["restored"]
 
 
+def test_approving_all_leaves_the_waits_of_vms_that_need_no_person():
+    world = leaky("waiting", approval_only=True, limits=NO_BREAKER)
+    world.restart(quarantine=None, limits=NO_BREAKER), world.vm("stopped"), world.run_past_grace()
+    world.vm("pending"), world.run()
+    ann = Person(world)
+
+    assert [each.spec.vm_id for each in ann.select().records] == ["waiting"]
+    assert [each.spec.vm_id for each in ann.select("stopped", "pending").ends_quarantine] == ["stopped"]
+
+
 def test_a_claimed_vm_that_stays_stopped_because_its_record_was_lost_is_reported():
     world = leaky("lost", "recorded", grace=0, quarantine=GRACE)
     world.cluster.delete(ORPHAN_VMS, world.record("lost").metadata.name, "default")
