@@ -63,7 +63,9 @@ def find_subject(finder: RecordFinder, machines: Machines, name: str) -> tuple[S
         cause = f"has no OrphanVM in {finder.place}, and the Machines cannot be read ({machines.unread})"
         raise Failure(f"VM {name}", cause)
     if not subjects:
-        advice = "check the name and the namespace, or see what the cloud lists with `mcm scan --all`"
+        advice = (
+            "check the name, search all namespaces with -A, or see what the cloud lists with `mcm scan --all`"
+        )
         raise Failure(f"VM {name}", f"no OrphanVM or Machine in {finder.place} names it; {advice}")
     current = [each for each in subjects if each.record and not each.record.closed]
     current = current or [each for each in subjects if not each.record or _has_machine(each, machines)]

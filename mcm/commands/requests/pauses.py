@@ -26,6 +26,7 @@ from mcm.text import count, format_time, parse_time, round_up
 
 ALL_CLUSTERS = "all clusters"
 """Stands for the fleet where a cluster's name is expected. No name has a space."""
+_MAX_ALIKE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def pause(requester: Requester, names: Sequence[str] = (), seconds: float | None
 
     paused = {each.cluster for each in changes}
     under_way = [each for each in _read_records(connection, paused) if each.status.state == State.DELETING]
-    return PauseResult(changes, problems, under_way, warnings=_warn_of_locks(connection, paused))
+    return PauseResult(changes, _merge(problems), under_way, warnings=_warn_of_locks(connection, paused))
 
 
 def resume(requester: Requester, names: Sequence[str] = (), *, every_pause: bool = False) -> PauseResult:
@@ -115,13 +116,25 @@ def resume(requester: Requester, names: Sequence[str] = (), *, every_pause: bool
     resumed = {name for name in clusters if ended & {name, ALL_CLUSTERS} and not left[name]}
     return PauseResult(
         changes,
-        problems,
+        _merge(problems),
         approved=[
             r for r in records if r.spec.cluster in resumed and r.is_approved(now) and not r.is_kept(now)
         ],
         still_paused={name: pauses for name, pauses in left.items() if pauses},
         warnings=[overview.policy_problem] if overview.policy_problem else [],
     )
+
+
+def _merge(problems: Iterable[Problem]) -> list[Problem]:
+    """Report a cause once if many clusters share it, as a missing right fails on each of a fleet."""
+    by_cause: dict[str, list[Problem]] = {}
+    for each in problems:
+        by_cause.setdefault(each.message, []).append(each)
+    merged = []
+    for cause, same in by_cause.items():
+        many = len(same) > _MAX_ALIKE
+        merged += [Problem(f"{same[0].object} and {len(same) - 1} more", cause)] if many else same
+    return merged
 
 
 def _pause_fleet(

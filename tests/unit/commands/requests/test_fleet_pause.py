@@ -113,3 +113,15 @@ def test_a_cluster_whose_controller_knows_no_policies_gets_a_pause_of_its_own():
     world.cluster.patch(GUARDED_CLUSTERS, "default", {"status": {"modeSource": None}}, "default", status=True)
     pauses.pause(person(world))
     assert read_guarded_cluster(world.cluster, "default").spec.pause.reason == "because"
+
+
+def test_a_right_that_is_missing_for_a_whole_fleet_is_reported_once():
+    world = leaky()
+    for name in (f"shoot-{number}" for number in range(20)):
+        world.cluster.create(GUARDED_CLUSTERS, {"metadata": {"name": name}, "spec": {"cluster": name}}, name)
+    world.cluster.fail("create", "OrphanPolicy", Forbidden("orphanpolicies", "access is denied"))
+    world.cluster.fail("patch", "GuardedCluster", Forbidden("guardedclusters", "grant `patch`"), times=None)
+
+    _, shared = pauses.pause(person(world)).problems
+
+    assert str(shared) == "guardedclusters and 20 more: grant `patch`"
