@@ -68,7 +68,9 @@ class Objections:
 
     def read_evidence(self, due: Collection[Key], reading: Reading) -> Evidence:
         """Add all clusters' records to a reading. This cluster's own waits are for the pass to decide."""
-        records, now = self._store.read_everywhere(self._everywhere, list(due)), self._clock.now()
+        # No label leads from parts to the keep of a VM that had another ID.
+        keys = None if any(reading.findings[key].vm.parts_only for key in due) else list(due)
+        records, now = self._store.read_everywhere(self._everywhere, keys), self._clock.now()
         binding = [each for each in records if each.spec.cluster != self._cluster or each.is_kept(now)]
         assert reading.snapshot, "only a consistent reading makes a VM due"
         return Evidence(now=now, snapshot=reading.snapshot, records=binding)

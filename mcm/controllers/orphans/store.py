@@ -68,9 +68,11 @@ class OrphanVMStore:
                 raise
             return {}
 
-    def read_everywhere(self, everywhere: Reader, keys: Collection[Key]) -> list[OrphanVM]:
-        """Read every cluster's records of these VMs."""
+    def read_everywhere(self, everywhere: Reader, keys: Collection[Key] | None) -> list[OrphanVM]:
+        """Read every cluster's records of these VMs; with None, of all VMs."""
         try:
+            if keys is None:
+                return list(everywhere.list(ORPHAN_VMS, OrphanVM).items)
             return read_records_of(everywhere, keys)
         except NotInstalled:
             if self._required:

@@ -143,3 +143,14 @@ def test_a_keep_in_another_cluster_that_lists_the_vm_counts():
     (problem,) = world.run().problems
 
     assert (world.deleted, "kept in cluster twin" in problem.message) == (["leak"], True)
+
+
+def test_another_clusters_keep_covers_parts_that_have_only_the_machines_name_in_common():
+    world = World(grace=0)
+    world.vm("parts-1", machine="server", parts_only=True), world.vm("parts-2", parts_only=True)
+    twin, status = OrphanVMStore(world.cluster, world.clock, "twin", "twin"), OrphanVMStatus(machine="server")
+    twin.create(Key("fake", "5f0c", "5f0c"), "fake:///5f0c", status, {"keep": True})
+
+    world.run()
+
+    assert world.deleted == ["parts-2"]
