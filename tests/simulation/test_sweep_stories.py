@@ -56,6 +56,7 @@ def test_a_sweep_deletes_no_vm_whose_stop_never_reached_the_cloud():
     [
         (False, [("start_vm", "vm-0"), ("run", "delete", ("snapshots",)), ("stop_vm", "vm-0")]),
         (True, [("start_vm", "vm-0"), ("stop_vm", "vm-0")]),
+        (True, [("start_vm", "vm-1"), ("stop_vm", "vm-1")]),
         (True, [("create", "disk")]),
         (True, [("attach_foreign_disk", "vm-1")]),
     ],

@@ -23,6 +23,8 @@ MUTANTS = (
            "return True", "return False"),
     Mutant("sweep-restarted", "life", "a_sweep_begins_again", "MarkedCluster._was_started",
            "!= mark.own.started", "is None"),
+    Mutant("sweep-first-start", "life", "a_sweep_begins_again", "MarkedCluster._was_started",
+           "resource.started is not None", "False"),
     Mutant("sweep-gained", "life", "a_sweep_begins_again", "MarkedCluster._explains", "not unmarked", "True"),
     Mutant("sweep-attached", "life", "a_sweep_begins_again", "MarkedCluster._has_new_link",
            "then is not None", "False"),

@@ -74,6 +74,8 @@ class World:
             vm = self.add_vm(f"vm-{number}", role=Role.BASTION if number == 2 else Role.WORKER)
             cloud.add("disk", f"{vm}-boot", boot_disk=True), cloud.attach(f"{vm}-boot", vm, part=True)
         if self.setup.vms:
+            # The others show no time until they are started again, as on OpenStack.
+            cloud.change("vm-0", started=_LONG_AGO if self.setup.records_starts else None)
             add("disk", "data"), cloud.attach("data", "vm-0", part=True)
 
     def add(self, kind, id, **fields):
