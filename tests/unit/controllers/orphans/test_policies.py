@@ -6,7 +6,9 @@ from mcm.api.guarded_cluster import ConditionType, read_guarded_cluster
 from mcm.controllers.orphans.policy import Deletion, Rules
 from mcm.kube.api import Forbidden
 from mcm.kube.resources import NAMESPACES, ORPHAN_POLICIES
+from mcm.sources.cluster_api.machines import CORE
 from mcm.testing import FakeCloudDriver
+from tests.support.cluster_api_bench import Bench
 from tests.support.policies import label_namespace, put_policy
 from tests.support.world import World
 
@@ -257,3 +259,19 @@ def test_a_looser_policy_in_a_stale_cache_deletes_nothing():
     world.vm("second", uid="second"), world.run()
 
     assert (world.deleted, world.waiting) == (["first"], ["second"])
+
+
+def test_a_cluster_api_cluster_follows_its_own_labels_and_losing_them_releases_no_vm():
+    def label(env):
+        bench.control.patch(
+            bench.control.find(CORE, "Cluster"), "prod", {"metadata": {"labels": {"env": env}}}, "team"
+        )
+
+    bench = Bench()
+    bench.cluster().add_machine("worker", "fake:///worker"), bench.vms("worker", "waiting")
+    put_policy(bench.control, "prod", {"env": "prod"}, deletion="approved")
+    label("prod"), label_namespace(bench.control, "team", env="dev"), bench.run_pass()
+
+    label(None), bench.vms("leak"), bench.run_pass()
+
+    assert (bench.records()["waiting"]["state"], bench.deleted) == ("AwaitingApproval", ["leak"])
