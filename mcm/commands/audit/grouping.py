@@ -90,6 +90,10 @@ def _merge_places(places: dict[_Place, list[Resource]]) -> dict[_Place, list[Res
         others = [place for place in places if place[0] == region and place[1]]
         if len(others) == 1:
             places[others[0]] += places.pop((region, ""))
+    networks = [network for region, network in places if network]
+    regions = [region for region, _ in places if region != GLOBAL]
+    if len(networks) == len(regions) == 1 and (regions[0], "") in places:  # its only network is a global one
+        places[regions[0], networks[0]] = places.pop((regions[0], ""))
     for place in [place for place in places if place[0] == GLOBAL]:
         others = [other for other in places if other[0] != GLOBAL and place[1] in ("", other[1])]
         if len(others) == 1:
