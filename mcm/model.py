@@ -32,6 +32,15 @@ class Key(NamedTuple):
         return self.provider, self.vm_id
 
 
+def short_id(id: str) -> str:
+    """The last part of an ID, which all its spellings share.
+
+    Without a class there is no driver to read the ID. Two resources can share this part, so use it only
+    to spare one, and never to select one.
+    """
+    return id.strip().rstrip("/.").rpartition("/")[2].lower()
+
+
 class Machine(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """A Struct, as a frozen dataclass takes ten times as long to build, and one read can have 50,000."""
 

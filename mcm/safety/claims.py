@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from mcm.driver import VM
-from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot
+from mcm.model import CRASH_LOOP_BACK_OFF, RUNNING, Machine, Node, Snapshot, short_id
 
 
 class Basis(StrEnum):
@@ -144,15 +144,6 @@ class Claims:
                 )
                 return Claim(machine, Basis.UNKNOWN_PROVIDER_ID, cause)
         return None
-
-
-def short_id(provider_id: str) -> str:
-    """The last part of a provider ID, which all its spellings share.
-
-    Without a class there is no driver to read the ID. Two VMs can share this part, so use it only
-    to spare a VM, and never to select one.
-    """
-    return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
 
 
 def _outline(provider_id: str) -> str:

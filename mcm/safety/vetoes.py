@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 from mcm.api.orphan_vm import Keeps, OrphanVM, State
 from mcm.driver import KEEP_TAG, VM, Resource, ResourceKind
 from mcm.driver.last_look import describe_protection, has_keep_tag
-from mcm.model import Key, ListedVM, Node, Snapshot
-from mcm.safety.claims import Claim, Claims, short_id
+from mcm.model import Key, ListedVM, Node, Snapshot, short_id
+from mcm.safety.claims import Claim, Claims
 from mcm.text import format_time, parse_time
 
 NODE_MEMORY = timedelta(hours=1)

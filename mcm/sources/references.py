@@ -13,6 +13,7 @@ from mcm.driver import Resource, ResourceKind
 from mcm.kube.api import Forbidden, Meta, Reader, Wire
 from mcm.kube.calls import Unauthorized
 from mcm.kube.resources import PERSISTENT_VOLUMES, SERVICES
+from mcm.model import short_id
 
 _VOLUME_FIELDS = (
     "csi.volumeHandle",
@@ -48,11 +49,6 @@ class _Object(Wire, frozen=True):
     metadata: Meta
     spec: Any = None
     status: Any = None
-
-
-def short_id(id: str) -> str:
-    """The last part of an ID, which all its spellings share. Use it to spare a resource, never to doom it."""
-    return id.strip().rstrip("/.").rpartition("/")[2].lower()
 
 
 def _referring_kind(resource: Resource) -> str:

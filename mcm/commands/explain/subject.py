@@ -7,8 +7,7 @@ from mcm.api.orphan_vm import State
 from mcm.api.signatures import SignedRecord
 from mcm.commands.requests.lookup import RecordFinder, refuse_several
 from mcm.errors import Failure
-from mcm.model import Machine
-from mcm.safety.claims import short_id
+from mcm.model import Machine, short_id
 from mcm.sources.connection import Connection
 
 _MAX_NAMESAKES = 5

@@ -11,8 +11,7 @@ from mcm.commands.sweep.plan import Progress
 from mcm.commands.sweep.witnesses import ClusterView
 from mcm.driver import GLOBAL, VM, Resource, ResourceKind, Role
 from mcm.errors import Failure, Problem
-from mcm.model import ScopeListing
-from mcm.safety.claims import short_id
+from mcm.model import ScopeListing, short_id
 from mcm.sources.connection import NONE
 
 

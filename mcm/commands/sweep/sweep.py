@@ -17,9 +17,9 @@ from mcm.commands.sweep.search import FoundCluster, Selector, find_cluster
 from mcm.commands.sweep.witnesses import ClusterView, Witnesses
 from mcm.driver import VM, Resource
 from mcm.errors import Failure, Problem
+from mcm.model import short_id
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
-from mcm.safety.claims import short_id
 from mcm.safety.executor import AccountExecutor
 from mcm.safety.gate import Gate
 from mcm.safety.paths import SWEEP_STOP

@@ -18,10 +18,10 @@ from mcm.driver import VM
 from mcm.errors import Failure
 from mcm.kube.api import Absent, Client, Forbidden, NotInstalled, Resource, Unreachable
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_POLICIES, ORPHAN_VMS
-from mcm.model import Machine, Node, Snapshot
+from mcm.model import Machine, Node, Snapshot, short_id
 from mcm.runtime.clock import Clock
 from mcm.runtime.deadlines import in_parallel
-from mcm.safety.claims import Claims, short_id
+from mcm.safety.claims import Claims
 from mcm.safety.vetoes import Evidence
 from mcm.sources.base import Source
 from mcm.sources.known import KnownClusters, read_known_clusters
