@@ -13,7 +13,7 @@ import structlog
 from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import OrphanVM
 from mcm.controllers.base import Controller
-from mcm.controllers.orphans.cluster_status import remove_guarded_cluster
+from mcm.controllers.orphans.recording.cluster_status import remove_guarded_cluster
 from mcm.errors import Failure, Problem
 from mcm.kube import resources
 from mcm.kube.api import Client, Forbidden, NotInstalled, Resource

@@ -12,8 +12,8 @@ from mcm.commands.status.overview import Overview
 from mcm.controllers.orphans.collector import Settings
 from mcm.controllers.orphans.controller import OrphanController
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.outcome import Outcome
 from mcm.controllers.orphans.policy import Deletion, Rules
+from mcm.controllers.orphans.recording.outcome import Outcome
 from mcm.driver import Driver, InfraCluster, MachineClass, hookimpl
 from mcm.errors import Failure
 from mcm.kube.api import Client

@@ -13,7 +13,7 @@ from mcm.api.signatures import SignedRecord
 from mcm.commands.requests import keeps
 from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester, read_user
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.errors import Failure
 from mcm.kube.kubeconfig import Kubeconfig
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS

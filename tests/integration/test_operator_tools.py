@@ -1,6 +1,6 @@
 """mcm approve and keep."""
 
-from mcm.controllers.orphans.plan import MAX_OPEN
+from mcm.controllers.orphans.recording.plan import MAX_OPEN
 from tests.integration.process import AT_ONCE, run_mcm
 from tests.integration.shoot import NOW
 from tests.support.clouds.gce import GCE

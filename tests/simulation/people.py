@@ -14,7 +14,7 @@ from mcm.commands.requests.keeps import keep, restore
 from mcm.commands.requests.lookup import RecordFinder
 from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import Overview
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.errors import Failure
 from mcm.kube.resources import GUARDED_CLUSTERS, ORPHAN_VMS
 from mcm.sources.connection import Connection, ConnectionOptions

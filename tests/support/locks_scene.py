@@ -4,7 +4,7 @@ from mcm.api.guarded_cluster import GuardedCluster
 from mcm.api.orphan_vm import OrphanVMStatus, record_name
 from mcm.cloud.plugins import Plugins
 from mcm.controllers.locks.rules import LockMode
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.driver import Lock
 from mcm.kube.resources import EVENTS, GUARDED_CLUSTERS, MACHINES, ORPHAN_VMS
 from mcm.model import Key

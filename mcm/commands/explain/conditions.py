@@ -17,9 +17,9 @@ from mcm.api.orphan_vm import Keeps, OrphanVM, OrphanVMStatus, State, Stop
 from mcm.commands.explain.subject import Machines, Subject
 from mcm.commands.status.overview import Overview, Presence
 from mcm.controllers.orphans.judging.verdicts import KEPT_MESSAGE, OWNED, VETO_REASONS, Kind, Reason
-from mcm.controllers.orphans.plan import WHY_IT_WAITS
 from mcm.controllers.orphans.policy import Deletion
 from mcm.controllers.orphans.quarantine import describe_quarantine, next_step
+from mcm.controllers.orphans.recording.plan import WHY_IT_WAITS
 from mcm.driver import VM, PowerState, Resource, ResourceKind
 from mcm.kube.api import Wire
 from mcm.model import Snapshot

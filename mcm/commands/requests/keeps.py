@@ -20,8 +20,8 @@ from mcm.commands.requests.requester import Requester
 from mcm.commands.status.overview import Overview, Presence
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.verdicts import KEPT_MESSAGE, Reason
-from mcm.controllers.orphans.plan import describe
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.status import describe
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.driver import PowerState
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Conflict, Forbidden

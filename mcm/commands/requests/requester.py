@@ -9,7 +9,7 @@ import msgspec
 
 from mcm.api.orphan_vm import MAX_REASON, MAX_REQUESTS, VM_LABEL, Signature, vm_label
 from mcm.api.signatures import SignedRecord, Verb
-from mcm.controllers.orphans.store import EVENT_BURST
+from mcm.controllers.orphans.recording.store import EVENT_BURST
 from mcm.errors import Failure
 from mcm.kube.api import Client, Conflict, Identity, Resource
 from mcm.kube.events import Events

@@ -23,7 +23,7 @@ from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import Kind, Reason
 from mcm.controllers.orphans.reading import read_cluster
-from mcm.controllers.orphans.store import read_records
+from mcm.controllers.orphans.recording.store import read_records
 from mcm.driver import Lock
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Forbidden, NotInstalled

@@ -12,8 +12,8 @@ from mcm.api.guarded_cluster import (
 )
 from mcm.api.orphan_vm import OrphanVM
 from mcm.api.pause import Pause, PolicyPause
-from mcm.controllers.orphans.plan import BLOCKED_NOTE
 from mcm.controllers.orphans.policy import PolicyValues
+from mcm.controllers.orphans.recording.plan import BLOCKED_NOTE
 from mcm.errors import Failure, Problem
 from mcm.kube.api import NotFound, Wire
 from mcm.kube.lease import Lease, LeaseSettings, LeaseSpec

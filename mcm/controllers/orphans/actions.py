@@ -22,11 +22,11 @@ from mcm.api.orphan_vm import (
 )
 from mcm.cloud.calls import CallFailed
 from mcm.controllers.orphans.judging.findings import Finding
-from mcm.controllers.orphans.metrics import CollectorMetrics
-from mcm.controllers.orphans.plan import describe, moved, shorten
 from mcm.controllers.orphans.policy import DEFAULT_QUARANTINE, Policy
 from mcm.controllers.orphans.quarantine import describe_quarantine
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.metrics import CollectorMetrics
+from mcm.controllers.orphans.recording.status import describe, moved, shorten
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.driver import PowerState, UnstoppableError
 from mcm.errors import Failure
 from mcm.kube.api import Conflict, NotFound

@@ -16,9 +16,9 @@ from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
-from mcm.controllers.orphans.plan import MAX_OPEN
 from mcm.controllers.orphans.quarantine import owes_start
 from mcm.controllers.orphans.reading import judge_listing
+from mcm.controllers.orphans.recording.plan import MAX_OPEN
 from mcm.errors import Failure
 from mcm.kube.api import Reader
 from mcm.model import RUNNING, UNKNOWN, ClusterListing, Key, Snapshot

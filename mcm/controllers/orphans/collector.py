@@ -36,22 +36,22 @@ from mcm.cloud.listing import list_cloud
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.actions import Actions, Order
 from mcm.controllers.orphans.cached_pass import CacheShortcut, watched_vms
-from mcm.controllers.orphans.cluster_status import StatusPublisher
 from mcm.controllers.orphans.grace import GraceClocks, GracePeriod
 from mcm.controllers.orphans.judging.assessment import Assessment, Reading, assess_cluster, remember
 from mcm.controllers.orphans.judging.breaker import Limits
 from mcm.controllers.orphans.judging.history import PassHistory
 from mcm.controllers.orphans.judging.verdicts import OWNED
 from mcm.controllers.orphans.losses import Losses
-from mcm.controllers.orphans.metrics import CollectorMetrics
 from mcm.controllers.orphans.objections import Objections, choose_path, rules_of
-from mcm.controllers.orphans.outcome import Outcome, PassReporter
-from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
 from mcm.controllers.orphans.policy import ClusterSetup, Policy, decide_policy
 from mcm.controllers.orphans.quarantine import next_step, owes_start
 from mcm.controllers.orphans.reading import read_cluster
+from mcm.controllers.orphans.recording.cluster_status import StatusPublisher
+from mcm.controllers.orphans.recording.metrics import CollectorMetrics
+from mcm.controllers.orphans.recording.outcome import Outcome, PassReporter
+from mcm.controllers.orphans.recording.plan import MAX_CLOSED, MAX_OPEN, PlanInput, plan
+from mcm.controllers.orphans.recording.store import OrphanVMStore, Written
 from mcm.controllers.orphans.schedule import Schedule, waits_for_pause, waits_for_vms
-from mcm.controllers.orphans.store import OrphanVMStore, Written
 from mcm.controllers.orphans.workers import Spawn, Workers
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader

@@ -8,8 +8,8 @@ import structlog
 
 from mcm.controllers.base import Context
 from mcm.controllers.orphans.collector import Collector, Settings
-from mcm.controllers.orphans.outcome import Outcome
 from mcm.controllers.orphans.policy import ClusterSetup
+from mcm.controllers.orphans.recording.outcome import Outcome
 from mcm.controllers.orphans.workers import Spawn
 from mcm.errors import Problem
 from mcm.kube.api import Reader

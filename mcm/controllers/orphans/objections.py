@@ -9,7 +9,7 @@ from mcm.controllers.base import Context
 from mcm.controllers.orphans.judging.assessment import Reading
 from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.policy import Deletion, Policy, Rules, strictest
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Reader
 from mcm.model import Key

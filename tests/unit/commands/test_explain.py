@@ -5,7 +5,7 @@ import pytest
 from mcm.commands.explain.explanation import explain_vm
 from mcm.commands.requests import keeps, pauses
 from mcm.controllers.orphans.policy import Deletion, Rules
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.driver import PowerState, UnavailableError
 from mcm.errors import Failure
 from mcm.kube.api import Forbidden

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from mcm.api.orphan_vm import OrphanVMStatus
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.kube.resources import ORPHAN_VMS
 from mcm.model import Key
 from mcm.text import format_time

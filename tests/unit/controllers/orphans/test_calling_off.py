@@ -3,7 +3,7 @@
 import pytest
 
 from mcm.api.orphan_vm import OrphanVMStatus
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.kube.api import Forbidden
 from mcm.kube.calls import Unauthorized
 from mcm.kube.resources import ORPHAN_VMS

@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from mcm.api.guarded_cluster import read_guarded_cluster
 from mcm.controllers.orphans.judging.breaker import Limits
-from mcm.controllers.orphans.plan import MAX_CLOSED, MAX_OPEN
+from mcm.controllers.orphans.recording.plan import MAX_CLOSED, MAX_OPEN
 from mcm.driver import Protection, UnavailableError
 from mcm.kube.api import ApiError, Unreachable
 from mcm.kube.resources import MACHINE_CLASSES, ORPHAN_VMS

@@ -90,7 +90,7 @@ def test_an_approval_while_the_breaker_is_clear_makes_no_other_wait():
 
 
 def test_those_beyond_the_limit_on_records_wait_too(monkeypatch):
-    monkeypatch.setattr("mcm.controllers.orphans.plan.MAX_OPEN", 20)
+    monkeypatch.setattr("mcm.controllers.orphans.recording.plan.MAX_OPEN", 20)
     world = World(grace=0, limits=Limits(count=5))
     for number in range(22):
         world.vm(f"vm-{number:04}")

@@ -1,7 +1,7 @@
 import pytest
 
 from mcm.api.orphan_vm import record_name
-from mcm.controllers.orphans.plan import MAX_OPEN
+from mcm.controllers.orphans.recording.plan import MAX_OPEN
 from mcm.driver import UnavailableError
 from mcm.kube.resources import MACHINE_CLASSES
 from mcm.model import Key

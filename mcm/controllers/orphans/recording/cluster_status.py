@@ -15,7 +15,7 @@ from mcm.api.guarded_cluster import (
     guarded_name,
 )
 from mcm.controllers.base import Context
-from mcm.controllers.orphans.outcome import Outcome
+from mcm.controllers.orphans.recording.outcome import Outcome
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client, Conflict, NotFound
 from mcm.kube.resources import GUARDED_CLUSTERS

@@ -25,17 +25,16 @@ from mcm.controllers.orphans.judging.findings import Finding
 from mcm.controllers.orphans.judging.verdicts import Reason
 from mcm.controllers.orphans.policy import Policy
 from mcm.controllers.orphans.quarantine import describe_quarantine, lengthen, observe_stop, start_has_failed
+from mcm.controllers.orphans.recording.status import describe, moved, shorten
 from mcm.driver import VM, PowerState
 from mcm.model import Key
-from mcm.text import format_time, printable
+from mcm.text import format_time
 
 MAX_OPEN = 1000
 """The most records of suspects in one cluster."""
 MAX_CLOSED = 1000
 """The most closed records in one cluster, and also the most Unreachable ones."""
 _NOT_COUNTED = CLOSED | {State.KEPT, State.UNREACHABLE}
-_MAX_FINGERPRINTS = 5
-_MAX_TEXT = 1500
 BLOCKED_NOTE = "; nothing is deleted: "
 """In the message of a record, it stands between the verdict and what blocks the cluster."""
 WHY_IT_WAITS: Mapping[str | None, str] = MappingProxyType(
@@ -133,41 +132,6 @@ def _count_room(given: PlanInput, others: Sequence[Entry]) -> int:
     taken = sum(1 for entry in others if entry.status and entry.status.state not in _NOT_COUNTED)
     taken += sum(1 for key in given.busy if key in records and records[key].suspect)
     return max(0, MAX_OPEN - taken)
-
-
-def describe(
-    old: OrphanVMStatus, finding: Finding, state: State, now: datetime, message: str = ""
-) -> OrphanVMStatus:
-    """The status of a listed VM in this state."""
-    fingerprints = finding.listing.fingerprints
-    still_covered = old.covered_by and set(old.covered_by) <= set(fingerprints)
-    return replace(
-        moved(old, state, message or finding.verdict.message, now, finding.verdict.reason.value),
-        machine=shorten(finding.vm.machine_name),
-        size=shorten(finding.vm.size),
-        parts_only=finding.vm.parts_only,
-        covered_by=old.covered_by if still_covered else fingerprints[:_MAX_FINGERPRINTS],
-    )
-
-
-def moved(old: OrphanVMStatus, state: State, message: str, now: datetime, reason: str = "") -> OrphanVMStatus:
-    """The status after a move to this state. It has no grace period."""
-    reason = reason or old.reason
-    since = old.since if (old.state, old.reason) == (state, reason) and old.since else format_time(now)
-    return replace(
-        old,
-        state=state.value,
-        reason=reason,
-        message=shorten(message),
-        since=since,
-        orphan_since=None,
-        due_at=None,
-    )
-
-
-def shorten(text: str) -> str:
-    """Anybody who can tag a VM chooses some of this text."""
-    return printable(text[:_MAX_TEXT])
 
 
 def _goes_unrecorded_in_pause(key: Key, assessment: Assessment) -> bool:

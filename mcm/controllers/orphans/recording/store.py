@@ -18,7 +18,7 @@ from mcm.api.orphan_vm import (
     record_name,
     vm_label,
 )
-from mcm.controllers.orphans.plan import Entry
+from mcm.controllers.orphans.recording.plan import Entry
 from mcm.errors import Failure, Problem
 from mcm.kube.api import Client, Conflict, Identity, NotInstalled, Reader, Unreachable
 from mcm.kube.events import Events

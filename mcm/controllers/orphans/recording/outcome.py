@@ -10,10 +10,10 @@ import structlog
 from mcm.api.orphan_vm import OrphanVM, State
 from mcm.controllers.orphans.judging.assessment import LEFT_STOPPED, WRONG_ACCOUNT, Assessment
 from mcm.controllers.orphans.judging.verdicts import Kind, Reason
-from mcm.controllers.orphans.metrics import CollectorMetrics
-from mcm.controllers.orphans.plan import Plan
 from mcm.controllers.orphans.policy import Policy
-from mcm.controllers.orphans.store import OrphanVMStore
+from mcm.controllers.orphans.recording.metrics import CollectorMetrics
+from mcm.controllers.orphans.recording.plan import Plan
+from mcm.controllers.orphans.recording.store import OrphanVMStore
 from mcm.errors import Problem
 from mcm.model import Key
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from mcm.api.orphan_vm import OrphanVM, State
 from mcm.controllers.orphans.judging.assessment import Assessment
 from mcm.controllers.orphans.judging.verdicts import Reason
-from mcm.controllers.orphans.plan import Plan
+from mcm.controllers.orphans.recording.plan import Plan
 from mcm.runtime.metrics import MetricSet
 from mcm.text import parse_time
 
