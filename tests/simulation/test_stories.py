@@ -233,13 +233,16 @@ def test_a_successor_finishes_and_records_what_a_dead_process_began(mode, point)
     assert simulation.people.records()[vm.serial].status.state == "Deleted"
 
 
-@pytest.mark.parametrize("cause", ["claim", "in flight", "keep", "protected", "foreign", "unreadable ID"])
+@pytest.mark.parametrize(
+    "cause", ["claim", "in flight", "restored", "keep", "protected", "foreign", "unreadable ID"]
+)
 def test_a_vm_that_is_accounted_for_stays(cause):
     with story(grace=0, limits=NO_BREAKER) as (simulation, world):
         vm, _ = world.launch("stays"), world.launch("leaked")
         causes = {
             "claim": lambda: world.claim("other name", vm),
             "in flight": lambda: world.create_machine("stays"),
+            "restored": lambda: world.claim("stays", world.launch("other"), phase=""),
             "keep": lambda: simulation.people.keep(vm),
             "protected": lambda: world.change(vm, protected=True),
             "foreign": lambda: world.change(vm, foreign=True),
