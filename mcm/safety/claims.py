@@ -123,7 +123,8 @@ class Claims:
             if machine.failed:
                 state = "failed before it recorded a VM; delete that Machine to release it"
             return Claim(machine, Basis.IN_FLIGHT, f"Machine {machine.name} {state}")
-        if vm.parts_only and namesakes:  # in some clouds, parts do not have the ID of their VM
+        # Parts whose ID is only their machine's name cannot be told from those of that Machine's own VM.
+        if vm.parts_only and namesakes and vm_id.lower().endswith(f":{namesakes[0].name.lower()}"):
             return Claim(namesakes[0], Basis.CLAIMED, f"these are parts of Machine {namesakes[0].name}")
         return None
 

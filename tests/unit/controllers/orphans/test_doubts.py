@@ -216,7 +216,7 @@ def test_a_machine_whose_vm_is_gone_claims_the_parts_of_its_name():
     world = World(FakeCloudDriver(), grace=0)
     world.healthy("live")
     world.driver.remove_machine("fake:///live")
-    world.vm("parts-1", machine="live", parts_only=True), world.vm("parts-2", parts_only=True)
+    world.vm("parts:live", machine="live", parts_only=True), world.vm("parts-2", parts_only=True)
 
     world.run(), world.run(), world.run()
 
