@@ -271,7 +271,9 @@ class OrphanVM(_Stored, frozen=True):
 
     def spec_after(self, status: OrphanVMStatus, *, end_approval: bool) -> OrphanVMSpec:
         """The spec without the requests that are over once the record has this status."""
-        restoring = status.stop in STOPPED_BY_MCM and status.state not in SUSPECT
+        # A pass that cannot see a restored VM leaves it in a suspect's state, but starts no grace period.
+        unseen = (self.spec.keep or self.spec.keep_until) and not status.orphan_since
+        restoring = status.stop in STOPPED_BY_MCM and (status.state not in SUSPECT or unseen)
         spec = replace(self.spec, restore_at=self.spec.restore_at if restoring else None)
         if spec.approved_at and not end_approval:
             return spec

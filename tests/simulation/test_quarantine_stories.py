@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from tests.simulation.facts import DAY, MAIN
+from tests.simulation.steps import Step, take
 from tests.simulation.story import NO_BREAKER, TWO_AN_HOUR, blink, story
 
 
@@ -50,6 +51,14 @@ def test_a_claim_starts_a_quarantined_vm(mode):
 def test_a_restore_starts_a_quarantined_vm():
     with quarantined() as (simulation, world, vm):
         simulation.people.restore(vm)
+    assert world.runs(vm)
+
+
+def test_a_restore_outlasts_a_pass_that_cannot_list_the_vm():
+    with quarantined() as (simulation, world, vm):
+        simulation.people.restore(vm)
+        take(simulation, Step("fail", 0, "list MachineClass"))
+        simulation.cycle()
     assert world.runs(vm)
 
 
