@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from mcm.kube.api import Named
-from mcm.kube.resources import MACHINE_CLASSES, MACHINES, NAMESPACES, NODES, ORPHAN_VMS
+from mcm.kube.resources import GUARDED_CLUSTERS, MACHINE_CLASSES, MACHINES, NAMESPACES, NODES, ORPHAN_VMS
 from mcm.runtime.clock import SystemClock
 from mcm.testing.control_plane import ControlPlane
 from mcm.testing.scenery import Scenery
@@ -33,7 +33,7 @@ def new_scene(plane):
     yield make
     # The emulators reuse their IDs, so a Machine or a keep that stays would spare another test's VM.
     for namespace in made:
-        for resource in (MACHINES, MACHINE_CLASSES, ORPHAN_VMS):
+        for resource in (MACHINES, MACHINE_CLASSES, ORPHAN_VMS, GUARDED_CLUSTERS):
             for each in plane.client.list(resource, Named, namespace).items:
                 plane.client.delete(resource, each.metadata.name, namespace)
     for node in plane.client.list(NODES, Named).items:

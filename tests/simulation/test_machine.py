@@ -2,6 +2,8 @@
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.simulation.simulation import Simulation
@@ -53,7 +55,9 @@ class Cluster(RuleBasedStateMachine):
                 self.simulation.settle()
 
 
-def test_the_guarantees_hold_whatever_happens():
+def test_the_guarantees_hold_whatever_happens(monkeypatch):
+    # Hypothesis also draws the constants of all imported modules, which differ from one run to the next.
+    monkeypatch.setattr(providers, "_get_local_constants", Constants)
     deletions = []
 
     run_state_machine_as_test(
