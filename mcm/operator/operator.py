@@ -91,9 +91,11 @@ class Operator:
         Setting `stop` ends the run early. Raises Failure if another replica holds the lease.
         """
         runs: list[Future[bool]] = []
+        began = threading.Event()
 
         def lead(tasks: Tasks, lease: Refusal) -> None:
-            if not runs:
+            if not began.is_set():
+                began.set()
                 supervisor = self._supervise(tasks, lease)
                 tasks.on_stop(stop.set)
                 runs.append(self._shared.runner.submit(lambda: not supervisor.run_once()))
