@@ -135,7 +135,7 @@ class Project:
     def add_network(self, name, router=None, **fields):
         network = self.member.make("neutron", "network", name=name, **fields)
         # These addresses are rows in a database. Nothing is ever sent to them.
-        addresses = {"ip_version": 4, "cidr": f"10.{int(network[:2], 16)}.{int(network[2:4], 16)}.0/24"}
+        addresses = {"ip_version": 4, "cidr": f"10.{int(network[:2], 16)}.{int(network[2:4], 16) & ~1}.0/23"}
         subnet = self.member.make("neutron", "subnet", network_id=network, enable_dhcp=False, **addresses)
         if router:
             self.member.call(
