@@ -102,11 +102,13 @@ def steady_hour(shoot):
 
         before, writes, requests = run_for(30), cluster.writes, len(cloud.requests)
         calls = run_for(3600) - before
+        writes = cluster.writes - writes  # before the stop, which gives the cluster up
         manual.operator.stop(0)
     sent = [each for each in cloud.requests[requests:] if not each.path.endswith("/token")]
     reads = [
         each for each in sent if each.method == "GET" or each.form.get("Action", "").startswith("Describe")
     ]
-    assert (len(reads), cluster.writes) == (len(sent), writes), "a steady cluster caused writes"
+    assert len(reads) == len(sent), "a steady cluster caused changes in the cloud"
+    assert not writes, f"a steady cluster caused {writes} writes"
     assert calls["list"] and calls["lock"], f"no listing or no drift check in an hour: {calls}"
     return len(sent)
